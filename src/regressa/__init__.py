@@ -1,0 +1,1 @@
+"""Regression from R-style formulas."""

@@ -1,0 +1,48 @@
+"""Reading Parquet, whose columns keep their own types unless another kind is asked for."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from regressa.data.files.cells import kind_of, typed, without_missing
+from regressa.data.files.conventions import Conventions
+from regressa.data.files.file import File
+from regressa.errors import DataError
+
+
+class ParquetTable:
+    """A Parquet file."""
+
+    def __init__(self, path: Path, file: File) -> None:
+        self.path = path
+        self._file = file
+        self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        self._stored = self._scan.collect_schema().names()
+        # pandas stores an unnamed index, its row names, as __index_level_0__.
+        self.names: Sequence[str | None] = [
+            None if name.startswith("__index_level_") else name.strip() or None for name in self._stored
+        ]
+
+    def read(self, kinds: Mapping[int, str | None]) -> pl.DataFrame:
+        """The columns at these positions, each as its kind."""
+        if not kinds:
+            return pl.DataFrame(height=self._scan.select(pl.len()).collect().item())
+        frame = self._scan.select(pl.nth(place) for place in kinds).collect()
+        columns = zip(frame, kinds.items(), strict=True)
+        return pl.DataFrame([self._as(column.alias(str(self.names[place])), kind) for column, (place, kind) in columns])
+
+    def _as(self, column: pl.Series, kind: str | None) -> pl.Series:
+        if kind == "verbatim":
+            return column
+        if column.dtype.is_decimal() and kind in (None, "number"):
+            column = column.cast(pl.Float64)
+        if column.dtype.is_numeric():
+            column = without_missing(column, self._file)
+        elif self._file.missing and kind_of(column.dtype) == "text":
+            column = column.set(column.cast(pl.String).is_in(list(self._file.missing)).fill_null(False), None)
+        if kind in (None, "labels", kind_of(column.dtype)):
+            return column
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+            raise DataError(f"Column '{column.name}' of '{self.path}' holds {column.dtype} values, not {kind} values.")
+        return typed(column.cast(pl.String), kind, Conventions.of(self.path, self._file, head=[]))

@@ -1,0 +1,121 @@
+"""Reading columns from one file or from a stack of them, whatever the format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from regressa.data.files.file import File, option
+from regressa.data.files.paths import file_paths, format_of
+from regressa.errors import DataError, RegressaError, listing, suggestion
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Table(Protocol):
+    """One file whose head has been read."""
+
+    path: Path
+    names: Sequence[str | None]
+    """A name for each position; None where the column is left out."""
+
+    def read(self, kinds: Mapping[int, str | None]) -> pl.DataFrame:
+        """The columns at these positions, each as its kind, or as its cells suggest where that is None."""
+
+
+def column_names(file: File) -> list[str]:
+    """The names of the columns, each once, from the head of the first file."""
+    return _distinct_names(_open(file_paths(file)[0], file))
+
+
+def read_columns(file: File, names: Iterable[str], kinds: Mapping[str, str] = {}) -> pl.DataFrame:
+    """The named columns of every file that `file` stands for. `kinds` gives a `Kind` to any of them."""
+    from regressa.data.files.stacking import mixed_labels, stack
+
+    wanted = {name: kinds.get(name) for name in names}
+    tables = [_open(path, file) for path in file_paths(file)]
+    _check_same_columns(tables)
+    parts = {table.path: _read(table, wanted) for table in tables}
+    if mixed := mixed_labels(parts, wanted):
+        return read_columns(file, wanted, {**kinds, **dict.fromkeys(mixed, "text")})
+    frame = stack(parts, wanted)
+    if frame.height == 0:
+        raise DataError(f"'{file.path}' has a header but no rows of data.")
+    return frame
+
+
+def _open(path: Path, file: File) -> Table:
+    with _refusing(path):
+        if path.stat().st_size == 0:
+            raise DataError(f"'{path}' is empty.")
+        match format_of(path):
+            case "parquet":
+                from regressa.data.files.parquet import ParquetTable
+
+                return ParquetTable(path, file)
+            case "workbook":
+                from regressa.data.files.workbook import SheetTable
+
+                return SheetTable(path, file)
+            case "text":
+                from regressa.data.files.delimited import DelimitedTable
+
+                return DelimitedTable(path, file)
+
+
+def _read(table: Table, wanted: Mapping[str, str | None]) -> pl.DataFrame:
+    places: dict[str | None, list[int]] = {}
+    for position, name in enumerate(table.names):
+        places.setdefault(name, []).append(position)
+    for name, kind in wanted.items():
+        if name not in places:
+            hint = suggestion(name, _distinct_names(table), "columns")
+            raise DataError(f"'{table.path}' has no column '{name}'. {hint}")
+        if len(places[name]) > 1 and kind != "verbatim":
+            where = listing(position + 1 for position in places[name])
+            raise DataError(f"'{table.path}' has more than one column named '{name}' (columns {where}). Rename them.")
+    with _refusing(table.path):
+        return table.read({places[name][0]: kind for name, kind in wanted.items()})
+
+
+def _distinct_names(table: Table) -> list[str]:
+    return [name for name in dict.fromkeys(table.names) if name is not None]
+
+
+def _check_same_columns(tables: Sequence[Table]) -> None:
+    first = _distinct_names(tables[0])
+    for table in tables[1:]:
+        names = _distinct_names(table)
+        faults = [
+            f"{verb} {listing(repr(name) for name in sorted(odd))}"
+            for verb, odd in (("lacks", set(first) - set(names)), ("adds", set(names) - set(first)))
+            if odd
+        ]
+        if faults:
+            raise DataError(
+                f"'{table.path}' cannot be stacked on '{tables[0].path}': it {' and '.join(faults)}. "
+                "Files that are read together need the same columns."
+            )
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder, a decompressor or a parser raises into a refusal that names the file."""
+    try:
+        yield
+    except (RegressaError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except UnicodeError as error:
+        encoding = getattr(error, "encoding", "decodable")
+        raise DataError(
+            f"'{path}' is not {encoding.upper()} text. If it is a text file, give its encoding: Excel on Windows "
+            f"saves CSV in {option('encoding', 'cp1252')} and Unicode text in {option('encoding', 'utf-16')}."
+        ) from error
+    except BaseException as error:  # A panic in Rust code does not derive from Exception.
+        if isinstance(error, OSError) and error.strerror:
+            raise DataError(f"Cannot read '{path}': {error.strerror}.") from error
+        detail = str(error).partition("\n")[0].rstrip(".")
+        raise DataError(f"Cannot read '{path}': it is damaged, or is not what its ending says ({detail}).") from error

@@ -171,3 +171,7 @@ def test_refused_outputs_leave_nothing(tmp_path):
     with pytest.raises(OutputError, match=r"\.parquet"):
         write_table(pl.DataFrame({"x": [1]}), tmp_path / "a.json")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_number_among_labels_keeps_its_spelling(tmp_path):
+    assert read(workbook(tmp_path / "a.xlsx", data=[["g"], [2.125], ["x"], ["y"]])) == {"g": ["2.125", "x", "y"]}

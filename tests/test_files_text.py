@@ -190,7 +190,7 @@ def test_inferred_values(column, cells, values):
         (["1,234", "2,345"], r"'1,234' in row 1, which is 1234 .* 1.234 with decimal=\",\" \(--decimal ,\)"),
         (["12%", "0.5"], "'0.5' in row 2"),
         (["$1", "€2"], "one unit"),
-        (["72.5 kg", "80 kg"], "Remove 'kg'"),
+        (["72.5 kg", "80 kg"], "without 'kg'"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024' .* date_format=\"%d/%m/%Y\""),
         (["31/01/2024", "01/31/2024"], "one order"),
         (["2024-01-31", "2024-02-01", "2024-02-30"], "'2024-02-30' in row 3, which is not a date"),
@@ -248,3 +248,13 @@ def test_a_kind_is_not_inferred(read, kind, dtype):
     assert read("a,x\n1,\n2,NA\n", kinds={"x": kind})["x"].dtype == dtype
     with pytest.raises(DataError, match="'yes' in row 2"):
         read("a,x\n1,\n2,yes\n", kinds={"x": kind})
+
+
+def test_a_row_of_totals_is_refused(read):
+    with pytest.raises(DataError, match=r"Row 3 .* 'Total' and holds the sum of column 'x'"):
+        read("g,x\na,1.5\nb,2\nTotal,3.5\n", ["x"])
+    assert read("g,x\na,1\nb,2\nc,3\n").height == read("g,x\na,1\nb,2\nTotal,7\n").height == 3
+
+
+def test_a_double_spaced_file_keeps_its_header(read):
+    assert read("g,x\n\nu,n/a\n\nv,1\n\nw,2\n", ["g"])["g"].to_list() == ["u", "v", "w"]

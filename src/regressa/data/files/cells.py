@@ -5,13 +5,13 @@ import re
 import polars as pl
 
 from regressa.data.files.conventions import Conventions, first_row
-from regressa.data.files.dates import Calendar
+from regressa.data.files.dates import Calendar, may_be_dates
 from regressa.data.files.file import File, option
-from regressa.data.files.numbers import Numerals, common_unit
+from regressa.data.files.numbers import Numerals, comma_decimals, common_unit, may_be_numbers
 from regressa.errors import DataError
 
-# Stand-ins for a missing value are no evidence that a column is text, however many they are.
-_STAND_IN = "^(?:(?i-u:n[/.]?a[.]?|null|missing)|[-\u2013\u2014.?*]+|#[A-Z/0]+[!?]?)$"
+# Stand-ins for a missing value, or for one beyond a limit (<0.5), are no evidence that a column is text.
+_STAND_IN = "^(?:(?i-u:n[/.]?a[.]?|null|missing)|[-\u2013\u2014.?*]+|#[A-Z/0]+[!?]?|[<>]=? ?[0-9.,]+)$"
 _EXACT_INTEGERS = 2.0**53
 
 
@@ -26,6 +26,10 @@ def kind_of(dtype: pl.DataType) -> str:
 def typed(cells: pl.Series, kind: str | None, conventions: Conventions) -> pl.Series:
     """A column of text as its kind, or as most of its cells suggest if that is None."""
     if kind == "verbatim":
+        return cells
+    if conventions.comma_is_decimal and kind in (None, "number") and (values := comma_decimals(cells)) is not None:
+        return without_missing(values, conventions.file)
+    if kind in (None, "labels", "text") and _is_plain_text(cells, conventions.file):
         return cells
     cells = without_missing(cells.str.strip_chars(), conventions.file)
     match kind:
@@ -60,6 +64,16 @@ def _nulled(column: pl.Series, mask: pl.Series) -> pl.Series:
     return column.set(mask.fill_null(False), None) if mask.any() else column
 
 
+def _is_plain_text(cells: pl.Series, file: File) -> bool:
+    """Whether no rule could change a cell. A factor's few levels show this much faster than its many rows."""
+    if file.date_format or not any(cell[:1].isalpha() for cell in cells.head(20).to_list() if cell):
+        return False
+    levels = cells.unique().drop_nulls()
+    if not levels.equals(without_missing(levels.str.strip_chars(), file)) or _is_boolean(levels):
+        return False
+    return not (levels.str.contains("[0-9]").any() and (may_be_numbers(levels) or may_be_dates(levels)))
+
+
 def _inferred(cells: pl.Series, conventions: Conventions) -> pl.Series:
     if not cells.count():
         return cells.cast(pl.Float64)
@@ -76,7 +90,7 @@ def _inferred(cells: pl.Series, conventions: Conventions) -> pl.Series:
     if _are_most((calendar := Calendar(cells, conventions)).found, cells):
         return _dates(cells, calendar, conventions, inferred=True)
     if unit := common_unit(cells):
-        fault = f"a number with a unit. Remove '{unit}' from the cells{_or_factor(cells)}."
+        fault = f"a number with a unit. Write plain numbers, without '{unit}'{_or_factor(cells)}."
         raise conventions.refusal(cells, first_row(cells.str.ends_with(unit)) or 0, fault)
     return cells
 
@@ -93,11 +107,11 @@ def _labels(cells: pl.Series, conventions: Conventions) -> pl.Series:
     if numerals.found.sum() < cells.count() or numerals.has_symbols:
         return cells
     try:
-        values = numerals.values()
+        values = without_missing(numerals.values(), conventions.file)
     except DataError:  # Labels need only be told apart, which their text does.
         return cells
     rounded = values.dtype.is_float() and (values.abs() >= _EXACT_INTEGERS).any()
-    return cells if rounded else without_missing(values, conventions.file)
+    return cells if rounded else values
 
 
 def _is_boolean(cells: pl.Series) -> bool:

@@ -23,7 +23,7 @@ def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
     """The first `count` lines, with their endings."""
     with _open_text(path, encoding, count) as stream:
         lines = list(islice(stream, count))
-    if any("\0" in line for line in lines):  # UTF-16 without a byte-order mark is valid UTF-8, but is not text.
+    if lines and "\0" in lines[0]:  # UTF-16 without a byte-order mark is valid UTF-8, but is not text.
         raise UnicodeDecodeError(encoding or "utf-8", b"\0", 0, 1, "null character")
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 

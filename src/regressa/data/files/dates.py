@@ -43,7 +43,7 @@ class Calendar:
         stated = _formatted(cells, pattern) if pattern else _iso(cells)
         self._day_first = self._month_first = stated
         rest = cells.set(stated.is_not_null(), None)
-        if rest.count() and rest.str.contains(_SHAPE).any():
+        if rest.count() and may_be_dates(rest):
             day_first, month_first = _both_readings(rest)
             if pattern and "%d" in pattern and "%m" in pattern:
                 day_first = month_first = day_first if pattern.index("%d") < pattern.index("%m") else month_first
@@ -68,6 +68,11 @@ class Calendar:
         if shows_day is None and shows_month is None and (row := first_row(day_first != month_first)) is not None:
             raise self._conventions.refusal(self._cells, row, _either_order(self._cells[row]))
         return (day_first if shows_month is None else month_first).alias(self._cells.name)
+
+
+def may_be_dates(cells: pl.Series) -> bool:
+    """Whether any cell has roughly the shape of a date."""
+    return bool(cells.str.contains(_SHAPE).any())
 
 
 def _either_order(cell: str) -> str:

@@ -46,7 +46,7 @@ class File:
         if self.decimal not in (None, ".", ","):
             self._refuse("decimal", '"." or ","')
         if self.date_format is not None and not _is_date_format(self.date_format):
-            self._refuse("date_format", 'a strptime pattern with a year, such as "%d/%m/%Y"')
+            self._refuse("date_format", 'a strptime pattern such as "%d/%m/%Y" or "%d.%m.%Y %H:%M"')
         if self.encoding is not None and not _is_encoding(self.encoding):
             self._refuse("encoding", 'the name of a text encoding, such as "cp1252" or "utf-16"')
         if not (self.sheet is None or isinstance(self.sheet, str) or _is_count(self.sheet, least=1)):
@@ -106,7 +106,8 @@ def _is_date_format(pattern: object) -> bool:
     if not isinstance(pattern, str):
         return False
     directives = set(re.findall(r"%(.?)", pattern))
-    return directives <= set("YymbBdjaAHIMSfpz%") and bool(directives & set("Yy"))
+    whole_clock = bool(directives & set("HI")) == ("M" in directives) and ("I" in directives) == ("p" in directives)
+    return directives <= set("YymbBdjaAHIMSfpz%") and bool(directives & set("Yy")) and whole_clock
 
 
 def _is_encoding(name: str) -> bool:

@@ -50,10 +50,13 @@ def find_header(rows: Rows) -> int:
 
 
 def _heads_again(rows: Rows, valued: set[int]) -> bool:
-    """Whether the next filled row has a word over every column of values, or is a comment."""
-    row = next((row for row in rows if any(row)), [""])
+    """Whether the next filled row has a word directly over every column of values, or is a comment."""
+    index = next((index for index, row in enumerate(rows) if any(row)), None)
+    if index is None:
+        return False
+    row, double_spaced = rows[index], not any(map(any, rows[index + 1 : index + 2]))
     words = {place for place, cell in enumerate(row) if cell not in ("", "NA") and not is_value(cell)}
-    return valued <= words or row[0].startswith("#")
+    return (valued <= words and not double_spaced) or row[0].startswith("#")
 
 
 def name_columns(header: Sequence[str], body: Rows) -> list[str | None]:

@@ -106,6 +106,8 @@ def _agreeing_rows(lines: Sequence[str], separator: str) -> int:
             return 0
         if separator in ", " and all(is_value(separator.join(row).strip()) for row in split):
             return 0
+    if separator == " " and not any(is_value(cell) for row in split for cell in row):
+        return 0
     return max(Counter(map(len, split)).values())
 
 

@@ -88,6 +88,19 @@ class Numerals:
         return values / 100 if symbol == "%" else values
 
 
+def comma_decimals(cells: pl.Series) -> pl.Series | None:
+    """The numbers, if every cell is plainly one with a decimal comma. This is many times faster than `Numerals`."""
+    if cells.str.contains(".", literal=True).any() or not cells.str.contains(",", literal=True).any():
+        return None
+    values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return values if values.count() == cells.count() else None
+
+
+def may_be_numbers(cells: pl.Series) -> bool:
+    """Whether any cell begins as a number could."""
+    return bool(cells.str.contains(f"^(?:[^A-Za-z]|{_CURRENCY})").any())
+
+
 def common_unit(cells: pl.Series) -> str | None:
     """The unit that most cells write after a measurement (72.5 kg). A few whole values (36 months) are labels."""
     filled = cells.drop_nulls()
@@ -96,7 +109,8 @@ def common_unit(cells: pl.Series) -> str | None:
         return None
     units = measured.str.replace(f"^{_SIGN}?{_NUMERAL}", "")
     varied = measured.n_unique() >= _FEWEST_MEASUREMENTS or measured.str.contains("[0-9][.,][0-9]").any()
-    return units[0] if varied and units.n_unique() == 1 else None
+    alike = units.n_unique() == 1 or units.is_in(["k", "K", "m", "M", "bn"]).all()
+    return units[0] if varied and alike else None
 
 
 def _undressed(cells: pl.Series) -> pl.Series:

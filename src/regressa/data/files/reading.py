@@ -67,6 +67,8 @@ def _open(path: Path, file: File) -> Table:
 
 
 def _read(table: Table, wanted: Mapping[str, str | None]) -> pl.DataFrame:
+    from regressa.data.files.totals import check_no_totals
+
     places: dict[str | None, list[int]] = {}
     for position, name in enumerate(table.names):
         places.setdefault(name, []).append(position)
@@ -78,7 +80,10 @@ def _read(table: Table, wanted: Mapping[str, str | None]) -> pl.DataFrame:
             where = listing(position + 1 for position in places[name])
             raise DataError(f"'{table.path}' has more than one column named '{name}' (columns {where}). Rename them.")
     with _refusing(table.path):
-        return table.read({places[name][0]: kind for name, kind in wanted.items()})
+        frame = table.read({places[name][0]: kind for name, kind in wanted.items()})
+        everything = {positions[0]: "verbatim" for name, positions in places.items() if name or 0 in positions}
+        check_no_totals(frame, lambda: table.read(everything).row(-1), table.path)
+    return frame
 
 
 def _distinct_names(table: Table) -> list[str]:

@@ -54,17 +54,17 @@ class SheetTable:
         """A column from the text of its cells and the values of those that are stored as numbers."""
         # fastexcel rounds a number when it writes it as text.
         digits = numbers.cast(pl.String).str.strip_suffix(".0")
-        only_numbers = 0 < numbers.count() == cells.count()
-        if kind in (None, "number") or (only_numbers and kind != "text"):
-            digits = digits.str.replace(r"(\.[0-9]{3})$", "${1}0")  # A stored 1.234 is not ambiguous.
         cells = digits.fill_null(cells).alias(cells.name)
         times = cells.filter(cells.str.contains(_STORED_TIME))
         if len(times) and times.str.ends_with(" 00:00:00").all():
             cells = cells.str.strip_suffix(" 00:00:00")
-        if kind != "verbatim":
-            return typed(cells, kind, self._conventions)
-        native = only_numbers or 0 < len(times) == cells.count() or cells.is_in(["true", "false"]).all()
-        return typed(cells, None, Conventions(self.path, File(self.path))) if native else cells
+        if kind == "verbatim":
+            native = cells.count() in (numbers.count(), len(times)) or cells.is_in(["true", "false"]).all()
+            return typed(cells, None, Conventions(self.path, File(self.path))) if native else cells
+        # A stored 1.234 is not ambiguous, and a fourth decimal says so.
+        plain = digits.str.replace(r"(\.[0-9]{3})$", "${1}0").fill_null(cells).alias(cells.name)
+        column = typed(plain, kind, self._conventions)
+        return typed(cells, "text", self._conventions) if column.dtype == pl.String else column
 
     def _data_rows(self) -> pl.Series:
         """The indices of the rows of data. With one column, a blank row above the last is a missing value."""

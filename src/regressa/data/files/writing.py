@@ -68,7 +68,7 @@ def _write_text(frame: pl.DataFrame, stream: BinaryIO, separator: str) -> None:
 
     # The names go out as a row of their own, since two of them may be the same once they are guarded.
     names = pl.DataFrame([frame.columns], orient="row")
-    for part in (names, _flattened(frame)):
+    for part in (names, _flattened(frame)) if frame.width else ():
         guarded = part.with_columns(_guarded(pl.col(pl.String)))
         guarded.write_csv(stream, include_header=False, separator=separator, null_value="NA")
 

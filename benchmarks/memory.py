@@ -1,0 +1,54 @@
+"""The peak resident memory that a large regressa fit adds, as a share of the columns that it uses. Linux only."""
+
+import ctypes
+import gc
+import os
+import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from unittest import mock
+
+import pyarrow as pa
+
+from benchmarks import adapters
+from benchmarks.works import Work
+
+TARGET = 0.5
+LIBRARIES = ("pandas", "polars")
+PEAK_RESET = Path("/proc/self/clear_refs")
+
+# Polars' allocator keeps freed pages for a while, and a fit that reused the warm-up's pages would seem to need none.
+RETURN_FREED_PAGES = {"_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
+
+
+def run(work: Work) -> list[float]:
+    """One share for each of `LIBRARIES`, each from a process of its own."""
+    with (
+        mock.patch.dict(os.environ, RETURN_FREED_PAGES),
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+    ):
+        return [pool.submit(_share, work, library).result() for library in LIBRARIES]
+
+
+def _share(work: Work, library: str) -> float:
+    model = adapters.load(adapters.OURS).model
+    frame = work.frames()[library][work.used]
+    size = frame.estimated_size() if library == "polars" else frame.memory_usage(index=False, deep=True).sum()
+    model(work, frame)  # loads the compiled kernels
+    _release_free_memory()
+    PEAK_RESET.write_text("5")
+    before = _status("VmRSS")
+    model(work, frame)
+    return (_status("VmHWM") - before) / size
+
+
+def _release_free_memory() -> None:
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def _status(field: str) -> int:
+    """In bytes."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])

@@ -1,0 +1,3 @@
+from regressa.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,102 @@
+"""What each command does."""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from regressa.cli.flags import flag, given, options_of
+from regressa.data.files import File, column_names, csv_text, read_columns, write_table
+from regressa.data.output import unique_names
+from regressa.data.source import Source
+from regressa.display.summary import Grid, figure
+from regressa.errors import OptionError, OutputError, listing
+from regressa.examples import EXAMPLES
+from regressa.models.catalogue import MODELS
+from regressa.models.fit import Fit, load
+from regressa.models.glm_fit import GlmFit
+
+
+def fit(arguments: Namespace) -> None:
+    if "~" in arguments.data and "~" not in arguments.formula:
+        raise OptionError('The data comes first, then the formula: regressa fit cars.csv "dist ~ speed".')
+    data = File(arguments.data, **given(arguments, File))
+    options = {name: value for model in MODELS.values() for name, value in given(arguments, model).items()}
+    name = arguments.model or ("lm" if options.keys() <= options_of(MODELS["lm"]).keys() else "glm")
+    if foreign := options.keys() - options_of(MODELS[name]).keys():
+        raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
+    _check_outputs([arguments.save], data)
+    fitted = MODELS[name](arguments.formula, data, **options)
+    if arguments.save:
+        fitted.save(arguments.save)
+    print(_json(_description(fitted)) if arguments.json else fitted)
+
+
+def predict(arguments: Namespace) -> None:
+    import polars as pl
+
+    model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
+    _check_outputs([arguments.output], data, Path(arguments.model))
+    result = model.predict(data, **_accepted(arguments, GlmFit.predict, model.predict))
+    table = result if isinstance(result, pl.DataFrame) else pl.DataFrame({"estimate": result})
+    names = column_names(data)
+    whole = read_columns(data, names, dict.fromkeys(names, "verbatim"))
+    whole.columns = unique_names([*table.columns, *names])[table.width :]
+    if arguments.output:
+        write_table(whole.hstack(table), arguments.output)
+    else:
+        sys.stdout.write(csv_text(whole.hstack(table)))
+
+
+def score(arguments: Namespace) -> None:
+    data = File(arguments.data, **given(arguments, File))
+    scores = load(arguments.model).score(data, **given(arguments, Fit.score))
+    rows = [(name, figure(value, 7)) for name, value in scores.items()]
+    print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
+
+
+def example(arguments: Namespace) -> None:
+    simulate, formula, family = EXAMPLES[arguments.name]
+    data = simulate()
+    if arguments.output:
+        write_table(data, arguments.output)
+    print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
+
+
+def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:
+    options = given(arguments, general)
+    if foreign := options.keys() - options_of(own).keys():
+        raise OptionError(f"This kind of model does not take {listing(map(flag, sorted(foreign)))}.")
+    return options
+
+
+def _check_outputs(paths: list[str | None], data: File, model: Path | None = None) -> None:
+    """Before the work, so that none is lost."""
+    targets = [Path(path).expanduser().resolve() for path in paths if path]
+    for target in targets:
+        if Source(data).includes(target) or (model and target == model.expanduser().resolve()):
+            raise OutputError(f"'{target}' is an input of this command. Write to another file.")
+        if targets.count(target) > 1:
+            raise OutputError(f"'{target}' is named for two outputs. Give each its own file.")
+        if not target.parent.is_dir():
+            raise OutputError(f"Cannot write '{target}': the folder '{target.parent}' does not exist.")
+
+
+def _description(fitted: Any) -> dict[str, Any]:
+    coefficients = fitted.tidy().to_dicts() if hasattr(fitted, "tidy") else []
+    return {"coefficients": coefficients, "statistics": fitted.glance().to_dicts()[0]}
+
+
+def _json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: plain(each) for key, each in item.items()}
+        if isinstance(item, list):
+            return [plain(each) for each in item]
+        if isinstance(item, float) and not math.isfinite(item):
+            return None if item != item else "Infinity" if item > 0 else "-Infinity"
+        return item
+
+    return json.dumps(plain(value), indent=2, allow_nan=False)

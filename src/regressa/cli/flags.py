@@ -1,0 +1,54 @@
+"""Command-line flags made from the library's own signatures and docstrings, so that each option is defined once."""
+
+import re
+from argparse import SUPPRESS, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Sequence
+from inspect import Parameter, getdoc, signature
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+
+def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
+    parameters = signature(function, eval_str=True).parameters
+    return {name: each for name, each in parameters.items() if each.kind is Parameter.KEYWORD_ONLY}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]]) -> None:
+    """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
+    group, seen = parser.add_argument_group(title), set()
+    for function in functions:
+        described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
+        for name, parameter in options_of(function).items():
+            if name not in seen:
+                seen.add(name)
+                text = " ".join(described[name].split()).replace("%", "%%")
+                group.add_argument(flag(name), default=SUPPRESS, help=text, **_reading(parameter.annotation))
+
+
+def given(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in options_of(function) if hasattr(arguments, name)}
+
+
+def _reading(annotation: Any) -> dict[str, Any]:
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    kinds = tuple(kind for kind in kinds if kind is not NoneType)
+    if kinds == (bool,):
+        return {"action": BooleanOptionalAction}
+    if get_origin(kinds[0]) is Literal:
+        return {"choices": [choice for kind in kinds for choice in get_args(kind)]}
+    lists = [get_args(kind) for kind in kinds if get_origin(kind)]
+    if (float,) in lists:
+        return {"type": numbers, "metavar": "A,B,..."}
+    if (str,) in lists:
+        return {"action": "append"}
+    if int in kinds and str in kinds:
+        return {"type": lambda text: int(text) if text.isdecimal() else text}
+    return {"type": kinds[0] if kinds[0] in (int, float) else str}
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]

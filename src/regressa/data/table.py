@@ -1,0 +1,84 @@
+"""The columns that a job uses, and runs of their rows."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64, xxh32_intdigest
+
+from regressa.column import Column
+from regressa.data.stored import Stored
+from regressa.threads import ordered_map
+
+_SURVEYED_AT_ONCE = 2**17
+_WORTH_THREADS = 2**17
+
+
+@dataclass(slots=True)
+class Table:
+    columns: dict[str, Stored]
+    rows: int
+    index: Any = None  # a pandas frame's index, for per-row results
+    from_file: bool = False
+    checksums: dict[str, int] = field(default_factory=dict)
+    missing: dict[str, int] = field(default_factory=dict)
+
+    def survey(self) -> None:
+        """Take each column's checksum and count its missing values, in one read."""
+        columns = list(self.columns.values())
+        found = ordered_map(_survey, columns) if self.rows >= _WORTH_THREADS else map(_survey, columns)
+        for name, (checksum, missing) in zip(self.columns, found, strict=True):
+            self.checksums[name] = checksum
+            if missing:
+                self.missing[name] = missing
+
+    def runs(self, starts: range, length: int) -> "Table":
+        """A copy of `length` rows from each of the starts."""
+        rows = (np.array(starts)[:, None] + np.arange(length)).ravel()
+
+        def thin(column: Stored) -> Stored:
+            whole = column.pieces[0]
+            if len(column.pieces) == 1 and isinstance(whole, np.ndarray):
+                return replace(column, pieces=[whole[rows]])
+            return replace(column, pieces=[np.concatenate([column.raw(start, start + length) for start in starts])])
+
+        return Table(dict(zip(self.columns, ordered_map(thin, list(self.columns.values())), strict=True)), len(rows))
+
+
+@dataclass(slots=True)
+class Batch:
+    """The rows of a table from `start` up to `stop`."""
+
+    table: Table
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, name: str) -> Column:
+        return self.table.columns[name].read(self.start, self.stop)
+
+
+def _survey(column: Stored) -> tuple[int, int]:
+    # The checksum is of the values as the formula sees them, so a frame and its file have the same one.
+    text = column.kind == "text"
+    checksum = xxh3_64()
+    if text:
+        digests = np.array(
+            [*(xxh32_intdigest(level.encode(errors="replace")) for level in column.levels), 0], np.uint32
+        )
+    missing, finite = 0, True
+    for start in range(0, len(column), _SURVEYED_AT_ONCE):
+        values = column.read(start, min(start + _SURVEYED_AT_ONCE, len(column))).values
+        if text:
+            missing += int(np.count_nonzero(values < 0))
+            values = digests.take(values)
+        elif not values @ values < np.inf:
+            absent = np.isnan(values)
+            values = np.where(absent, np.nan, values)  # NaN has many bit patterns
+            missing += int(np.count_nonzero(absent))
+            finite = False
+        checksum.update(values.data)
+    column.finite = finite and not missing
+    return checksum.intdigest(), missing

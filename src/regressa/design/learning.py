@@ -1,0 +1,195 @@
+"""Learning a design from the training rows: transforms, levels, and the centre and scale of each column."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa import resources
+from regressa.arrays import Floats
+from regressa.column import BOOLEAN_LEVELS
+from regressa.data.table import Batch, Table
+from regressa.design.design import Design
+from regressa.design.layout import Variable, term_widths
+from regressa.design.matrix import numbers_of
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, Recipe
+from regressa.design.tiles import Tile, Tiles
+from regressa.errors import DataError, FormulaError, listing
+from regressa.formula.arguments import State
+from regressa.formula.expressions import Expression, learn
+from regressa.sweep import each_run
+
+_RUN = 2**16
+_SCALING_ROWS = 512
+_NOTHING = np.empty(0)
+
+
+class Census(NamedTuple):
+    """Counts of the table's rows. `observations` counts a row as often as its frequency weight says."""
+
+    complete: int
+    counted: int
+    observations: float
+
+
+def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
+    """The tiles of the rows that count in the fit."""
+    if not table.rows:
+        raise DataError("The data has no rows.")
+    learnt: dict[str, State] = {}
+    no_rows = Batch(table, 0, 0)
+    for expression in recipe.for_fitting:
+        _learn(expression, learnt, table, recipe.frequencies)
+    for expression in filter(None, (*recipe.offsets, recipe.weights, recipe.frequencies)):
+        _require_numbers(expression, learnt, table)
+    response = recipe.response and _describe(recipe.response, no_rows, learnt, predictor=False)
+    variables = tuple(_describe(expression, no_rows, learnt, predictor=True) for expression in recipe.variables)
+    kinds = {name: column.kind for name, column in table.columns.items()}
+    design = Design(recipe, kinds, learnt, response, variables, _NOTHING, _NOTHING)
+    tiles = Tiles(design, table, "complete").remember()
+    census, counts = tiles.sum(_count)
+    _require_rows(census, table)
+    used = {label: _used(variable, seen) for (label, variable), seen in zip(tiles.factors.items(), counts, strict=True)}
+    if used != tiles.factors or census.counted < census.complete:
+        variables = tuple(used.get(variable.label, variable) for variable in variables)
+        design = replace(design, response=response and used.get(response.label, response), variables=variables)
+        tiles = Tiles(design, table).remember()
+    _require_estimable(design, census)
+    tiles.rows = "counted"
+    tiles.design = replace(design, **_scaling(tiles))
+    _require_memory(tiles.design)
+    return tiles.plan(), census
+
+
+def learn_more(design: Design, table: Table, expressions: Mapping[str, Expression]) -> Design:
+    """The design, able to evaluate further expressions too. They are keyed by the option that gave them."""
+    learnt = dict(design.learnt)
+    for option, expression in expressions.items():
+        _learn(expression, learnt, table, None)
+        if option in (WEIGHTS, FREQUENCIES, OFFSET):
+            _require_numbers(expression, learnt, table)
+    return replace(design, learnt=learnt)
+
+
+def _learn(expression: Expression, learnt: dict[str, State], table: Table, frequencies: Expression | None) -> None:
+    if expression.column is None:
+        learn(expression, learnt, Batch(table, 0, 0), lambda work: list(each_run(table, work, _RUN)), frequencies)
+
+
+def _require_numbers(expression: Expression, learnt: dict[str, State], table: Table) -> None:
+    column = expression.evaluate(Batch(table, 0, 0), learnt)
+    if column.kind in ("text", "matrix") or len(column.values) > 1:
+        raise DataError(f"{expression.label} must be one column of numbers, to serve as weights or an offset.")
+
+
+def _describe(expression: Expression, no_rows: Batch, learnt: dict[str, State], *, predictor: bool) -> Variable:
+    label = expression.label
+    column = expression.evaluate(no_rows, learnt)
+    if column.constant:
+        raise FormulaError(f"{label} is a constant, not a value for each row. Name a column of the data.")
+    if column.kind == "boolean" and predictor:
+        return Variable(label, True, BOOLEAN_LEVELS)
+    if column.kind == "matrix" and not predictor and len(column.levels) != 2:
+        raise FormulaError(f"The response {label} has {len(column.levels)} columns. Fit one model for each.")
+    state = learnt.get(label, {})
+    return Variable(label, column.kind == "text", column.levels, state.get("contrast", "treatment"), state.get("base"))
+
+
+def _count(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
+    recipe, factors = tile.tiles.design.recipe, tile.tiles.factors
+    expressions = {expression.label: expression for expression in recipe.for_fitting}
+    counts = tuple(
+        np.bincount(tile.of_kept(tile.value(expressions[label])), minlength=len(variable.levels))
+        for label, variable in factors.items()
+    )
+    if recipe.response is None or tile.weights is None:
+        return Census(tile.count, tile.count, tile.count), counts
+    counted = tile.weights > 0
+    rows = int(np.count_nonzero(counted))
+    return Census(tile.count, rows, rows if tile.frequency is None else float(tile.frequency @ counted)), counts
+
+
+def _used(variable: Variable, counts: Floats) -> Variable:
+    if variable.levels is BOOLEAN_LEVELS or counts.all():  # as in R, a logical keeps both its levels
+        return variable
+    return replace(variable, levels=tuple(level for level, count in zip(variable.levels, counts, strict=True) if count))
+
+
+def _require_rows(census: Census, table: Table) -> None:
+    if census.counted:
+        return
+    if census.complete or not table.missing:
+        raise DataError("Every row has a weight of zero, or no trials, so there is nothing to fit.")
+    worst = sorted(table.missing.items(), key=lambda item: -item[1])
+    raise DataError(
+        f"None of the {table.rows:,} rows is complete. Missing values: "
+        f"{listing(f'{name} {count:,}' for name, count in worst)}. Leave out the emptiest columns."
+    )
+
+
+def _require_estimable(design: Design, census: Census) -> None:
+    recipe, rows = design.recipe, census.observations
+    for variable in design.variables:
+        count = len(variable.levels)
+        if variable.factor and count < 2:
+            raise DataError(
+                f"{variable.label} has only the level '{variable.levels[0]}' in the rows that are used, so it has no "
+                "effect to estimate. Leave it out of the formula."
+            )
+        if variable.factor and count > max(100, 0.9 * rows):
+            raise DataError(
+                f"{variable.label} has {count:,} levels in {rows:,.0f} rows, so it looks like an identifier. "
+                f"Leave it out, as in y ~ . - {variable.label}, or make it a number if it is one."
+            )
+    widths = term_widths(design.variables, recipe.terms, recipe.intercept)
+    columns = sum(widths) + recipe.intercept
+    if columns > rows:
+        widest = max(range(len(widths)), key=widths.__getitem__)
+        most = f" ({recipe.term_labels[widest]} has {widths[widest]:,})" if widths[widest] > 1 else ""
+        raise DataError(
+            f"The model has {columns:,} coefficients{most}, but there are only {rows:,.0f} usable rows. Use fewer terms."
+        )
+
+
+def _require_memory(design: Design) -> None:
+    layout = design.layout
+    needed, allowed = 8 * 8 * layout.working_size * layout.core_size, resources.current().memory
+    if needed > allowed:
+        raise DataError(
+            f"A model of {design.size:,} coefficients needs about {needed / 2**30:,.2f} GB, and "
+            f"{allowed / 2**30:,.2f} GB is allowed. Use fewer terms or levels, or raise options(memory=)."
+        )
+
+
+def _scaling(tiles: Tiles) -> dict[str, Floats]:
+    """Each product is brought to a range of about one. Short binary numbers keep the arithmetic exact.
+
+    A centre need only lie among the values, so a few rows serve, unless a product does not vary in them.
+    """
+    layout = tiles.design.layout
+    products = np.array([bool(product) for product in layout.products], bool)
+
+    def few(tile: Tile) -> Floats:
+        rows = slice(None, None, tile.count // _SCALING_ROWS + 1)
+        chosen = rows if tile.kept is None else np.flatnonzero(tile.kept)[rows]
+        values = np.zeros((len(layout.products), len(range(tile.count)[rows])))
+        for out, product in zip(values, layout.products, strict=True):
+            if product:
+                out[:] = numbers_of(layout, lambda place: tile.variable(place)[..., chosen], product)
+        return values
+
+    def ends(tile: Tile) -> Floats:
+        columns = (tile.of_kept(numbers_of(layout, tile.variable, layout.products[place])) for place in flat)
+        return np.array([(column.min(initial=np.inf), column.max(initial=-np.inf)) for column in columns])
+
+    values = next(values for values in tiles.each(few) if values.shape[1])
+    low, high = values.min(axis=1), values.max(axis=1)
+    if len(flat := np.flatnonzero(products & (low == high))):
+        found = np.array(list(tiles.each(ends)))
+        low[flat], high[flat] = found[..., 0].min(axis=0), found[..., 1].max(axis=0)
+    centred = np.arange(len(values)) < layout.dense * tiles.design.recipe.intercept
+    varies = high > low
+    scale = np.ldexp(1.0, -np.frexp(np.where(centred & varies, high - low, np.maximum(high, -low)))[1])
+    mean = np.rint((values * scale[:, None]).sum(axis=1) * (256 / values.shape[1])) / (256 * scale)
+    return {"centre": np.where(centred, np.where(varies, mean, low), 0.0), "scale": scale}

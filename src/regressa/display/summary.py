@@ -1,0 +1,136 @@
+"""A summary as a small document, and its text and HTML forms."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from unicodedata import combining, east_asian_width
+
+import numpy as np
+
+from regressa.arrays import Floats
+
+SIGNIFICANCE = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_WIDTH = 100
+_SHOWN_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells that are already text. `align` has an l or an r for each column."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
+    footer: str = ""
+
+    def text(self) -> str:
+        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        padded = ["  ".join(map(_pad, line, widths, self.align)).rstrip() for line in lines]
+        return "\n".join(padded + ["---", self.footer] * bool(self.footer))
+
+    def html(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            sides = ({"l": "left", "r": "right"}[side] for side in self.align)
+            parts = (
+                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
+            )
+            return f"<tr>{''.join(parts)}</tr>"
+
+        body = "\n".join(row(cells, "td") for cells in self.rows)
+        footer = f"<p><small>{escape(self.footer)}</small></p>" if self.footer else ""
+        return f"<table>\n<thead>{row(self.header, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>{footer}"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    title: str
+    call: Sequence[tuple[str, str]]
+    grid: Grid | None
+    facts: Sequence[tuple[str, str]]
+    notes: Sequence[str]
+
+    def __repr__(self) -> str:
+        width = max((len(label) for label, _ in self.facts), default=0)
+        parts = [
+            "\n".join([printable(self.title), *(f"{label}: {printable(value)}" for label, value in self.call)]),
+            self.grid.text() if self.grid else "",
+            "\n".join(f"{label:>{width}}: {printable(value)}" for label, value in self.facts),
+            "\n".join(wrapped(note) for note in self.notes),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        call = "".join(f"<br>{label}: <code>{escape(value)}</code>" for label, value in self.call)
+        facts = "<br>".join(f"{label}: {escape(value)}" for label, value in self.facts)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        grid = self.grid.html() if self.grid else ""
+        return as_plain_html(f"<p><strong>{escape(self.title)}</strong>{call}</p>\n{grid}\n<p>{facts}</p>\n{notes}")
+
+
+def as_plain_html(content: str) -> str:
+    """The classes stop a notebook from reading a name like $x_$ as mathematics."""
+    return f'<div class="regressa tex2jax_ignore mathjax_ignore">\n{content}\n</div>'
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that a name cannot break a line or steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
+
+
+def _pad(text: str, width: int, side: str) -> str:
+    space = " " * (width - _width(text))
+    return text + space if side == "l" else space + text
+
+
+def figure(value: float, digits: int = 5) -> str:
+    """With R's spellings of the values that are not finite."""
+    if not np.isfinite(value):
+        return "NA" if value != value else "Inf" if value > 0 else "-Inf"
+    if 10**digits <= abs(value) < 1e12:
+        return f"{value:.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def aligned_figures(values: Floats, digits: int = 4) -> list[str]:
+    """With a common number of decimals that gives the smallest `digits` digits, unless that takes too many."""
+    sizes = abs(values[np.isfinite(values) & (values != 0)])
+    decimals = max(digits - 1 - int(np.floor(np.log10(sizes.min()))), 0) if len(sizes) else 0
+    form = f".{decimals}f" if decimals <= 7 and sizes.max(initial=0) * 10**decimals < 1e11 else f".{digits - 1}e"
+    return [format(value + 0.0, form) if np.isfinite(value) else figure(value) for value in values]
+
+
+def p_text(p: float) -> str:
+    return "NA" if p != p else "<2e-16" if p < 2e-16 else f"{p:.2e}" if p < 1e-4 else f"{p:#.3g}"
+
+
+def stars(p: float) -> str:
+    return "***" if p < 0.001 else "**" if p < 0.01 else "*" if p < 0.05 else "." if p < 0.1 else ""
+
+
+def coefficient_grid(names: Sequence[str], estimate: Floats, error: Floats, p: Floats, letter: str) -> Grid:
+    footer = SIGNIFICANCE
+    if len(names) > _SHOWN_ROWS:
+        footer = f"The other {len(names) - _SHOWN_ROWS:,} coefficients are in tidy(), or --json. {footer}"
+        names, estimate, error, p = (each[:_SHOWN_ROWS] for each in (names, estimate, error, p))  # type: ignore[assignment]
+    statistics = [f"{value:.3f}" if abs(value) < 1e6 else figure(value, 4) for value in estimate / error]
+    columns = (names, aligned_figures(estimate), aligned_figures(error), statistics, map(p_text, p), map(stars, p))
+    header = ("", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "")
+    return Grid(header, list(zip(*columns, strict=True)), "lrrrrl", footer)

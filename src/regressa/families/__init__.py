@@ -1,0 +1,1 @@
+"""Response distributions and links, as vectorised NumPy. A family knows no X."""

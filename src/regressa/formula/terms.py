@@ -1,0 +1,184 @@
+"""The algebra of a formula's right side: which terms it has, in R's order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from regressa.errors import FormulaError
+from regressa.formula.syntax import Node, name_node
+
+MAX_TERMS = 50_000
+_MAX_PAIRS = 2_000_000
+
+Term = tuple[int, ...]  # places in the list of variables
+
+
+@dataclass(frozen=True)
+class Terms:
+    variables: tuple[Node, ...]  # all that are mentioned, in order of appearance
+    terms: tuple[Term, ...]
+    offsets: tuple[int, ...]
+    intercept: bool
+    dotted: bool
+
+
+def expand(response: Node | None, right: Node, dot: Sequence[str]) -> Terms:
+    """The terms of `right`, where `.` stands for the columns in `dot`."""
+    algebra = _Algebra(dot)
+    left = algebra.variable(response) if response else 0
+    found = [term for term in algebra.encode(right, adding=True) if term != left]
+    variables = tuple(algebra.nodes)
+    terms = [_places(term) for term in sorted(found, key=int.bit_count)]
+    offsets = {place for place, node in enumerate(variables) if node.kind == "call" and node.value == "offset"}
+    for term in terms:
+        if len(term) > 1 and offsets & set(term):
+            label = ":".join(variables[place].label for place in term)
+            raise FormulaError(f"In {label}, an offset is part of an interaction. Add it by itself: + offset(...).")
+    return Terms(
+        variables,
+        tuple(term for term in terms if term[0] not in offsets),
+        tuple(term[0] for term in terms if term[0] in offsets),
+        algebra.intercept,
+        algebra.dotted,
+    )
+
+
+def uses_contrasts(terms: Sequence[Term], factors: set[int], intercept: bool) -> list[set[int]]:
+    """For each term, the factors coded by contrasts; its other factors get a column for every level.
+
+    A factor has contrasts where the rest of its term is empty or lies within an earlier term (Chambers and Hastie,
+    Statistical Models in S, 2.4.1). Without an intercept, the first factor of all is coded in full.
+    """
+    earlier: set[Term] = {()}
+    containing: dict[int, list[Term]] = {}
+    result = []
+    for term in terms:
+        coded = set()
+        for factor in factors.intersection(term):
+            rest = tuple(place for place in term if place != factor)
+            if rest in earlier or any(set(rest) <= set(other) for other in containing.get(rest[0], ())):
+                coded.add(factor)
+        if not intercept and factors.intersection(term):
+            coded.discard(min(factors.intersection(term)))
+            intercept = True
+        result.append(coded)
+        earlier.add(term)
+        for place in term:
+            containing.setdefault(place, []).append(term)
+    return result
+
+
+class _Algebra:
+    """A term is a set of variables, held as the bits of an integer."""
+
+    def __init__(self, dot: Sequence[str]) -> None:
+        self.dot = dot
+        self.nodes: list[Node] = []
+        self.places: dict[str, int] = {}
+        self.intercept = True
+        self.dotted = False
+
+    def variable(self, node: Node) -> int:
+        if node.label not in self.places:
+            _limit(len(self.nodes))
+            self.places[node.label] = len(self.nodes)
+            self.nodes.append(node)
+        return 1 << self.places[node.label]
+
+    def encode(self, node: Node, adding: bool) -> list[int]:
+        if node.kind == "group":
+            return self.encode(node.operands[0], adding)
+        if node.label == ".":
+            self.dotted = True
+            return [self.variable(Node("name", ".", "`.`") if name == "." else name_node(name)) for name in self.dot]
+        if node.kind == "number" and float(node.value) in (0, 1):
+            self.intercept = adding == bool(float(node.value))
+            return []
+        if node.kind == "text":
+            raise FormulaError(f"{node.label} is text, not a column. Put a column's name in backticks: `{node.value}`.")
+        if node.kind in ("number", "word"):
+            raise FormulaError(f"{node.label} is not a term. For arithmetic use I(), as in I({node.label} * x).")
+        if node.kind == "prefix" and node.value != "!":
+            terms = self.encode(node.operands[0], adding == (node.value == "+"))
+            return terms if node.value == "+" else []
+        if node.kind != "chain":
+            return [self.variable(node)]
+        if node.tags[0] in ("|", "||"):
+            raise FormulaError(
+                f"In {node.label}, | is not a term here: this model has no random effects. "
+                "Use factor(g) for a group's effects, or I(a | b) for a logical or."
+            )
+        if node.tags[0] in ("+", "-"):
+            return self.add(node, adding)
+        if node.tags[0] == "^":
+            return self.power(node, adding)
+        if set(node.tags) <= {"*", "/", ":", "%in%"}:
+            return self.cross(node, adding)
+        return [self.variable(node)]
+
+    def add(self, node: Node, adding: bool) -> list[int]:
+        terms: dict[int, None] = {}
+        for operator, operand in zip(("+", *node.tags), node.operands, strict=True):
+            for term in self.encode(operand, adding == (operator == "+")):
+                if operator == "+":
+                    terms[term] = None
+                else:
+                    terms.pop(term, None)
+            _limit(len(terms))
+        return list(terms)
+
+    def cross(self, node: Node, adding: bool) -> list[int]:
+        left = self.encode(node.operands[0], adding)
+        for operator, operand in zip(node.tags, node.operands[1:], strict=True):
+            right = self.encode(operand, adding)
+            if operator == ":":
+                left = _interact(left, right)
+            elif operator == "*":
+                left = _distinct([*left, *right, *_interact(left, right)])
+            elif operator == "/":
+                left = _distinct([*left, *_interact([reduce(or_, left, 0)], right)])
+            else:
+                left = _interact(left, [reduce(or_, right, 0)])
+        return left
+
+    def power(self, node: Node, adding: bool) -> list[int]:
+        base, exponent = node.operands
+        terms = result = self.encode(base, adding)
+        if len(terms) == 1 and base.label != ".":
+            raise FormulaError(f"In a formula, {node.label} would mean just {base.label}. Write I({node.label}).")
+        if exponent.kind != "number" or not float(exponent.value).is_integer() or float(exponent.value) < 1:
+            raise FormulaError(
+                f"In {node.label}, the power must be a whole number. For arithmetic use I({node.label})."
+            )
+        for _ in range(min(int(float(exponent.value)), len(terms)) - 1):
+            result = _interact(terms, result)
+        return result
+
+
+def _interact(left: list[int], right: list[int]) -> list[int]:
+    if len(left) * len(right) > _MAX_PAIRS:
+        _limit(len(left) * len(right))
+    return _distinct(one | other for one in left for other in right)
+
+
+def _distinct(terms: Iterable[int]) -> list[int]:
+    found: dict[int, None] = {}
+    for term in terms:
+        found[term] = None
+        _limit(len(found))
+    return list(found)
+
+
+def _limit(count: int) -> None:
+    if count > MAX_TERMS:
+        raise FormulaError(f"The formula expands to more than {MAX_TERMS:,} terms. Cross fewer variables.")
+
+
+def _places(term: int) -> Term:
+    places = []
+    while term:
+        lowest = term & -term
+        places.append(lowest.bit_length() - 1)
+        term ^= lowest
+    return tuple(places)

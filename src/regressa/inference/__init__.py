@@ -1,0 +1,1 @@
+"""What follows from a fit: errors, tests, residuals and diagnostics, on arrays and tiles."""

@@ -1,0 +1,137 @@
+"""Cross-product matrices X'WX and their inverses.
+
+The indicators of one factor are orthogonal, so the largest factor's block is a diagonal. It is held as one, and
+eliminated first, which leaves a dense problem the size of the other columns alone.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.arrays import Floats, Integers
+
+
+class Parts(NamedTuple):
+    """[[diag(diagonal), cross], [cross', core]] over the columns `lead`, then `rest`."""
+
+    lead: Integers
+    rest: Integers
+    diagonal: Floats
+    cross: Floats
+    core: Floats
+
+
+@dataclass(slots=True)
+class Gram:
+    """In a matrix's own working order: `position` is where each model column lies, if not in its own place."""
+
+    left: Floats  # the columns before the diagonal block; its square top is symmetric
+    tail: Floats  # the diagonal block
+    position: Integers | None = None
+
+    def __iadd__(self, other: "Gram") -> "Gram":
+        self.left += other.left
+        self.tail += other.tail
+        return self
+
+    def diagonal(self) -> Floats:
+        return (
+            self.left.diagonal() if self.position is None else np.append(self.left.diagonal(), self.tail)[self.position]
+        )
+
+    def parts(self, columns: Integers) -> Parts:
+        width = self.left.shape[1]
+        at = columns if self.position is None else self.position[columns]
+        late = at >= width
+        top, bottom = at[~late], at[late]
+        left = self.left if self.position is None and len(top) == width else self.left.take(top, axis=1)
+        return Parts(columns[late], columns[~late], self.tail[bottom - width], left[bottom], left[top])
+
+    def dense(self) -> Floats:
+        size = len(self.diagonal())
+        lead, rest, diagonal, cross, core = self.parts(np.arange(size))
+        whole = np.zeros((size, size))
+        whole[lead, lead] = diagonal
+        whole[np.ix_(rest, rest)], whole[np.ix_(lead, rest)], whole[np.ix_(rest, lead)] = core, cross, cross.T
+        return whole
+
+
+@dataclass(frozen=True, slots=True)
+class Inverse:
+    """diag(extra) + root root'. The rows of columns that are left out are zero."""
+
+    extra: Floats
+    root: Floats
+
+    def solve(self, vector: Floats) -> Floats:
+        return self.extra * vector + self.root @ (vector @ self.root)
+
+    def diagonal(self) -> Floats:
+        return self.extra + np.einsum("ij,ij->i", self.root, self.root)
+
+    def dense(self) -> Floats:
+        return np.diag(self.extra) + self.root @ self.root.T
+
+    def scaled(self, factor: float) -> "Inverse":
+        return Inverse(self.extra * factor, self.root * np.sqrt(factor))
+
+
+def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Inverse | None:
+    """The inverse over some columns by Cholesky, or None if the matrix is not positive definite."""
+    size = len(gram.left if gram.position is None else gram.position)
+    try:
+        if gram.position is None and len(columns) == size and ridge is None:
+            return Inverse(np.zeros(size), invert_triangle(np.linalg.cholesky(gram.left).T))
+        lead, rest, diagonal, cross, core = gram.parts(columns)
+        if ridge is not None:
+            diagonal, core = diagonal + ridge[lead], core + np.diag(ridge[rest])
+        if not (diagonal > 0).all():
+            return None
+        whitened = cross / np.sqrt(diagonal)[:, None]
+        corner = invert_triangle(np.linalg.cholesky(core - whitened.T @ whitened).T)
+    except np.linalg.LinAlgError:
+        return None
+    extra, root = np.zeros(size), np.zeros((size, len(rest)))
+    extra[lead], root[rest], root[lead] = 1 / diagonal, corner, (cross / -diagonal[:, None]) @ corner
+    return Inverse(extra, root)
+
+
+def invert_factor(triangle: Floats, columns: Integers) -> Inverse | None:
+    """The inverse of R'R over some of R's columns, without squaring R's condition."""
+    upper = np.linalg.qr(triangle[:, columns], mode="r")
+    if len(upper) < len(columns) or not (abs(upper.diagonal()) > 0).all():
+        return None
+    root = np.zeros((triangle.shape[1], len(columns)))
+    root[columns] = invert_triangle(upper)
+    return Inverse(np.zeros(len(root)), root)
+
+
+def invert_triangle(upper: Floats) -> Floats:
+    """By halves, so that the work is matrix products; NumPy has no triangular solver, and SciPy's is slow to import."""
+    half = len(upper) // 2
+    if half < 32:
+        return np.linalg.inv(upper)
+    result = np.zeros(upper.shape)
+    result[:half, :half] = first = invert_triangle(upper[:half, :half])
+    result[half:, half:] = second = invert_triangle(upper[half:, half:])
+    result[:half, half:] = -(first @ upper[:half, half:]) @ second
+    return result
+
+
+def condition(gram: Gram, inverse: Inverse | None) -> float:
+    """The largest variance inflation: within a factor p of the condition number at the best scaling."""
+    if inverse is None:
+        return np.inf
+    worst = float((gram.diagonal() * inverse.diagonal()).max(initial=1.0))
+    return worst if worst == worst else np.inf
+
+
+@dataclass(slots=True)
+class Triangle:
+    """The R of a QR decomposition of some rows. Adding two gives that of all their rows: a tall-skinny QR."""
+
+    upper: Floats
+
+    def __iadd__(self, other: "Triangle") -> "Triangle":
+        return Triangle(np.linalg.qr(np.vstack([self.upper, other.upper]), mode="r"))

@@ -1,0 +1,73 @@
+"""Finding the columns that depend on earlier ones."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.arrays import Floats, Integers
+from regressa.linalg.gram import Gram
+
+_GRAM_RESOLUTION = 1e-5  # the residual norms, relative to a column's own, that cross-products can tell from zero
+
+
+class Dependence(NamedTuple):
+    """Row k of `null` is a combination of columns that vanishes, with 1 at `dropped[k]` and 0 at the others dropped."""
+
+    dropped: Integers
+    null: Floats
+
+
+def dependence(root: Floats, tolerance: Callable[[int, Floats], float]) -> Dependence:
+    """Go through the columns in order, and drop each whose residual on those kept is within `tolerance(j, null)`."""
+    rows, size = root.shape
+    basis, recipes = np.empty((size, rows)), np.empty((size, size))  # basis[k] = root @ recipes[k]
+    kept, dropped, null = 0, [], []
+    for column in range(size):
+        residual, recipe = root[:, column].copy(), np.zeros(size)
+        recipe[column] = 1
+        for _ in range(2):  # Gram-Schmidt twice is enough
+            overlap = basis[:kept] @ residual
+            residual -= overlap @ basis[:kept]
+            recipe -= overlap @ recipes[:kept]
+        norm = np.linalg.norm(residual)
+        if norm > tolerance(column, recipe):
+            basis[kept], recipes[kept] = residual / norm, recipe / norm
+            kept += 1
+        else:
+            dropped.append(column)
+            null.append(recipe)
+    return Dependence(np.array(dropped, np.intp), np.array(null).reshape(len(null), size))
+
+
+def suspected_dependence(gram: Gram, floor: Floats) -> Dependence:
+    """The columns that cross-products cannot tell from dependent ones. Norms up to `floor` count as zero."""
+    norms = np.sqrt(gram.diagonal())
+    empty = np.flatnonzero(norms <= floor)
+    lead, rest, diagonal, cross, core = gram.parts(np.flatnonzero(norms > floor))
+    coupling = cross / diagonal[:, None]
+    values, vectors = np.linalg.eigh((core - cross.T @ coupling) / np.outer(norms[rest], norms[rest]))
+    inner = dependence(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, lambda *_: _GRAM_RESOLUTION)
+    null = np.zeros((len(inner.null), len(norms)))
+    null[:, rest] = inner.null / norms[rest]
+    null[:, lead] = -null[:, rest] @ coupling.T
+    dropped = _latest(null, norms) if len(lead) else rest[inner.dropped]
+    null /= null[np.arange(len(null)), dropped][:, None]
+    alone = np.zeros((len(empty), len(norms)))
+    alone[np.arange(len(empty)), empty] = 1
+    return Dependence(np.append(dropped, empty), np.vstack([null, alone]))
+
+
+def _latest(null: Floats, norms: Floats) -> Integers:
+    """Reduce a null basis, in place, to the echelon form whose pivots are the latest columns possible."""
+    pivots = np.empty(len(null), np.intp)
+    for done in range(len(null)):
+        sizes = abs(null[done:]) * norms
+        sizes /= sizes.max(axis=1, keepdims=True)
+        pivots[done] = column = np.flatnonzero(sizes.max(axis=0) > 1e-7)[-1]
+        best = done + sizes[:, column].argmax()
+        null[[done, best]] = null[[best, done]]
+        touched = np.flatnonzero(null[:, column])
+        touched = touched[touched != done]
+        null[touched] -= np.outer(null[touched, column] / null[done, column], null[done])
+    return pivots

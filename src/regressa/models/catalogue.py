@@ -1,0 +1,9 @@
+"""The model functions by name: the one list behind the command line and the conformance tests."""
+
+from collections.abc import Callable
+
+from regressa.models.fit import Fit
+from regressa.models.glm import glm
+from regressa.models.lm import lm
+
+MODELS: dict[str, Callable[..., Fit]] = {"lm": lm, "glm": glm}

@@ -1,0 +1,224 @@
+"""What every fit does, written once."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.files import File
+from regressa.data.output import Frame, extended, frame
+from regressa.data.source import Data, Source
+from regressa.data.table import Batch
+from regressa.design.design import Design
+from regressa.design.layout import Variable
+from regressa.design.learning import Census
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
+from regressa.design.tiles import Kept, Tile, Tiles
+from regressa.display.summary import Summary
+from regressa.errors import DataError, OutputError, listing
+from regressa.families.base import Family
+from regressa.families.links import Link
+from regressa.metrics import Errors
+from regressa.models import storage
+from regressa.models.training import Origin, Reread, Unseen, read_new, reread
+from regressa.threads import computing
+
+for _part in (Design, Variable, Origin, Census):
+    storage.saveable(_part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(ABC):
+    """An immutable fitted model. It refers to its data and never copies it."""
+
+    _design: Design
+    _origin: Origin
+    _source: Source | None = field(default=None, kw_only=True, metadata={"saved": False})
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """What `print(fit)` shows, and HTML in a notebook."""
+
+    @abstractmethod
+    def _mean(self, tile: Tile) -> Floats:
+        """The predictions of a tile's rows on the response scale."""
+
+    @abstractmethod
+    def _statistics(self) -> dict[str, Any]:
+        """The columns of `glance`."""
+
+    @abstractmethod
+    def _deviance(self, tile: Tile) -> float:
+        """The model's own loss over a tile's rows."""
+
+    @property
+    def formula(self) -> str:
+        return self._design.recipe.formula
+
+    @property
+    def nobs(self) -> int:
+        """The rows that count: complete, of positive weight, and each as often as its frequency weight says."""
+        return int(self._origin.census.observations)
+
+    @computing
+    def predict(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Floats:
+        """A prediction on the response scale for each row of `data`; without data, the fitted values."""
+        return self._to_predict(data, unseen, offset).tiles.per_row(self._mean)[0]
+
+    @computing
+    def score(
+        self,
+        data: Data = None,
+        *,
+        unseen: Unseen = "error",
+        weights: PerRow = None,
+        freq_weights: PerRow = None,
+        offset: PerRow = None,
+    ) -> dict[str, float]:
+        """MSE, RMSE, MAE, R² and the deviance, over the rows that have a response and a prediction.
+
+        Args:
+            data: Rows with the response; by default the training rows.
+            unseen: With nan, a row with a level that training did not have is passed over, and is no error.
+            weights: In place of the fit's weights, which are otherwise read from these rows too.
+            freq_weights: In place of the fit's frequency weights.
+            offset: In place of the offset that the fit was given as an option.
+        """
+        replaced = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
+        tiles = self._with_response(data, "counted", unseen, replaced).tiles
+
+        def work(tile: Tile) -> tuple[Errors, float]:
+            predicted = self._mean(tile)
+            if np.isnan(predicted).any():
+                tile = tile.only(~np.isnan(predicted))
+                predicted = self._mean(tile)
+            return Errors.of(tile.y, predicted, tile.weights), self._deviance(tile)
+
+        parts = list(tiles.each(work))
+        errors = reduce(Errors.merged, (errors for errors, _ in parts))
+        if not errors.weight:
+            raise DataError("No row has both a response and a prediction, so there is nothing to score.")
+        return errors.scores() | {"deviance": sum(deviance for _, deviance in parts)}
+
+    def glance(self) -> Frame:
+        """The statistics of the whole fit, as a table of one row."""
+        return self._table({name: [value] for name, value in self._statistics().items()})
+
+    @computing
+    def augment(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Frame:
+        """The data with `fitted`, and with `residual` (the response less that) if it has the response."""
+        tiles, source, _ = self._to_predict(data, unseen, offset)
+        columns = {"fitted": tiles.per_row(self._mean)[0]}
+        response = self._design.recipe.response
+        if response and set(response.columns()) <= set(source.names()):
+            if data is not None:
+                unweighted = {WEIGHTS: 1.0, FREQUENCIES: 1.0, OFFSET: offset}
+                tiles = read_new(self._design, source.data, "complete", unseen, unweighted).tiles
+            columns["residual"] = tiles.per_row(lambda tile: tile.y)[0] - columns["fitted"]
+        return extended(source, columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, whole or not at all. `regressa.load` reads it."""
+        self._protect_source(path)
+        storage.write(self, path)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle refers to a file as the fit does, but takes no frame along."""
+        state = storage.encode(self, lambda value: {"type": "kept", "value": value})
+        by_file = self._source and isinstance(self._source.data, File) and not self._source.arrays
+        return _unpickle, (state, self._source if by_file else None)
+
+    def _table(self, columns: Mapping[str, Any]) -> Frame:
+        return frame(columns, pandas=self._origin.pandas)
+
+    def _training(self, data: Data, rows: Kept = "counted", others: Mapping[str, PerRow] | None = None) -> Reread:
+        return reread(self._design, self._origin, self._source, data, rows, others)
+
+    def _to_predict(self, data: Data, unseen: Unseen, offset: PerRow) -> Reread:
+        if data is not None:
+            return read_new(self._design, data, "complete predictors", unseen, {OFFSET: offset})
+        return self._with_response(None, "complete", unseen, {OFFSET: offset})
+
+    def _with_response(self, data: Data, rows: Kept, unseen: Unseen, replaced: Mapping[str, PerRow]) -> Reread:
+        own = self._source
+        if data is None:
+            found = self._training(None, rows)
+            if all(value is None for value in replaced.values()):
+                return found
+            data = found.source.data
+        if own and data is own.data:  # arrays that came with these very rows still apply
+            replaced = {key: own.arrays.get(f"({key})") if value is None else value for key, value in replaced.items()}
+        found = read_new(self._design, data, rows, unseen, replaced)
+        self._check_response(found.tiles)
+        return found
+
+    def _check_response(self, tiles: Tiles) -> None:  # noqa: B027
+        """Refuse responses that the model cannot have."""
+
+    def _protect_source(self, path: str | os.PathLike[str]) -> None:
+        if self._source and self._source.includes(path):
+            raise OutputError(f"'{path}' is the data that the model was fitted to. Write to another file.")
+
+    def _call(self) -> list[tuple[str, str]]:
+        titles = {WEIGHTS: "Weights", FREQUENCIES: "Frequency weights", OFFSET: "Offset"}
+        extras = [(titles[key], "an array" if text == f"({key})" else text) for key, text in self._design.recipe.extras]
+        return [("Formula", " ".join(self.formula.split())), *extras]
+
+    def _row_notes(self) -> list[str]:
+        origin, notes = self._origin, []
+        complete, counted, _ = origin.census
+        missing = listing(f"{name} {count:,}" for name, count in origin.missing)
+        if left := origin.rows - complete:
+            causes = ["missing values"] * bool(missing or not self._design.recipe.frequencies)
+            causes += ["a frequency of zero"] * bool(self._design.recipe.frequencies)
+            detail = f" ({missing})" if missing else ""
+            notes.append(f"{left:,} of {origin.rows:,} rows left out for {' or '.join(causes)}{detail}.")
+        elif missing:
+            notes.append(f"Missing values that the formula fills: {missing}.")
+        if counted < complete:
+            notes.append(f"Rows of weight zero, which do not count: {complete - counted:,}.")
+        for expression, variable in zip(self._design.recipe.variables, self._design.variables, strict=True):
+            if expression.column and len(variable.levels) > 2 and all(map(_is_number, variable.levels[:50])):
+                notes.append(f"{variable.label} is a factor, as its type says, though its levels look like numbers.")
+        return notes
+
+    def _verify(self) -> None:
+        """Use a loaded fit once, so that a damaged one fails now and not later."""
+        examples = {"text": "a", "boolean": True, "date": "2000-01-01", "timestamp": "2000-01-01", "number": 1.0}
+        row = {name: [examples[kind]] for name, kind in self._design.kinds.items()}
+        table = Source(row).read(self._design.kinds)
+        tiles = Tiles(self._design, table, "complete predictors", unseen="nan").plan()
+        self._mean(Tile(tiles, Batch(table, 0, 1), np.ones(1, bool)))
+        self._statistics()
+        repr(self)
+
+
+def _is_number(text: str) -> bool:
+    return text.strip().lstrip("+-").replace(".", "", 1).replace(",", "", 1).isdigit()
+
+
+def _unpickle(state: Any, source: Source | None) -> Fit:
+    return replace(storage.decode(state, lambda entry: entry["value"]), _source=source)
+
+
+@computing
+def load(path: str | os.PathLike[str], *, family: Family | None = None, link: Link | None = None) -> Any:
+    """Read a model that `fit.save` wrote. A family or link of your own is code, so it must be passed again."""
+    return storage.read(path, {"family": family, "link": link}, lambda fit: fit._verify())

@@ -1,0 +1,89 @@
+"""Least squares."""
+
+from typing import Any
+
+import numpy as np
+
+from regressa.data.source import Data
+from regressa.design.recipe import PerRow
+from regressa.display.summary import figure, p_text
+from regressa.families.catalogue import FAMILIES
+from regressa.families.links import LINKS
+from regressa.inference.distributions import f_tail
+from regressa.models.glm import fit_glm
+from regressa.models.glm_fit import GlmFit
+from regressa.models.storage import saveable
+from regressa.models.training import prepare
+from regressa.threads import computing
+
+
+@saveable
+class LmFit(GlmFit):
+    """A linear model fitted by least squares."""
+
+    _usual_residual = "response"
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error."""
+        return self.dispersion**0.5
+
+    @property
+    def r_squared(self) -> float:
+        """Of the response less any offset; as in R, about zero if there is no intercept."""
+        if not self._model_df:
+            return 0.0
+        return max(1 - self.deviance / self.null_deviance, 0.0) if self.null_deviance else np.nan
+
+    @property
+    def adj_r_squared(self) -> float:
+        return 1 - (1 - self.r_squared) * self.df_null / self.df_residual if self.df_residual else np.nan
+
+    @property
+    def _model_df(self) -> int:
+        return self.df_null - self.df_residual
+
+    def _f_test(self) -> tuple[float, float]:
+        if not self._model_df or not self.df_residual:
+            return np.nan, np.nan
+        explained = max(self.null_deviance - self.deviance, 0.0) / self._model_df
+        statistic = explained / self.dispersion if self.dispersion else np.inf if explained else np.nan
+        return statistic, float(f_tail(statistic, self._model_df, self.df_residual))
+
+    def _statistics(self) -> dict[str, Any]:
+        statistic, p = self._f_test()
+        own = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared, "sigma": self.sigma}
+        return own | {"statistic": statistic, "p_value": p, "df": self._model_df} | super()._statistics()
+
+    def _title(self) -> str:
+        return "Linear model"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("Residual standard error", f"{figure(self.sigma, 4)} on {self.df_residual} degrees of freedom")]
+        if self._model_df:
+            statistic, p = self._f_test()
+            facts += [
+                ("R-squared", f"{figure(self.r_squared, 4)}, adjusted {figure(self.adj_r_squared, 4)}"),
+                (
+                    "F-statistic",
+                    f"{figure(statistic, 4)} on {self._model_df} and {self.df_residual} DF, p-value {p_text(p)}",
+                ),
+            ]
+        return [*facts, ("Observations", str(self.nobs))]
+
+
+@computing
+def lm(
+    formula: str, data: Data, *, weights: PerRow = None, freq_weights: PerRow = None, offset: PerRow = None
+) -> LmFit:
+    """Fit a linear model by least squares.
+
+    Args:
+        formula: An R formula, such as "mpg ~ wt * factor(cyl)".
+        data: A frame, a dict of columns, a path or a File.
+        weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        offset: A known part of the mean: a column or an expression.
+    """
+    training = prepare(formula, data, weights, freq_weights, offset)
+    return fit_glm(LmFit, training, FAMILIES["gaussian"], LINKS["identity"])

@@ -1,0 +1,36 @@
+"""Whether a response suits a family."""
+
+from regressa.design.tiles import Tile, Tiles
+from regressa.errors import DataError, listing
+from regressa.families.base import Family
+
+
+def check_response(tiles: Tiles, family: Family) -> None:
+    response = tiles.design.response
+    assert response is not None
+    label, levels, shares = response.label, response.levels, family.mean_range == (0, 1)
+    if response.factor and not (shares and len(levels) == 2):
+        if len(levels) == 1:
+            raise DataError(f"The response {label} is '{levels[0]}' in every row, so there is nothing to explain.")
+        remedy = 'Use family="binomial".' if len(levels) == 2 else f'Choose one, as in I({label} == "{levels[0]}").'
+        raise DataError(
+            f"The response {label} is a factor of {len(levels):,} levels ({listing(levels)}), which the {family.name} "
+            f"family cannot fit. {remedy}"
+        )
+    if levels and not shares:
+        raise DataError(
+            f'The response {label} has two columns. That means successes and failures, for family="binomial"; '
+            "for several responses fit one model each."
+        )
+
+    def work(tile: Tile) -> None:
+        allowed = family.allows(tile.y)
+        if not allowed.all():
+            row = int(allowed.argmin())
+            raise DataError(
+                f"The response {label} is {tile.y[row]:g} in row {tile.row_number(row):,}, but for the {family.name} "
+                f"family it must be {family.support}."
+            )
+
+    if not levels and family.mean_range != (-float("inf"), float("inf")):
+        tiles.sum(work)

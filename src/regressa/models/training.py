@@ -1,0 +1,158 @@
+"""From a call to training tiles, and back from a fit to rows, old or new."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from regressa.data.source import Data, Source
+from regressa.data.table import Table
+from regressa.design.design import Design
+from regressa.design.learning import Census, learn_design, learn_more
+from regressa.design.recipe import (
+    FREQUENCIES,
+    OFFSET,
+    WEIGHTS,
+    PerRow,
+    array_name,
+    extra_expression,
+    recipe_for,
+    split_extras,
+)
+from regressa.design.tiles import Kept, Tiles
+from regressa.errors import DataError, FormulaError, OptionError, listing, suggestion
+from regressa.formula.expressions import Expression
+
+Unseen = Literal["error", "nan"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a fit remembers of its rows: counts, and a checksum of each column that it used."""
+
+    rows: int
+    census: Census
+    missing: tuple[tuple[str, int], ...]
+    checksums: tuple[tuple[str, int], ...]
+    pandas: bool
+
+
+class Training(NamedTuple):
+    tiles: Tiles
+    origin: Origin
+    source: Source | None
+
+
+def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow) -> Training:
+    extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
+    if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str):
+        raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
+    source = Source(data, arrays)
+    recipe = recipe_for(formula, tuple(source.names()), extras)
+    if recipe.response is None:
+        raise FormulaError(f"The formula needs a response before the ~, as in y {formula.strip()}.")
+    table = source.read(recipe.wanted)
+    table.survey()
+    tiles, census = learn_design(recipe, table)
+    origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), source.pandas)
+    return Training(tiles, origin, source if source.repeatable else None)
+
+
+def require_choice(option: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise OptionError(f"{option} must be one of {listing(map(repr, choices), 20)}; not {value!r}.")
+
+
+class Reread(NamedTuple):
+    """Rows for a member of a fit. `others` are any further expressions that were asked for, by option."""
+
+    tiles: Tiles
+    source: Source
+    others: dict[str, Expression]
+
+
+def reread(
+    design: Design,
+    origin: Origin,
+    own: Source | None,
+    data: Data,
+    rows: Kept,
+    others: Mapping[str, PerRow] | None = None,
+) -> Reread:
+    """The training rows, from `data` if given, and checked to be those of the fit."""
+    if data is None and own is None:
+        raise DataError(
+            "This needs the training rows, which the fit does not hold (it was loaded, unpickled, or fitted to a "
+            "stream). Pass them as data=."
+        )
+    arrays = own.arrays if own else {}
+    for option, text in design.recipe.extras:
+        if text == array_name(option) and text not in arrays and text not in design.recipe.names:
+            raise DataError(f"The fit had an array as its {option}, which is not saved. Refit with a column's name.")
+    try:
+        source = Source(own.data if data is None and own else data, arrays)
+        found = _read(design, source, rows, "error", others or {})
+    except DataError as error:
+        if data is not None or (others and _intact(design, origin, own)):
+            raise
+        raise DataError(f"The training data has changed or gone since the fit. Pass it as data=. ({error})") from None
+    table = found.tiles.table
+    table.survey()
+    if changed := [name for name, checksum in origin.checksums if table.checksums[name] != checksum]:
+        cause = "has changed since the fit" if data is None else "is not what the model was fitted to"
+        raise DataError(
+            f"The data {cause}: it differs in {listing(changed)}. Pass the training rows as data=, or refit."
+        )
+    found.tiles.remember()
+    return found
+
+
+def _intact(design: Design, origin: Origin, own: Source | None) -> bool:
+    """Raises if the fault lies in the training data itself."""
+    return bool(reread(design, origin, own, None, "counted"))
+
+
+def read_new(design: Design, data: Data, rows: Kept, unseen: Unseen, replaced: Mapping[str, PerRow]) -> Reread:
+    """Any rows. `replaced` holds new values for the options weights, freq_weights and offset."""
+    require_choice("unseen", unseen, ("error", "nan"))
+    recipe, given = design.recipe, dict(design.recipe.extras)
+    replaced = {option: value for option, value in replaced.items() if value is not None}
+    arrays = {option for option, text in given.items() if text == array_name(option) and text not in recipe.names}
+    if OFFSET in arrays and OFFSET not in replaced:
+        raise OptionError("The fit was given an array as its offset, so it needs offset= for these rows too.")
+    if OFFSET in replaced and OFFSET not in given:
+        raise OptionError("The fit had no offset= to replace. An offset() in the formula is read from the data.")
+    gone = arrays | replaced.keys()
+    recipe = replace(
+        recipe,
+        offsets=recipe.offsets[:-1] if OFFSET in gone else recipe.offsets,
+        weights=None if WEIGHTS in gone else recipe.weights,
+        frequencies=None if FREQUENCIES in gone else recipe.frequencies,
+    )
+    tiles, source, others = _read(replace(design, recipe=recipe), Source(data), rows, unseen, replaced)
+    recipe = replace(
+        recipe,
+        offsets=recipe.offsets + ((others[OFFSET],) if OFFSET in others else ()),
+        weights=others.get(WEIGHTS, recipe.weights),
+        frequencies=others.get(FREQUENCIES, recipe.frequencies),
+    )
+    design = replace(tiles.design, recipe=recipe)
+    return Reread(Tiles(design, tiles.table, rows, unseen=unseen).plan(), source, {})
+
+
+def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Mapping[str, PerRow]) -> Reread:
+    recipe, names = design.recipe, source.names()
+    needed = recipe.for_prediction if rows == "complete predictors" else recipe.for_fitting
+    wanted: dict[str, Any] = {name: design.kinds[name] for expression in needed for name in expression.columns()}
+    for name in wanted.keys() - source.arrays.keys() - set(names):
+        raise DataError(f"The data has no column '{name}', which the model needs. {suggestion(name, names, 'columns')}")
+    texts, arrays = split_extras(others)
+    source.arrays |= arrays
+    expressions = {option: extra_expression(text, [*names, *arrays]) for option, text in texts}
+    for option, expression in expressions.items():
+        numeric = option in (WEIGHTS, FREQUENCIES, OFFSET)
+        for name in expression.columns():
+            wanted.setdefault(name, None if numeric or expression.column is None else "labels")
+    table: Table = source.read(wanted)
+    if expressions:
+        design = learn_more(design, table, expressions)
+    return Reread(Tiles(design, table, rows, unseen=unseen).plan(), source, expressions)

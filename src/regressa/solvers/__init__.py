@@ -1,0 +1,1 @@
+"""Optimisers over sweeps. A solver knows no names."""

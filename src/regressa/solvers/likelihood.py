@@ -1,0 +1,106 @@
+"""A GLM's deviance, score and information as one sweep."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.design.tiles import Tile, Tiles
+from regressa.families.base import Curvature, Family, Terms, eta_range
+from regressa.families.continuous import Gamma, Gaussian
+from regressa.families.links import Identity, Link, Log
+from regressa.linalg.gram import Gram, Triangle
+from regressa.solvers.newton import Point
+from regressa.sweep import add_up
+
+
+class Likelihood:
+    def __init__(self, tiles: Tiles, family: Family, link: Link) -> None:
+        self.tiles, self.family, self.link = tiles, family, link
+        self.bounds = eta_range(family, link)
+        self.canonical = link.name == family.canonical_link
+        self.linear = type(family) is Gaussian and type(link) is Identity
+        self.ridge: Floats | None = None
+        self.plain: Gram | None = None  # X'WX at the prior weights, once it is known
+
+    def eta(self, tile: Tile, coefficients: Floats) -> Floats:
+        return tile.eta(coefficients)
+
+    def terms(self, tile: Tile, eta: Floats, curvature: Curvature) -> Terms:
+        return self.family.terms(self.link, tile.y, eta, curvature)
+
+    def products(self, tile: Tile, score: Floats, weights: Floats | None) -> tuple[Floats, Gram | None]:
+        return tile.x.transposed_times(score), None if weights is None else tile.x.gram(weights)
+
+    def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point:
+        low, high = self.bounds
+        wants_pearson = not self.family.fixed_dispersion and (curvature == "expected" or self.canonical)
+        unweighted = self.linear or (curvature == "expected" and (type(self.family), type(self.link)) == (Gamma, Log))
+        known = self.plain if unweighted else None
+
+        def work(tile: Tile) -> Point:
+            eta = self.eta(tile, coefficients)
+            inside = (low == -np.inf or eta.min(initial=np.inf) > low) and (
+                high == np.inf or eta.max(initial=-np.inf) < high
+            )
+            terms = self.terms(tile, eta, None if known else curvature) if inside else None
+            if terms is None or not abs(deviance := tile.total(terms.deviance)) < np.inf:
+                return Point(np.inf, np.zeros(len(coefficients)), None, 0.0)
+            pearson = tile.total(squared_pearson(terms)) if wants_pearson and curvature else 0.0
+            weights = None if terms.curvature is None else tile.weigh(terms.curvature)
+            return Point(deviance, *self.products(tile, tile.weigh(terms.score), weights), pearson)
+
+        point = self.tiles.sum(work)
+        return point._replace(information=known) if known else point
+
+    def factor(self, coefficients: Floats) -> Floats:
+        def weights(tile: Tile) -> Floats | None:
+            expected = self.terms(tile, self.eta(tile, coefficients), "expected").curvature
+            return None if expected is None else tile.weigh(expected)
+
+        upper = triangle(self.tiles, weights)
+        return upper if self.ridge is None else np.vstack([upper, np.diag(np.sqrt(self.ridge))])
+
+
+class Shrunk(Likelihood):
+    """With a penalty on the squared distance from an anchor."""
+
+    def __init__(self, tiles: Tiles, family: Family, link: Link, ridge: Floats, anchor: Floats) -> None:
+        super().__init__(tiles, family, link)
+        self.ridge, self.anchor = ridge, anchor
+
+    def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point:
+        point, distance = super().evaluate(coefficients, curvature), coefficients - self.anchor
+        pull = distance * self.ridge
+        return point._replace(deviance=point.deviance + float(pull @ distance), score=point.score - pull)
+
+
+class InterceptOnly(Likelihood):
+    """The null model, which never touches the predictors. It has one coefficient."""
+
+    def eta(self, tile: Tile, coefficients: Floats) -> Floats:
+        return np.full(tile.count, coefficients[0]) if tile.offset is None else tile.offset + coefficients[0]
+
+    def products(self, tile: Tile, score: Floats, weights: Floats | None) -> tuple[Floats, Gram | None]:
+        return np.array([score.sum()]), None if weights is None else Gram(np.array([[weights.sum()]]), np.empty(0))
+
+    def factor(self, coefficients: Floats) -> Floats:
+        return np.zeros((1, 1))  # one number fails Cholesky only if it is zero
+
+
+def squared_pearson(terms: Terms) -> Floats:
+    """(y - mu)^2 / V(mu), from terms with the expected curvature, or with none if that is one."""
+    square = terms.score * terms.score
+    return square if terms.curvature is None else np.divide(square, terms.curvature, out=square, where=square > 0)
+
+
+def triangle(tiles: Tiles, weights_of: Callable[[Tile], Floats | None]) -> Floats:
+    """R of the QR decomposition of the weighted model matrix."""
+
+    def work(tile: Tile) -> Triangle | None:
+        weights = weights_of(tile)
+        pieces = (x if weights is None else x * np.sqrt(weights[rows]) for rows, x in tile.x.expanded())
+        return add_up(Triangle(np.linalg.qr(piece.T, mode="r")) for piece in pieces if piece.size)
+
+    total = tiles.sum(work)
+    return total.upper if total else np.zeros((1, tiles.design.size))

@@ -1,0 +1,135 @@
+"""The one Newton loop: damped, monotone, and sparing with the costly information matrix."""
+
+from dataclasses import dataclass
+from math import inf, sqrt
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from regressa.arrays import Floats, Integers
+from regressa.families.base import Curvature
+from regressa.linalg.gram import Gram, Inverse, condition, invert, invert_factor
+
+EPSILON = float(np.finfo(float).eps)
+TOLERANCE = 1e-9  # the last step's root-mean-square change to the fitted values, in residual standard deviations
+_STEERABLE = 1e12  # the condition up to which Cholesky gives a usable step
+_BACKTRACKS = 60
+
+
+class Point(NamedTuple):
+    """The sums of one sweep. The deviance is infinite outside the family's domain."""
+
+    deviance: float
+    score: Floats
+    information: Gram | None
+    pearson: float
+
+
+class Objective(Protocol):
+    canonical: bool  # the observed information is the expected one
+    ridge: Floats | None  # a penalty's curvature, which is not in a point's information
+
+    def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point: ...
+
+    def factor(self, coefficients: Floats) -> Floats:
+        """R of the expected information R'R, from the rows themselves."""
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """Where the search runs, and the scales by which it judges a step."""
+
+    columns: Integers  # those that move
+    condition: float  # of the design alone
+    trusted: float  # the condition up to which Cholesky gives the final covariance
+    weight: float  # a typical sum of working weights
+    resolution: float  # the size of a linear predictor, apart from the coefficients' share
+    reach: float  # the most that a coefficient may move at first
+    costly: bool  # the information costs much more than the score
+
+
+class Solution(NamedTuple):
+    coefficients: Floats
+    point: Point
+    inverse: Inverse | None  # of the expected information; None unless converged
+    step: Floats  # the last that was proposed
+    iterations: int
+
+
+def newton(
+    objective: Objective,
+    coefficients: Floats,
+    space: Space,
+    *,
+    limit: int,
+    tolerance: float = TOLERANCE,
+    guess: Inverse | None = None,
+    polish: bool = True,
+) -> Solution:
+    """Minimise the deviance from a start. `guess` is a rough inverse information for the first step.
+
+    Steps follow the observed information, which converges quadratically with any link. Unless `polish` is off, the
+    answer comes with the expected information at the optimum, as R reports it.
+    """
+    curvature: Curvature = None if guess else "observed"
+    point = objective.evaluate(coefficients, curvature)
+    inverse, step, reach, previous = guess, np.zeros(len(coefficients)), space.reach, inf
+    if not point.deviance < inf:
+        return Solution(coefficients, point, None, step, 0)
+    for iteration in range(1, limit + 1):
+        if curvature:
+            point, curvature, inverse, conditioning = _invert(objective, coefficients, point, curvature, space)
+        if inverse is None:
+            break
+        step = inverse.solve(point.score)
+        decrement, longest = abs(float(step @ point.score)), float(abs(step).max(initial=0))
+        deviance, magnitude = max(point.deviance, 0.0), float(abs(coefficients).sum()) + space.resolution
+        # What rounding alone does to the fitted values and to the coefficients sets a floor under the tolerance.
+        unit, kappa = sqrt(deviance / space.weight), sqrt(space.condition)
+        floor = 16 * EPSILON * (magnitude + kappa * unit)
+        size = sqrt(decrement / space.weight)
+        if size <= tolerance * unit + floor and longest <= kappa * (1000 * tolerance * unit + floor):
+            coefficients = coefficients + step
+            if polish:
+                if curvature != "expected":
+                    point = objective.evaluate(coefficients, "expected")
+                    point, _, inverse, conditioning = _invert(objective, coefficients, point, "expected", space)
+                if space.trusted < conditioning < inf:
+                    inverse = invert_factor(objective.factor(coefficients), space.columns)
+            return Solution(coefficients, point, inverse, step, iteration)
+        size /= unit + floor
+        rate = size if curvature else 0.05 if previous == inf else size / previous
+        length, previous = min(1.0, reach / longest) if longest else 1.0, size
+        if size * rate <= tolerance:
+            curvature = "expected" if polish else None
+        else:
+            curvature = None if space.costly and size * rate**2 <= tolerance else "observed"
+        slack = 1e-12 * deviance + 16 * EPSILON * space.weight * magnitude * (magnitude * 1e-3 + unit)
+        for attempt in range(_BACKTRACKS):
+            trial = objective.evaluate(coefficients + length * step, curvature)
+            if trial.deviance <= point.deviance + slack:
+                reach *= 2 if attempt == 0 and length < 1 else 1
+                break
+            # The minimum of the parabola through both ends, kept to between a tenth and a half.
+            excess = trial.deviance - point.deviance + 2 * length * decrement
+            length *= min(max(length * decrement / excess, 0.1), 0.5) if excess < inf else 0.3
+            curvature = "observed"
+        else:
+            break
+        coefficients, point = coefficients + length * step, trial
+    return Solution(coefficients, point, None, step, iteration)
+
+
+def _invert(
+    objective: Objective, coefficients: Floats, point: Point, curvature: Curvature, space: Space
+) -> tuple[Point, Curvature, Inverse | None, float]:
+    """By Cholesky; failing that, of the expected information; failing that, by QR, whose condition is given as inf."""
+    if objective.canonical:
+        curvature = "expected"
+    assert point.information is not None
+    inverse = invert(point.information, space.columns, objective.ridge)
+    if (conditioning := condition(point.information, inverse)) <= _STEERABLE:
+        return point, curvature, inverse, conditioning
+    if curvature == "observed":
+        return _invert(objective, coefficients, objective.evaluate(coefficients, "expected"), "expected", space)
+    return point, curvature, invert_factor(objective.factor(coefficients), space.columns), inf

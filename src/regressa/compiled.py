@@ -10,12 +10,11 @@ from numba.extending import intrinsic
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
-def compiled(arguments: str, *, reorder: bool = True) -> Callable[[Kernel], Kernel]:
-    """Compile at import, for these argument types, without the GIL. `reorder` lets sums be vectorised."""
-    flags = {"contract", "reassoc"} if reorder else {"contract"}
+def compiled(arguments: str) -> Callable[[Kernel], Kernel]:
+    """Compile at import, for these argument types, to run without the GIL."""
 
     def decorate(function: Kernel) -> Kernel:
-        kernel = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
+        kernel = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")(function)
         try:
             kernel.enable_caching()
         except RuntimeError:  # no cache folder is writable, so each process compiles for itself
@@ -27,21 +26,29 @@ def compiled(arguments: str, *, reorder: bool = True) -> Callable[[Kernel], Kern
     return decorate
 
 
-def inlined(function: Kernel) -> Kernel:
-    """A helper that is compiled as part of each kernel that calls it."""
-    return numba.njit(inline="always")(function)
+def helper(function: Kernel, reorder: bool = False) -> Kernel:
+    """A function that only kernels call. It is cached as part of them."""
+    flags = {"contract", "reassoc"} if reorder else {"contract"}
+    return numba.njit(fastmath=flags, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def summing(function: Kernel) -> Kernel:
+    """A helper whose sums may be taken in another order, though always the same one, so that they vectorise."""
+    return helper(function, reorder=True)
 
 
 @intrinsic
-def _pointer(_: Any, address: Any) -> Any:
-    signature = numba.types.CPointer(numba.float64)(address)
-    return signature, lambda _, builder, __, values: builder.inttoptr(values[0], ir.DoubleType().as_pointer())
+def _pointer(_: Any, address: Any, kind: Any) -> Any:
+    result = numba.types.CPointer(kind.instance_type)
+    return result(address, kind), lambda context, builder, _, values: builder.inttoptr(
+        values[0], context.get_value_type(result)
+    )
 
 
-@inlined
-def floats_at(address: int, start: int, count: int) -> Any:
-    """A view of memory that the caller keeps alive."""
-    return numba.carray(_pointer(address + 8 * start), count)
+@numba.njit(inline="always")
+def view(address: int, count: int, kind: Any) -> Any:
+    """An array over memory that the caller keeps alive."""
+    return numba.carray(_pointer(address, kind), count)
 
 
 @intrinsic

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -19,32 +18,66 @@ Result = TypeVar("Result")
 def ordered_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`work` of each item, in order. Only a few results wait at a time.
 
-    The threads live for one call, so there is no pool for a fork to break, and the caller's thread only waits, so
-    Ctrl-C reaches it at once.
+    The threads live for one call, so there is no pool for a fork to break. The caller's thread works too, because
+    waking it for each result costs as much as a small tile does; Ctrl-C reaches it between two array operations.
     """
-    count = min(resources.current().threads, len(items))
+    allowed = resources.current()
+    count = min(allowed.threads, len(items))
     if count <= 1:
         yield from map(work, items)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    def alone(item: Item) -> Result:
-        with np.errstate(all="ignore"), resources.options(threads=1, memory=memory, progress=False):
-            return work(item)
-
-    memory = resources.current().memory
     _keep_heap()
-    pool = ThreadPoolExecutor(count, "regressa")
-    waiting: deque[Future[Result]] = deque()
+    changed = threading.Condition()
+    done: dict[int, tuple[Any, BaseException | None]] = {}
+    taken = given = 0
+
+    def work_on_next(wait_for: int | None) -> bool:
+        """False once there is no more to do, or the awaited result is there."""
+        nonlocal taken
+        with changed:
+            while wait_for not in done and not taken < min(given + 2 * count, len(items)):
+                if wait_for is None and taken >= len(items):
+                    return False
+                changed.wait()
+            if wait_for in done:
+                return False
+            index, taken = taken, taken + 1
+        try:
+            with np.errstate(all="ignore"), resources.options(threads=1, memory=allowed.memory, progress=False):
+                outcome: tuple[Any, BaseException | None] = work(items[index]), None
+        except BaseException as error:
+            if wait_for is not None and not isinstance(error, Exception):
+                raise
+            outcome = None, error  # raised in its turn, so that the first faulty row is the one named
+        with changed:
+            done[index] = outcome
+            changed.notify_all()
+        return True
+
+    def assist() -> None:
+        while work_on_next(None):
+            pass
+
+    assistants = [threading.Thread(target=assist, name="regressa", daemon=True) for _ in range(count - 1)]
     try:
-        for item in items:
-            waiting.append(pool.submit(alone, item))
-            if len(waiting) > count + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        for assistant in assistants:
+            assistant.start()
+        for index in range(len(items)):
+            while work_on_next(index):
+                pass
+            with changed:
+                result, error = done.pop(index)
+                given += 1
+                changed.notify_all()
+            if error:
+                raise error
+            yield result
     finally:
-        pool.shutdown(cancel_futures=True)
+        with changed:
+            taken = len(items)
+            changed.notify_all()
+        for assistant in filter(threading.Thread.is_alive, assistants):
+            assistant.join()
 
 
 @cache

@@ -33,15 +33,26 @@ class Converted:
 def is_a(value: object, module: str, *names: str) -> bool:
     """isinstance, without importing a library that the user has not."""
     library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in names))
+    return library is not None and isinstance(value, tuple([getattr(library, name, ()) for name in names]))
+
+
+def pandas_column(frame: Any, place: int) -> Any:
+    # The public way builds a Series, which for six columns costs a fifth of a small fit.
+    return frame._get_column_array(place) if hasattr(frame, "_get_column_array") else frame.iloc[:, place]
 
 
 def from_values(name: str, values: Any) -> Stored:
     """A column from a series of any library, an array or a list."""
-    if is_a(values, "pandas", "Series", "Index", "Categorical"):
-        return _from_pandas(name, values)
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype != object:
+        return from_array(name, values)
     if is_a(values, "polars", "Series"):
         return _from_polars(name, values)
+    if (pandas := sys.modules.get("pandas")) and hasattr(values, "dtype") and np.ndim(values) == 1:
+        if (
+            isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray)
+            or values.dtype == object
+        ):
+            return _from_pandas(name, values)
     if is_a(values, "pyarrow", "ChunkedArray", "Array"):
         return _from_arrow(name, values)
     if isinstance(values, Mapping | set):
@@ -61,7 +72,7 @@ def from_values(name: str, values: Any) -> Stored:
 def _from_pandas(name: str, series: Any) -> Stored:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        return from_array(name, series.to_numpy())
+        return from_array(name, np.asarray(series))
     pandas = sys.modules["pandas"]
     array = getattr(series, "array", series)
     if isinstance(dtype, pandas.CategoricalDtype):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from regressa.column import Kind
 from regressa.data.files import File, column_names, file_paths, read_columns
 from regressa.data.forked import outside_fork
-from regressa.data.frames import from_values, is_a, same_length
+from regressa.data.frames import from_values, is_a, pandas_column, same_length
 from regressa.data.stored import Stored, as_kind
 from regressa.data.table import Table
 from regressa.errors import DataError
@@ -31,10 +32,10 @@ class Source:
         self.data = _recognise(data)
         self.arrays = dict(arrays or {})
         self.pandas = is_a(data, "pandas", "DataFrame")
-        self.repeatable = not _is_stream(self.data) or hasattr(self.data, "__len__")
+        self.repeatable = hasattr(self.data, "__len__") or not _is_stream(self.data)
 
     def names(self) -> list[str]:
-        return [str(key) for key in self._keys()]
+        return list(map(str, self._keys))
 
     def includes(self, path: str | os.PathLike[str]) -> bool:
         """Whether writing to a path would overwrite the data."""
@@ -61,6 +62,7 @@ class Source:
             table.columns[name] = self._beside(name, table)
         return table
 
+    @cached_property
     def _keys(self) -> Sequence[Any]:
         data = self.data
         if self.pandas:
@@ -81,19 +83,22 @@ class Source:
         return self.data.columns
 
     def _read_frame(self, wanted: Wanted) -> Table:
-        keys = self._keys()
-        place = {str(key): key for key in keys}
-        if len(place) < len(keys):
+        keys = self._keys
+        names = list(map(str, keys))
+        place = {name: index for index, name in enumerate(names)}
+        if len(place) < len(names):
             for name in wanted:
-                if [str(key) for key in keys].count(name) > 1:
+                if names.count(name) > 1:
                     raise DataError(f"The data has more than one column named '{name}'. Rename all but one.")
         frame = self.data
         if is_a(frame, "polars", "LazyFrame"):
             return outside_fork(_collect, frame, list(wanted))
+        if self.pandas:
+            arrays = {name: pandas_column(frame, place[name]) for name in wanted}
+            return Table(_convert(arrays, len(frame)), len(frame), frame.index)
         if not isinstance(frame, Mapping):
-            index = frame.index if self.pandas else None
-            return Table(_convert({name: frame[place[name]] for name in wanted}, len(frame)), len(frame), index)
-        chosen = {name: frame[place[name]] for name in wanted or list(place)[:1]}
+            return Table(_convert({name: frame[name] for name in wanted}, len(frame)), len(frame))
+        chosen = {name: frame[keys[place[name]]] for name in wanted or names[:1]}
         _require_aligned(chosen)
         columns = _convert(chosen, 0)
         scalars = [name for name, values in chosen.items() if isinstance(values, str) or not hasattr(values, "__len__")]
@@ -111,6 +116,8 @@ class Source:
 
 
 def _recognise(data: Data) -> Any:
+    if is_a(data, "pandas", "DataFrame") or is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping):
+        return data
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
@@ -118,8 +125,6 @@ def _recognise(data: Data) -> Any:
         return replace(data, path=Path(data.path).expanduser().absolute())  # the working folder may change
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
-    if isinstance(data, Mapping) or is_a(data, "pandas", "DataFrame") or is_a(data, "polars", "DataFrame", "LazyFrame"):
-        return data
     if hasattr(data, "__arrow_c_stream__") and not (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")):
         return data
     raise DataError(

@@ -36,7 +36,7 @@ class Stored:
     starts: list[int] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.starts = [0, *accumulate(map(len, self.pieces))]
+        self.starts = list(accumulate(map(len, self.pieces), initial=0))
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -52,9 +52,11 @@ class Stored:
             parts.append(self.pieces[index][: stop - self.starts[index]])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def values(self, start: int, stop: int) -> Array:
+        return np.ascontiguousarray(self.raw(start, stop), None if self.kind == "text" else float)
+
     def read(self, start: int, stop: int) -> Column:
-        values = self.raw(start, stop)
-        return Column(self.kind, np.ascontiguousarray(values, None if self.kind == "text" else float), self.levels)
+        return Column(self.kind, self.values(start, stop), self.levels)
 
 
 def from_labels(codes: Integers, labels: Sequence[str], *, declared: bool = False) -> Stored:

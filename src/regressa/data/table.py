@@ -10,7 +10,7 @@ from regressa.column import Column
 from regressa.data.stored import Stored
 from regressa.threads import ordered_map
 
-_SURVEYED_AT_ONCE = 2**17
+_SURVEYED_AT_ONCE = 2**16
 _WORTH_THREADS = 2**17
 
 
@@ -22,6 +22,10 @@ class Table:
     from_file: bool = False
     checksums: dict[str, int] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum([1 if column.kind in ("text", "boolean") else 8 for column in self.columns.values()])
 
     def survey(self) -> None:
         """Take each column's checksum and count its missing values, in one read."""
@@ -69,12 +73,12 @@ def _survey(column: Stored) -> tuple[int, int]:
             [*(xxh32_intdigest(level.encode(errors="replace")) for level in column.levels), 0], np.uint32
         )
     missing, finite = 0, True
-    for start in range(0, len(column), _SURVEYED_AT_ONCE):
-        values = column.read(start, min(start + _SURVEYED_AT_ONCE, len(column))).values
+    for start in range(0, rows := len(column), _SURVEYED_AT_ONCE):
+        values = column.values(start, min(start + _SURVEYED_AT_ONCE, rows))
         if text:
             missing += int(np.count_nonzero(values < 0))
             values = digests.take(values)
-        elif not values @ values < np.inf:
+        elif not values.dot(values) < np.inf:
             absent = np.isnan(values)
             values = np.where(absent, np.nan, values)  # NaN has many bit patterns
             missing += int(np.count_nonzero(absent))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        return _lay_out(self.variables, self.recipe.terms, self.recipe.intercept)
+        return lay_out(self.variables, self.recipe.terms, self.recipe.intercept)
 
     @property
     def size(self) -> int:
@@ -36,12 +36,12 @@ class Design:
 
     @cached_property
     def column_scale(self) -> Floats:
-        return np.append(self.scale, 1.0)[self.layout.number_of]
+        return np.concatenate((self.scale, [1.0]))[self.layout.number_of]
 
     @cached_property
     def column_shift(self) -> Floats:
         """What centring took from each working column."""
-        return np.append(self.centre * self.scale, 0.0)[self.layout.number_of]
+        return np.concatenate((self.centre * self.scale, [0.0]))[self.layout.number_of]
 
     def to_natural(self, working: Floats) -> Floats:
         """R's coefficients from working ones. A matrix is converted column by column."""
@@ -64,6 +64,3 @@ class Design:
         if self.recipe.intercept:
             working[0] += self.column_shift @ working
         return working
-
-
-_lay_out = lru_cache(maxsize=8)(lay_out)

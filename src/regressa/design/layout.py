@@ -1,7 +1,7 @@
 """The columns of the model matrix: their names and order in R, and their arrangement in blocks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import product
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -20,8 +20,7 @@ _DIAGONAL_FROM = 64  # levels, from which the largest factor is eliminated apart
 Product: TypeAlias = tuple[tuple[int, int], ...]  # variables, and which of each one's columns; empty for the constant
 
 
-@dataclass(frozen=True, slots=True)
-class Variable:
+class Variable(NamedTuple):
     label: str
     factor: bool = False
     levels: tuple[str, ...] = ()  # a factor's levels, or the names of a matrix's columns
@@ -55,23 +54,25 @@ class Layout:
     number_of: Integers  # the product in each column, or -1 for an indicator
     contrasts: dict[int, Floats]  # for factors that act as numbers: a row for each column
 
-    @property
+    @cached_property
     def working_size(self) -> int:
         return self.dense + sum(block.cells for block in self.blocks)
 
-    @property
+    @cached_property
     def core_size(self) -> int:
         """The working columns before the diagonal block."""
         return self.blocks[-1].start if self.blocks and self.blocks[-1].cells >= _DIAGONAL_FROM else self.working_size
 
 
-def term_widths(variables: Sequence[Variable], terms: Sequence[Term], intercept: bool) -> list[int]:
+@lru_cache(maxsize=8)
+def term_widths(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept: bool) -> list[int]:
     """How many columns each term has, found without making any."""
     coded = uses_contrasts(terms, {place for place, each in enumerate(variables) if each.factor}, intercept)
     return [prod(variables[v].width(v in chosen) for v in term) for term, chosen in zip(terms, coded, strict=True)]
 
 
-def lay_out(variables: tuple[Variable, ...], terms: Sequence[Term], intercept: bool) -> Layout:
+@lru_cache(maxsize=8)
+def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept: bool) -> Layout:
     coded = uses_contrasts(terms, {place for place, each in enumerate(variables) if each.factor}, intercept)
     if (count := sum(term_widths(variables, terms, intercept))) > MAX_COLUMNS:
         raise DataError(f"The model has {count:,} coefficients; the limit is {MAX_COLUMNS:,}. Use fewer terms.")

@@ -1,5 +1,6 @@
 """Learning a design from the training rows: transforms, levels, and the centre and scale of each column."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from regressa.formula.expressions import Expression, learn
 from regressa.sweep import each_run
 
 _RUN = 2**16
-_SCALING_ROWS = 512
+_SCALING_ROWS = 256
 _NOTHING = np.empty(0)
 
 
@@ -57,7 +58,7 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
         tiles = Tiles(design, table).remember()
     _require_estimable(design, census)
     tiles.rows = "counted"
-    tiles.design = replace(design, **_scaling(tiles))
+    tiles.design = Design(recipe, kinds, learnt, design.response, variables, *_scaling(tiles))
     _require_memory(tiles.design)
     return tiles.plan(), census
 
@@ -85,6 +86,8 @@ def _require_numbers(expression: Expression, learnt: dict[str, State], table: Ta
 
 def _describe(expression: Expression, no_rows: Batch, learnt: dict[str, State], *, predictor: bool) -> Variable:
     label = expression.label
+    if expression.column is not None and no_rows.table.columns[expression.column].kind == "number":
+        return Variable(label)
     column = expression.evaluate(no_rows, learnt)
     if column.constant:
         raise FormulaError(f"{label} is a constant, not a value for each row. Name a column of the data.")
@@ -113,7 +116,7 @@ def _count(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
 def _used(variable: Variable, counts: Floats) -> Variable:
     if variable.levels is BOOLEAN_LEVELS or counts.all():  # as in R, a logical keeps both its levels
         return variable
-    return replace(variable, levels=tuple(level for level, count in zip(variable.levels, counts, strict=True) if count))
+    return variable._replace(levels=tuple(level for level, count in zip(variable.levels, counts, strict=True) if count))
 
 
 def _require_rows(census: Census, table: Table) -> None:
@@ -162,34 +165,35 @@ def _require_memory(design: Design) -> None:
         )
 
 
-def _scaling(tiles: Tiles) -> dict[str, Floats]:
-    """Each product is brought to a range of about one. Short binary numbers keep the arithmetic exact.
+def _scaling(tiles: Tiles) -> tuple[Floats, Floats]:
+    """The centres and scales that bring each product to a range of about one.
 
-    A centre need only lie among the values, so a few rows serve, unless a product does not vary in them.
+    A centre need only lie among the values, so a few rows serve, unless a product does not vary in them. Short binary
+    numbers keep the arithmetic exact.
     """
-    layout = tiles.design.layout
-    products = np.array([bool(product) for product in layout.products], bool)
-
-    def few(tile: Tile) -> Floats:
-        rows = slice(None, None, tile.count // _SCALING_ROWS + 1)
-        chosen = rows if tile.kept is None else np.flatnonzero(tile.kept)[rows]
-        values = np.zeros((len(layout.products), len(range(tile.count)[rows])))
-        for out, product in zip(values, layout.products, strict=True):
-            if product:
-                out[:] = numbers_of(layout, lambda place: tile.variable(place)[..., chosen], product)
-        return values
+    layout, tile = tiles.design.layout, tiles.first()
+    every = slice(None, None, tile.count // _SCALING_ROWS + 1)
+    chosen = every if tile.kept is None else np.flatnonzero(tile.kept)[every]
+    few = [tile.variable(place)[..., chosen] for place in range(len(layout.variables))]
+    places = [place for place, product in enumerate(layout.products) if product]
+    centre, scale = np.zeros(len(layout.products)), np.ones(len(layout.products))
+    if not places:
+        return centre, scale
+    values = np.array([numbers_of(layout, few.__getitem__, layout.products[place]) for place in places])
+    lows, highs, totals = values.min(axis=1), values.max(axis=1), values.sum(axis=1)
 
     def ends(tile: Tile) -> Floats:
-        columns = (tile.of_kept(numbers_of(layout, tile.variable, layout.products[place])) for place in flat)
+        columns = (tile.of_kept(numbers_of(layout, tile.variable, layout.products[places[k]])) for k in flat)
         return np.array([(column.min(initial=np.inf), column.max(initial=-np.inf)) for column in columns])
 
-    values = next(values for values in tiles.each(few) if values.shape[1])
-    low, high = values.min(axis=1), values.max(axis=1)
-    if len(flat := np.flatnonzero(products & (low == high))):
+    if len(flat := (lows == highs).nonzero()[0]):
         found = np.array(list(tiles.each(ends)))
-        low[flat], high[flat] = found[..., 0].min(axis=0), found[..., 1].max(axis=0)
-    centred = np.arange(len(values)) < layout.dense * tiles.design.recipe.intercept
-    varies = high > low
-    scale = np.ldexp(1.0, -np.frexp(np.where(centred & varies, high - low, np.maximum(high, -low)))[1])
-    mean = np.rint((values * scale[:, None]).sum(axis=1) * (256 / values.shape[1])) / (256 * scale)
-    return {"centre": np.where(centred, np.where(varies, mean, low), 0.0), "scale": scale}
+        lows[flat], highs[flat] = found[..., 0].min(axis=0), found[..., 1].max(axis=0)
+    centred = layout.dense * tiles.design.recipe.intercept
+    for place, low, high, total in zip(places, lows.tolist(), highs.tolist(), totals.tolist(), strict=True):
+        spread = high - low if place < centred and high > low else max(high, -low)
+        scale[place] = unit = math.ldexp(1.0, min(-math.frexp(spread)[1], 1000))
+        if place < centred:
+            steps = total / values.shape[1] * unit * 256
+            centre[place] = round(steps) / 256 / unit if high > low and math.isfinite(steps) else low
+    return centre, scale

@@ -1,8 +1,6 @@
 """One tile of the model matrix. It offers products with vectors and with itself, and knows no family."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import mul
 
 import numpy as np
 
@@ -12,18 +10,20 @@ from regressa.design.layout import Layout, Product
 from regressa.linalg.gram import Gram
 
 _EXPANDED_CELLS = 2**19
+_NO_TAIL = np.empty(0)
 
 
 def numbers_of(layout: Layout, value: Callable[[int], Array], product: Product) -> Floats | None:
     """A product's values before centring and scaling; None for the constant."""
-    parts = []
+    result = None
     for place, column in product:
         values = value(place)
         if place in layout.contrasts:
-            parts.append(layout.contrasts[place][column].take(values, mode="clip"))
-        else:
-            parts.append(values if values.ndim == 1 else values[column])
-    return reduce(mul, parts) if parts else None
+            values = layout.contrasts[place][column].take(values, mode="clip")
+        elif values.ndim == 2:
+            values = values[column]
+        result = values if result is None else result * values
+    return result
 
 
 class BlockMatrix:
@@ -32,14 +32,13 @@ class BlockMatrix:
     def __init__(self, design: Design, value: Callable[[int], Array], rows: int, kept: Mask | None) -> None:
         self.design, self.layout, self.rows, self.kept = design, design.layout, rows, kept
         self.numbers = [numbers_of(self.layout, value, product) for product in self.layout.products]
-        self.cells = np.empty((len(self.layout.blocks), rows), np.int32)
-        for cells, block in zip(self.cells, self.layout.blocks, strict=True):
-            cells[:] = value(block.factors[0])
+        self.cells: list[Array] = []
+        for block in self.layout.blocks:
+            cells = value(block.factors[0])
             for place in block.factors[1:]:
-                cells *= len(self.layout.variables[place].levels)
-                cells += value(place)
-            # Rows that are left out have negative codes, and the kernels check no bounds.
-            np.minimum(cells.view(np.uint32), block.cells - 1, out=cells.view(np.uint32))
+                cells = cells * np.int32(len(self.layout.variables[place].levels)) + value(place)
+            self.cells.append(cells)
+        self._addresses: tuple[Array, ...] = ()
 
     def expanded(self) -> Iterator[tuple[slice, Floats]]:
         """The kept rows as dense pieces, with a row of the array for each column."""
@@ -50,8 +49,9 @@ class BlockMatrix:
             yield part, self.expand(part if self.kept is None else rows[part])
 
     def expand(self, rows: slice | Array) -> Floats:
-        layout, design, cells = self.layout, self.design, self.cells[:, rows]
-        numbers = np.empty((len(self.numbers), cells.shape[1]))
+        layout, design = self.layout, self.design
+        count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
+        numbers = np.empty((len(self.numbers), count))
         for out, values in zip(numbers, self.numbers, strict=True):
             out[:] = 1.0 if values is None else values[rows]
         numbers -= design.centre[:, None]
@@ -61,11 +61,13 @@ class BlockMatrix:
         size = design.size
         column = np.full(layout.working_size, size)  # reference levels go to a spare last row
         column[layout.position] = np.arange(size)
-        whole = np.zeros((size + 1, cells.shape[1]))
+        whole = np.zeros((size + 1, count))
         whole[column[: layout.dense]] = numbers[: layout.dense]
-        every = np.arange(cells.shape[1])
-        for codes, block in zip(cells, layout.blocks, strict=True):
-            whole[column[block.start :].take(codes), every] = 1.0 if block.number < 0 else numbers[block.number]
+        every = np.arange(count)
+        for codes, block in zip(self.cells, layout.blocks, strict=True):
+            whole[column[block.start :].take(codes[rows], mode="clip"), every] = (
+                1.0 if block.number < 0 else numbers[block.number]
+            )
         return whole[:size]
 
     def times(self, coefficients: Floats) -> Floats:
@@ -84,13 +86,15 @@ class BlockMatrix:
         kernels.transposed_times(*self._arguments(), self._spread(vector), working)
         return working[self.layout.position]
 
-    def gram(self, weights: Floats | None) -> Gram:
+    def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
+        """X'v and X'WX, in one read of X."""
         from regressa.design import kernels
 
         size, core = self.layout.working_size, self.layout.core_size
-        left, diagonal = np.zeros((size, core)), np.zeros(size)
-        kernels.gram(*self._arguments(), self._spread(1.0 if weights is None else weights), left, diagonal)
-        return Gram(left, diagonal[core:], self.layout.position)
+        working, left, diagonal = np.zeros(size), np.zeros((size, core)), np.zeros(size)
+        spread = self._spread(vector), self._spread(1.0 if weights is None else weights)
+        kernels.products(*self._arguments(), *spread, working, left, diagonal)
+        return working[self.layout.position], Gram(left, diagonal[core:], self.layout.position)
 
     def _spread(self, vector: Floats | float) -> Floats:
         """A value for every row, zero where the row is left out."""
@@ -101,14 +105,18 @@ class BlockMatrix:
         return full
 
     def _arguments(self) -> tuple[Array, ...]:
-        if "_cached" not in self.__dict__:
+        if not self._addresses:
             # Addresses, because Numba would compile anew for each length of a tuple of arrays.
             self.numbers = [None if x is None else np.ascontiguousarray(x, float) for x in self.numbers]
-            addresses = np.array([0 if x is None else x.ctypes.data for x in self.numbers], np.intp)
-            blocks = np.array([(block.start, block.number) for block in self.layout.blocks], np.intp).reshape(-1, 2)
+            self.cells = [np.ascontiguousarray(x, np.int32 if x.itemsize > 4 else None) for x in self.cells]
+            numbers = [0 if x is None else x.ctypes.data for x in self.numbers]
+            blocks = [
+                (block.start, block.number, block.cells, cells.ctypes.data, cells.itemsize)
+                for block, cells in zip(self.layout.blocks, self.cells, strict=True)
+            ]
             scaling = np.array([self.design.centre, self.design.scale])
-            self._cached = (addresses, scaling, self.cells.view(np.uint32), blocks)
-        return self._cached
+            self._addresses = np.array(numbers, np.intp), scaling, np.array(blocks, np.intp).reshape(-1, 5)
+        return self._addresses
 
 
 class DenseMatrix:
@@ -121,11 +129,11 @@ class DenseMatrix:
         yield slice(None), self.columns
 
     def times(self, coefficients: Floats) -> Floats:
-        return coefficients @ self.columns
+        return coefficients.dot(self.columns)
 
     def transposed_times(self, vector: Floats) -> Floats:
-        return self.columns @ vector
+        return self.columns.dot(vector)
 
-    def gram(self, weights: Floats | None) -> Gram:
+    def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
         weighted = self.columns if weights is None else self.columns * weights
-        return Gram(weighted @ self.columns.T, np.empty(0))
+        return self.columns.dot(vector), Gram(weighted.dot(self.columns.T), _NO_TAIL)

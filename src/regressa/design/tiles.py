@@ -53,12 +53,14 @@ class Tile:
 
     def value(self, expression: Expression) -> Array:
         """Over all the run's rows. A factor comes as codes into the design's levels."""
-        label = expression.label
-        if label not in self._values:
-            self._values[label] = self.tiles.recall(
-                self.batch.start, label, lambda: self.tiles.evaluate(expression, self.batch)
-            )
-        return self._values[label]
+        label, batch = expression.label, self.batch
+        if (values := self._values.get(label)) is None:
+            if expression.column is not None and label not in self.tiles.factors:
+                values = batch.table.columns[expression.column].values(batch.start, batch.stop)
+            else:
+                values = self.tiles.recall(batch.start, label, lambda: self.tiles.evaluate(expression, batch))
+            self._values[label] = values
+        return values
 
     def variable(self, place: int) -> Array:
         return self.value(self.tiles.design.recipe.variables[place])
@@ -93,7 +95,7 @@ class Tile:
         return values if self.weights is None else values * self.weights
 
     def total(self, values: Floats) -> float:
-        return float(values.sum() if self.weights is None else values @ self.weights)
+        return float(values.sum() if self.weights is None else values.dot(self.weights))
 
 
 class Tiles:
@@ -112,7 +114,9 @@ class Tiles:
             each.label: each for each in (design.response, *design.variables) if each and each.factor
         }
         self.dense = False
-        self.size = 2**15
+        # Threads wait on each other for the interpreter at every array operation, so tiles are as long as memory
+        # allows: a tile's temporary arrays stay a small share of the columns' own size.
+        self.size = _even(table.rows, min(max(table.rows * table.row_bytes // 1024, 2**14), 2**16))
         self._translations: dict[str, tuple[tuple[str, ...], Array]] = {}
         self._memory: dict[tuple[int, str], Any] = {}
         self._remembered: set[str] = set()
@@ -123,9 +127,9 @@ class Tiles:
         layout, rows = self.design.layout, self.table.rows
         columns = self.design.size + 1
         self.dense = rows * columns <= _SMALL_CELLS and rows * columns**2 <= _SMALL_WORK
-        size = 2**14 if len(layout.products) > 32 else 2**15
-        while size < 2**18 and 4 * size < layout.working_size * layout.core_size:
-            size *= 2  # so that adding up the tiles' cross-products costs less than making them
+        # Long enough that adding up the tiles' cross-products costs less than making them.
+        size = max(self.size, min(layout.working_size * layout.core_size // 4, 2**18))
+        size = _even(rows, size)
         if size != self.size:
             self.size = size
             self._memory.clear()
@@ -136,12 +140,12 @@ class Tiles:
         """Keep computed variables between sweeps, factors first, within a share of the columns' own size."""
         recipe, rows = self.design.recipe, max(self.table.rows, 1)
         widths = {variable.label: max(len(variable.levels), 1) for variable in self.design.variables}
-        own = sum(1 if column.kind == "text" else 8 for column in self.table.columns.values())
-        room = min(max(own / 6, 2**22 / rows), resources.current().memory / 16 / rows)  # bytes a row
+        room = min(max(self.table.row_bytes / 6, 2**22 / rows), resources.current().memory / 16 / rows)  # bytes a row
         self._remembered = {""}
-        for expression in sorted(recipe.for_fitting, key=lambda each: each.label not in self.factors):
+        computed = [expression for expression in recipe.for_fitting if expression.column is None]
+        for expression in sorted(computed, key=lambda each: each.label not in self.factors):
             cost = 1 if expression.label in self.factors else 8 * widths.get(expression.label, 1)
-            if expression.column is None and cost <= room:
+            if cost <= room:
                 self._remembered.add(expression.label)
                 room -= cost
         return self
@@ -154,7 +158,7 @@ class Tiles:
         wanted = min(wanted, 2**18)
         starts = range(0, self.table.rows - _SAMPLED_RUN, self.table.rows // (wanted // _SAMPLED_RUN))
         sample = Tiles(self.design, self.table.runs(starts, _SAMPLED_RUN)).plan().remember()
-        sample.dense, sample.size = False, -(-sample.table.rows // max(sample.table.rows // self.size, 2))
+        sample.dense, sample.size = False, _even(sample.table.rows, min(self.size, sample.table.rows - 1))
         return sample
 
     def recall(self, start: int, label: str, compute: Callable[[], Result]) -> Result:
@@ -187,10 +191,18 @@ class Tiles:
             self._small[batch.start] = tile
         return tile
 
+    def first(self) -> Tile:
+        """The first tile that keeps any rows."""
+        starts = range(0, self.table.rows, self.size)
+        tiles = (self.tile(Batch(self.table, start, min(start + self.size, self.table.rows))) for start in starts)
+        return next(tile for tile in tiles if tile.count)
+
     def each(self, work: Callable[[Tile], Result]) -> Iterator[Result]:
         return each_run(self.table, lambda batch: work(self.tile(batch)), self.size)
 
     def sum(self, work: Callable[[Tile], Result]) -> Result:
+        if self.table.rows <= self.size and self._small:
+            return work(self._small[0])
         return add_up(self.each(work))
 
     def per_row(self, work: Callable[[Tile], Any], count: int = 1) -> Floats:
@@ -200,3 +212,8 @@ class Tiles:
             for out, each in zip(result, [values] if count == 1 else values, strict=True):
                 out[batch.start : batch.stop][slice(None) if kept is None else kept] = each
         return result
+
+
+def _even(rows: int, size: int) -> int:
+    """About `size`, such that the tiles are equal and come in pairs."""
+    return size if rows <= size else -(-rows // (2 * round(rows / size / 2 + 0.01)))

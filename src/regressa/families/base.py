@@ -82,13 +82,14 @@ class Family(ABC):
 def total(values: Floats | float, weights: Floats | None, rows: int) -> float:
     if not isinstance(values, np.ndarray):
         return values * (rows if weights is None else float(weights.sum()))
-    return float(values.sum() if weights is None else values @ weights)
+    return float(values.sum() if weights is None else values.dot(weights))
 
 
 def eta_range(family: Family, link: Link) -> tuple[float, float]:
     """The open interval of linear predictors that give a mean in the family's range."""
-    means = [max(family.mean_range[0], link.mean_range[0]), min(family.mean_range[1], link.mean_range[1])]
-    ends = link.link(np.array(means, float))
-    if np.isnan(ends).any() or ends[0] == ends[1]:
-        return -np.inf, np.inf
-    return float(ends.min()), float(ends.max())
+    ends = link.link(np.array(mean_range(family, link), float)).tolist()
+    return (min(ends), max(ends)) if ends[0] < ends[1] or ends[0] > ends[1] else (-np.inf, np.inf)
+
+
+def mean_range(family: Family, link: Link) -> tuple[float, float]:
+    return max(family.mean_range[0], link.mean_range[0]), min(family.mean_range[1], link.mean_range[1])

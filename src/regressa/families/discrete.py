@@ -7,7 +7,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.families.base import Curvature, Family, Observations, Terms, total
-from regressa.families.links import Link, Log
+from regressa.families.links import Link, Log, Logit
 
 _TINY = float(np.finfo(float).tiny)
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])
@@ -48,11 +48,21 @@ class Binomial(Family):
         return 2 * (x_log(y, y / mu) + x_log(1 - y, (1 - y) / (1 - mu)))
 
     def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
-        log_mean, log_complement, rise, fall = link.tails(eta)
         failed = 1 - y
+        binary = not y.dot(failed)
+        if binary and type(link) is Logit:  # the commonest fit of all, in half the operations
+            sign = y - failed
+            margin, size = sign * eta, abs(eta)
+            shared = np.log1p(np.exp(-size))
+            shared += shared
+            deviance = size - margin
+            deviance += shared
+            size += shared
+            return Terms(deviance, sign * np.exp(-0.5 * (size + margin)), np.exp(-size) if curvature else None)
+        log_mean, log_complement, rise, fall = link.tails(eta)
         deviance = y * log_mean
         deviance += failed * log_complement
-        if y @ failed:
+        if not binary:
             deviance -= x_log(y, y) + x_log(failed, failed)
         deviance *= -2
         up, down = y * rise, failed * fall
@@ -65,7 +75,7 @@ class Binomial(Family):
         # R reads the prior weights as trials unless cbind gave those, and rounds trials and successes.
         y, copies = rows.y, rows.frequency
         trials = rows.prior if rows.trials is None else rows.trials
-        if trials is None and not y @ (1 - y):
+        if trials is None and not y.dot(1 - y):
             return 0.0
         if trials is None:
             trials = np.ones_like(y)

@@ -65,10 +65,10 @@ class Inverse:
     root: Floats
 
     def solve(self, vector: Floats) -> Floats:
-        return self.extra * vector + self.root @ (vector @ self.root)
+        return self.extra * vector + self.root.dot(vector.dot(self.root))
 
     def diagonal(self) -> Floats:
-        return self.extra + np.einsum("ij,ij->i", self.root, self.root)
+        return self.extra + np.vecdot(self.root, self.root)
 
     def dense(self) -> Floats:
         return np.diag(self.extra) + self.root @ self.root.T
@@ -120,11 +120,11 @@ def invert_triangle(upper: Floats) -> Floats:
 
 
 def condition(gram: Gram, inverse: Inverse | None) -> float:
-    """The largest variance inflation: within a factor p of the condition number at the best scaling."""
+    """The sum of the variance inflations: within a factor p of the condition number at the best scaling."""
     if inverse is None:
         return np.inf
-    worst = float((gram.diagonal() * inverse.diagonal()).max(initial=1.0))
-    return worst if worst == worst else np.inf
+    total = float(gram.diagonal().dot(inverse.diagonal()))
+    return max(total, 1.0) if total == total else np.inf
 
 
 @dataclass(slots=True)

@@ -1,5 +1,7 @@
 """Whether a response suits a family."""
 
+import numpy as np
+
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, listing
 from regressa.families.base import Family
@@ -25,12 +27,12 @@ def check_response(tiles: Tiles, family: Family) -> None:
 
     def work(tile: Tile) -> None:
         allowed = family.allows(tile.y)
-        if not allowed.all():
+        if np.count_nonzero(allowed) < tile.count:
             row = int(allowed.argmin())
             raise DataError(
                 f"The response {label} is {tile.y[row]:g} in row {tile.row_number(row):,}, but for the {family.name} "
                 f"family it must be {family.support}."
             )
 
-    if not levels and family.mean_range != (-float("inf"), float("inf")):
+    if not levels and family.mean_range != (-np.inf, np.inf):
         tiles.sum(work)

@@ -30,8 +30,8 @@ def clearly_full(tiles: Tiles, gram: Gram, weight: float) -> Rank | None:
     inverse = invert(gram, everything)
     if inverse is None or (conditioning := condition(gram, inverse)) > _CLEARLY_FULL:
         return None
-    raw = _raw_norms(tiles, gram, weight)
-    if len(raw) and not (raw * raw * inverse.diagonal()).max() * (len(raw) * _BESIDE_VALUES) ** 2 < 1:
+    uncentred = conditioning + weight * np.square(tiles.design.column_shift).dot(inverse.diagonal())
+    if not uncentred * (len(everything) * _BESIDE_VALUES) ** 2 < 1:
         return None
     nothing = np.empty((0, len(everything)))
     return Rank(everything, inverse, conditioning, nothing, nothing)

@@ -95,14 +95,16 @@ def estimates_of(problem: Problem, found: Solution) -> Estimates:
 
 def null_deviance(likelihood: Likelihood, whole: Outline, space: Space) -> float:
     """Of the intercept and the offset alone; NaN where those give no valid mean."""
-    null = InterceptOnly(likelihood.tiles, likelihood.family, likelihood.link)
-    recipe = likelihood.tiles.design.recipe
-    start = np.array([level_start(null, whole) if recipe.intercept else 0.0])
-    if recipe.intercept and (recipe.offsets or whole.moved):
-        line = replace(space, columns=np.arange(1), condition=1.0, costly=False)
+    family, recipe = likelihood.family, likelihood.tiles.design.recipe
+    if recipe.intercept and not (recipe.offsets or whole.moved):
+        mean = np.array([whole.mean])
+        return max(likelihood.tiles.sum(lambda tile: tile.total(family.deviance(tile.y, mean))), 0.0)
+    null = InterceptOnly(likelihood.tiles, family, likelihood.link)
+    if recipe.intercept:
+        start, line = np.array([level_start(null, whole)]), replace(space, columns=np.arange(1), condition=1.0)
         deviance = newton(null, start, line, limit=ITERATIONS, tolerance=1e-7, polish=False).point.deviance
     else:
-        deviance = null.evaluate(start, None).deviance
+        deviance = null.evaluate(np.zeros(1), None).deviance
     return max(deviance, 0.0) if deviance < np.inf else np.nan
 
 

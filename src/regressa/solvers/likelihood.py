@@ -30,7 +30,7 @@ class Likelihood:
         return self.family.terms(self.link, tile.y, eta, curvature)
 
     def products(self, tile: Tile, score: Floats, weights: Floats | None) -> tuple[Floats, Gram | None]:
-        return tile.x.transposed_times(score), None if weights is None else tile.x.gram(weights)
+        return (tile.x.transposed_times(score), None) if weights is None else tile.x.products(score, weights)
 
     def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point:
         low, high = self.bounds

@@ -11,7 +11,11 @@ from regressa.families.base import Curvature
 from regressa.linalg.gram import Gram, Inverse, condition, invert, invert_factor
 
 EPSILON = float(np.finfo(float).eps)
-TOLERANCE = 1e-9  # the last step's root-mean-square change to the fitted values, in residual standard deviations
+# The last step's root-mean-square change to the fitted values, in residual standard deviations. The step is still
+# taken, so the coefficients are right to its square; it is the standard errors that are off by about this much.
+_TOLERANCE = 1e-9
+_COSTLY_TOLERANCE = 1e-7
+_LONGEST = 30  # times the tolerance, for any one coefficient: a rare level hardly shows in a mean over all rows
 _STEERABLE = 1e12  # the condition up to which Cholesky gives a usable step
 _BACKTRACKS = 60
 
@@ -62,7 +66,7 @@ def newton(
     space: Space,
     *,
     limit: int,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     guess: Inverse | None = None,
     polish: bool = True,
 ) -> Solution:
@@ -74,6 +78,8 @@ def newton(
     curvature: Curvature = None if guess else "observed"
     point = objective.evaluate(coefficients, curvature)
     inverse, step, reach, previous = guess, np.zeros(len(coefficients)), space.reach, inf
+    bend, was_fresh = 1.0, False
+    tolerance = tolerance or (_COSTLY_TOLERANCE if space.costly else _TOLERANCE)
     if not point.deviance < inf:
         return Solution(coefficients, point, None, step, 0)
     for iteration in range(1, limit + 1):
@@ -82,13 +88,14 @@ def newton(
         if inverse is None:
             break
         step = inverse.solve(point.score)
-        decrement, longest = abs(float(step @ point.score)), float(abs(step).max(initial=0))
-        deviance, magnitude = max(point.deviance, 0.0), float(abs(coefficients).sum()) + space.resolution
+        decrement, longest = abs(float(step.dot(point.score))), max(map(abs, step.tolist()), default=0.0)
+        deviance = max(point.deviance, 0.0)
+        magnitude = sum(map(abs, coefficients.tolist())) + space.resolution
         # What rounding alone does to the fitted values and to the coefficients sets a floor under the tolerance.
         unit, kappa = sqrt(deviance / space.weight), sqrt(space.condition)
         floor = 16 * EPSILON * (magnitude + kappa * unit)
-        size = sqrt(decrement / space.weight)
-        if size <= tolerance * unit + floor and longest <= kappa * (1000 * tolerance * unit + floor):
+        size = max(sqrt(decrement / space.weight) - floor, (longest - kappa * floor) / _LONGEST)
+        if size <= tolerance * unit:
             coefficients = coefficients + step
             if polish:
                 if curvature != "expected":
@@ -98,15 +105,17 @@ def newton(
                     inverse = invert_factor(objective.factor(coefficients), space.columns)
             return Solution(coefficients, point, inverse, step, iteration)
         size /= unit + floor
-        rate = size if curvature else 0.05 if previous == inf else size / previous
-        length, previous = min(1.0, reach / longest) if longest else 1.0, size
+        if previous < inf and was_fresh:
+            bend = size / previous**2  # Newton's method squares the error, times this
+        rate = bend * size if curvature else 0.05 if previous == inf else size / previous
+        length, previous, was_fresh = min(1.0, reach / longest) if longest else 1.0, size, bool(curvature)
         if size * rate <= tolerance:
             curvature = "expected" if polish else None
         else:
-            curvature = None if space.costly and size * rate**2 <= tolerance else "observed"
+            curvature = None if size * rate**2 <= tolerance else "observed"
         slack = 1e-12 * deviance + 16 * EPSILON * space.weight * magnitude * (magnitude * 1e-3 + unit)
         for attempt in range(_BACKTRACKS):
-            trial = objective.evaluate(coefficients + length * step, curvature)
+            trial = objective.evaluate(moved := coefficients + length * step, curvature)
             if trial.deviance <= point.deviance + slack:
                 reach *= 2 if attempt == 0 and length < 1 else 1
                 break
@@ -116,7 +125,7 @@ def newton(
             curvature = "observed"
         else:
             break
-        coefficients, point = coefficients + length * step, trial
+        coefficients, point = moved, trial
     return Solution(coefficients, point, None, step, iteration)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
-from regressa.families.base import Curvature, Family, Terms, total
+from regressa.families.base import Curvature, Family, Terms, mean_range, total
 from regressa.families.continuous import Gaussian
 from regressa.families.links import LINKS, Identity, Link, Log, Power
 from regressa.linalg.gram import Gram, Inverse
@@ -36,18 +36,17 @@ def outline(likelihood: Likelihood) -> Outline:
     logged = type(link) is Log
 
     def work(tile: Tile) -> list[float]:
-        sums = [total(1.0, tile.weights, tile.count), tile.total(tile.y), tile.total(tile.y * tile.y)]
+        sums = [total(1.0, tile.weights, tile.count), tile.total(tile.y), float(tile.y.dot(tile.weigh(tile.y)))]
         if tile.offset is None:
             return [*sums, sums[0] * logged, 0.0, 0.0]
         typical = tile.total(np.exp(tile.offset) if logged else tile.offset)
         return [*sums, typical, tile.offset.min(initial=np.inf), tile.offset.max(initial=-np.inf)]
 
-    parts = np.array(list(likelihood.tiles.each(work)))
-    weight, first, second, offset = parts[:, :4].sum(axis=0).tolist()
-    least, greatest = float(parts[:, 4].min()), float(parts[:, 5].max())
+    *sums, lows, highs = zip(*likelihood.tiles.each(work), strict=True)
+    (weight, first, second, offset), least, greatest = map(sum, sums), float(min(lows)), float(max(highs))
     mean, typical = first / weight, float(np.log(offset / weight)) if logged else offset / weight
     spread = max(second / weight - mean * mean, 0.0)
-    low, high = max(family.mean_range[0], link.mean_range[0]), min(family.mean_range[1], link.mean_range[1])
+    low, high = mean_range(family, link)
     if moved := not low < mean < high or (mean == 0 and type(link) is Power):
         margin = min(np.sqrt(second / weight) or 1.0, (high - low) / 4)
         mean = high - margin if mean >= high else max(low, 0.0) + margin
@@ -86,8 +85,10 @@ class Opening(NamedTuple):
 
 def _from_logs(likelihood: Likelihood, whole: Outline) -> bool:
     """Logs of the response start well where it spans magnitudes. Shares and rare counts start from their mean."""
-    counts = likelihood.family.variance(np.zeros(1))[0] == 0 and likelihood.family.allows(np.zeros(1))[0]
-    return type(likelihood.link) is Log and not (counts and whole.mean < 1)
+    family, zero = likelihood.family, np.zeros(1)
+    return type(likelihood.link) is Log and not (
+        whole.mean < 1 and family.mean_range[0] == 0 and family.allows(zero)[0]
+    )
 
 
 def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline) -> Opening:
@@ -105,8 +106,8 @@ def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline) -> Opening:
                 target -= tile.offset
             else:  # a step from the mean rate, not from the mean count
                 target -= np.expm1(tile.offset - whole.offset[1]) + whole.offset[1]
-        right = tile.x.transposed_times(tile.weigh(target))
-        return Opening(tile.x.gram(tile.weights), right, total(1.0, tile.weights, tile.count))
+        right, gram = tile.x.products(tile.weigh(target), tile.weights)
+        return Opening(gram, right, total(1.0, tile.weights, tile.count))
 
     return tiles.sum(work)
 
@@ -115,7 +116,7 @@ def first_guess(likelihood: Likelihood, whole: Outline, rank: Rank, opened: Open
     guess = rank.inverse.solve(opened.right)
     if likelihood.tiles.design.recipe.intercept:
         if not (has_units(likelihood.link) or _from_logs(likelihood, whole)):
-            guess *= _REACH / max(abs(guess).max(), _REACH)
+            guess *= _REACH / max(_REACH, *map(abs, guess.tolist()))
         guess[0] += whole.eta - whole.offset[1]
     return guess
 

@@ -41,6 +41,8 @@ def options(
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise OptionError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    if progress not in (None, True, False):
+        raise OptionError(f"progress must be True or False, not {progress!r}.")
     outer = current()
     token = _chosen.set(
         Resources(

@@ -12,12 +12,12 @@ from regressa.errors import DataError, RegressaError
 
 Result = TypeVar("Result")
 
-_pool_is_lost = False
+pool_is_lost = False
 
 
 def outside_fork(read: Callable[..., Result], *arguments: Any) -> Result:
     """`read(*arguments)`, here if that is safe and otherwise in a fresh interpreter."""
-    if not _pool_is_lost:
+    if not pool_is_lost:
         return read(*arguments)
     import subprocess
 
@@ -39,13 +39,13 @@ def serve() -> None:
         answer = error
     if isinstance(answer, Table):
         for name, column in answer.columns.items():
-            answer.columns[name] = replace(column, pieces=[column.raw(0, len(column))])
+            answer.columns[name] = replace(column, pieces=[column.raw(0, len(column))], exact=None)
     pickle.dump(answer, sys.stdout.buffer)
 
 
 def _note_fork() -> None:
-    global _pool_is_lost
-    _pool_is_lost = "polars" in sys.modules
+    global pool_is_lost
+    pool_is_lost = "polars" in sys.modules
 
 
 if hasattr(os, "register_at_fork"):

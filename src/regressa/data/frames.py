@@ -1,39 +1,49 @@
 """One reader for each kind of frame. Numbers are read in place; text is turned into small codes."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Array
 from regressa.column import Kind, code_type, sort_levels
-from regressa.data.stored import Piece, Stored, as_kind, from_array, from_distinct, from_labels, from_objects
-from regressa.errors import DataError
-
-_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_ENCODED_AT_ONCE = 2**17
-
-
-@dataclass(slots=True)
-class Converted:
-    """A piece that is turned into an array a run at a time, because a whole copy would double the memory."""
-
-    values: Any
-    convert: Callable[[Any], Array]
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self.convert(self.values[rows])
+from regressa.data import forked
+from regressa.data.arrow import from_arrow
+from regressa.data.stored import (
+    ENCODED_AT_ONCE,
+    TICKS,
+    Converted,
+    Piece,
+    Stored,
+    encoded,
+    from_array,
+    from_categories,
+    from_labels,
+    from_objects,
+)
+from regressa.errors import DataError, RegressaError
 
 
 def is_a(value: object, module: str, *names: str) -> bool:
     """isinstance, without importing a library that the user has not."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple([getattr(library, name, ()) for name in names]))
+    if (library := sys.modules.get(module)) is not None:
+        for name in names:
+            if isinstance(value, getattr(library, name, ())):
+                return True
+    return False
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "shape", None) == ()
+
+
+def pandas_labels(frame: Any) -> list[Any]:
+    labels = frame.columns
+    if getattr(labels.dtype, "storage", None) == "pyarrow":  # its own tolist goes by way of NumPy, several times slower
+        return labels.array.__arrow_array__().to_pylist()
+    return labels.tolist()
 
 
 def pandas_column(frame: Any, place: int) -> Any:
@@ -43,25 +53,37 @@ def pandas_column(frame: Any, place: int) -> Any:
 
 def from_values(name: str, values: Any) -> Stored:
     """A column from a series of any library, an array or a list."""
+    try:
+        return _from_any(name, values)
+    except RegressaError:
+        raise
+    except (TypeError, ValueError, ArithmeticError, NotImplementedError) as error:
+        raise DataError(
+            f"Column '{name}' cannot be read ({error}). Make it numbers, text, booleans or dates."
+        ) from error
+
+
+def _from_any(name: str, values: Any) -> Stored:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype != object:
         return from_array(name, values)
     if is_a(values, "polars", "Series"):
         return _from_polars(name, values)
-    if (pandas := sys.modules.get("pandas")) and hasattr(values, "dtype") and np.ndim(values) == 1:
-        if (
-            isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray)
-            or values.dtype == object
-        ):
+    if pandas := sys.modules.get("pandas"):
+        own = isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Series, pandas.Index))
+        if own or (type(values) is np.ndarray and values.ndim == 1):
             return _from_pandas(name, values)
     if is_a(values, "pyarrow", "ChunkedArray", "Array"):
-        return _from_arrow(name, values)
+        return from_arrow(name, values)
     if isinstance(values, Mapping | set):
         raise DataError(f"Column '{name}' is a {type(values).__name__}. Give a list or an array.")
     if isinstance(values, list | tuple | range):
-        if set(map(type, values)) in ({float}, {int}, {int, float}, {np.float64}):
-            return from_array(name, np.array(values))
+        types = set(map(type, values))
+        if types in ({float}, {int}, {int, float}, {np.float64}):
+            array = np.array(values)
+            if int not in types or array.dtype.kind == "i" or not (abs(array) >= 2**53).any():
+                return from_array(name, array)
         return from_objects(name, values)
-    array = np.atleast_1d(values)
+    array = np.atleast_1d(np.asarray(values) if isinstance(values, np.matrix) else values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
@@ -79,94 +101,84 @@ def _from_pandas(name: str, series: Any) -> Stored:
         categories = dtype.categories
         if isinstance(categories, pandas.IntervalIndex) or categories.inferred_type.startswith("mixed"):
             return from_labels(array.codes, [str(category) for category in categories], declared=True)
-        text = as_kind(name, _from_pandas(name, categories), "text")
-        return from_labels(array.codes, [text.levels[code] for code in text.raw(0, len(text))], declared=True)
+        return from_categories(name, array.codes, _from_pandas(name, categories), declared=True)
     if isinstance(dtype, pandas.ArrowDtype):
-        return _from_arrow(name, array.__arrow_array__())
+        return from_arrow(name, array.__arrow_array__())
+    if isinstance(dtype, pandas.SparseDtype):
+        return _from_any(name, np.asarray(array))
     if dtype.kind in "fiub":
         if not array.isna().any():
-            return from_array(name, array.to_numpy(dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else float))
+            return from_array(name, array.to_numpy(getattr(dtype, "numpy_dtype", float)))
         piece = Converted(array, lambda run: run.to_numpy(float, na_value=np.nan))
-        return Stored("boolean" if dtype.kind == "b" else "number", [piece])
+        kind: Kind = "boolean" if dtype.kind == "b" else "number"
+        return Stored(kind, [piece], exact=array.tolist if dtype.kind in "iu" else None)
     if dtype.kind in "Mm":
-        return from_array(name, np.asarray(array.tz_convert(None) if getattr(dtype, "tz", None) else array))
-    if isinstance(dtype, pandas.PeriodDtype):
-        array = array.astype(str)
+        # A zone changes only how a moment is shown.
+        return from_array(name, array.asi8.view(f"M8[{dtype.unit}]") if hasattr(dtype, "tz") else np.asarray(array))
+    if isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):
+        codes, distinct = pandas.factorize(array, sort=True)
+        return from_labels(codes.astype(code_type(len(distinct))), list(map(str, distinct)), declared=True)
+
+    def factorize(run: Any) -> tuple[Array, list[Any]]:
+        codes, distinct = pandas.factorize(run)
+        return codes, distinct.tolist()
+
     try:
-        return _encode(name, array, lambda run: pandas.factorize(run))
+        return encoded(name, array, factorize)
     except TypeError:
         return from_objects(name, array.tolist())
-
-
-def _encode(name: str, values: Any, factorize: Callable[[Any], tuple[Array, Any]]) -> Stored:
-    """Codes for a column, a run at a time, so that the libraries' wide codes never exist for all rows."""
-    place: dict[Any, int] = {}
-    runs = [np.empty(0, np.int8)]
-    for start in range(0, len(values), _ENCODED_AT_ONCE):
-        codes, distinct = factorize(values[start : start + _ENCODED_AT_ONCE])
-        table = [place.setdefault(item, len(place)) for item in distinct.tolist()]
-        runs.append(np.array([*table, -1], code_type(len(place))).take(codes))
-    return from_distinct(name, np.concatenate(runs), list(place))
 
 
 def _from_polars(name: str, series: Any) -> Stored:
     polars = sys.modules["polars"]
     dtype = series.dtype
-    if dtype.is_float() or (dtype.is_integer() and dtype != polars.Int128):
+    if dtype == polars.Float64 or dtype == polars.Float32:
         return Stored("number", _polars_pieces(series))
-    if dtype == polars.String or dtype == polars.Categorical:
-        levels = sort_levels(series.unique().drop_nulls().to_list())
-        return Stored("text", _polars_codes(series, polars.Enum(levels)), levels)
+    if dtype.is_integer() and not str(dtype).endswith("128"):
+        return Stored("number", _polars_pieces(series), exact=series.to_list)
     if dtype == polars.Enum:
-        return Stored("text", _polars_codes(series, dtype), tuple(dtype.categories.to_list()))
+        levels = tuple(dtype.categories.to_list())
+        return Stored("text", _polars_codes(series, dtype), levels)
     if dtype == polars.Boolean:
-        return Stored("boolean", _polars_pieces(series.cast(polars.Int8)))
+        return Stored("boolean", [Converted(series, _polars_floats)])
     if dtype.is_temporal():
         kind: Kind = "date" if dtype == polars.Date else "timestamp" if dtype == polars.Datetime else "number"
-        ticks = 1.0 if kind == "date" else _TICKS[getattr(dtype, "time_unit", "ns")]
+        ticks = 1.0 if kind == "date" else TICKS[getattr(dtype, "time_unit", "ns")]
         return Stored(
             kind, [Converted(piece, lambda run: run / ticks) for piece in _polars_pieces(series.to_physical())]
         )
     if dtype.is_numeric() or dtype == polars.Null:
-        return Stored("number", _polars_pieces(series.cast(polars.Float64)))
+        return Stored(
+            "number", [Converted(series, _polars_floats)], exact=series.to_list if dtype.is_integer() else None
+        )
+    if (dtype == polars.String or dtype == polars.Categorical) and not forked.pool_is_lost:
+        runs = (series.slice(start, ENCODED_AT_ONCE) for start in range(0, len(series), ENCODED_AT_ONCE))
+        levels = sort_levels(level for run in runs for level in run.unique().to_list() if level is not None)
+        return Stored("text", _polars_codes(series, polars.Enum(levels)), levels)
     return from_objects(name, series.to_list())
 
 
 def _polars_pieces(series: Any) -> list[Piece]:
-    chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
+    chunks = (series.get_chunks() or [series]) if series.n_chunks() > 1 else [series]
     return [Converted(chunk, _polars_floats) if chunk.null_count() else chunk.to_numpy() for chunk in chunks]
 
 
 def _polars_floats(run: Any) -> Array:
-    return run.to_numpy().astype(float, copy=False)
+    return run.cast(sys.modules["polars"].Float64).to_numpy()
 
 
 def _polars_codes(series: Any, enum: Any) -> list[Piece]:
     codes = np.empty(len(series), code_type(len(enum.categories)))
-    for start in range(0, len(series), _ENCODED_AT_ONCE):
-        run = series.slice(start, _ENCODED_AT_ONCE).cast(enum).to_physical().to_numpy()
+    for start in range(0, len(series), ENCODED_AT_ONCE):
+        run = series.slice(start, ENCODED_AT_ONCE).cast(enum).to_physical().to_numpy()
         codes[start : start + len(run)] = np.nan_to_num(run, nan=-1) if run.dtype.kind == "f" else run
     return [codes]
 
 
-def _from_arrow(name: str, array: Any) -> Stored:
-    import polars
-
-    if not getattr(array.type, "ordered", False):
-        column = _from_polars(name, polars.Series(array))
-        return as_kind(name, column, "text") if hasattr(array.type, "index_type") else column
-    # Polars would forget the declared order of a dictionary.
-    whole = array.unify_dictionaries().combine_chunks() if hasattr(array, "chunks") else array
-    text = as_kind(name, _from_arrow(name, whole.dictionary), "text")
-    labels = [text.levels[code] for code in text.raw(0, len(text))]
-    codes = np.nan_to_num(whole.indices.to_numpy(zero_copy_only=False), nan=-1).astype(code_type(len(labels)))
-    return from_labels(codes, labels, declared=True)
-
-
-def same_length(columns: dict[str, Stored], scalars: Sequence[str]) -> int:
+def same_length(columns: dict[str, Stored], scalars: Sequence[str], usual: int) -> int:
     """The rows of a mapping's columns. A single value, as in {"x": [1, 2], "g": "a"}, is repeated in place."""
     lengths = {name: len(column) for name, column in columns.items() if name not in scalars}
-    rows = next(iter(lengths.values()), 1)
+    rows = next(iter(lengths.values()), usual)
     for name, length in lengths.items():
         if length != rows:
             raise DataError(
@@ -174,5 +186,5 @@ def same_length(columns: dict[str, Stored], scalars: Sequence[str]) -> int:
                 "All columns must have the same length."
             )
     for name in scalars:
-        columns[name] = replace(columns[name], pieces=[np.repeat(columns[name].raw(0, 1), rows)])
+        columns[name] = replace(columns[name], pieces=[np.repeat(columns[name].raw(0, 1), rows)], exact=None)
     return rows

@@ -1,22 +1,26 @@
 """Result tables, in the library that the user's data came in."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from regressa.data.files import File, column_names, read_columns
 from regressa.data.forked import outside_fork
+from regressa.data.frames import is_a, is_scalar
 from regressa.data.source import Source
+from regressa.errors import DataError
 
 Frame: TypeAlias = Any  # a pandas frame if pandas went in, otherwise a Polars frame
 
 
 def frame(columns: Mapping[str, Any], *, pandas: bool, index: Any = None) -> Frame:
     if pandas:
-        import pandas as pd
+        with suppress(ImportError):  # a saved model may be loaded where pandas is not installed
+            import pandas as pd
 
-        return pd.DataFrame(dict(columns), index=index, copy=False)
+            return pd.DataFrame(dict(columns), index=index, copy=False)
     import polars as pl
 
     return pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
@@ -34,13 +38,14 @@ def extended(source: Source, columns: Mapping[str, Any]) -> Frame:
     if isinstance(data, File):
         whole = outside_fork(_whole_file, data)
     elif isinstance(data, pl.LazyFrame):
-        whole = outside_fork(pl.LazyFrame.collect, data)
-    elif isinstance(data, Mapping):
-        rows = len(next(iter(columns.values())))
-        whole = pl.DataFrame([_series(str(name), values, rows) for name, values in data.items()])
+        whole = source.collect()
+    elif isinstance(data, pl.DataFrame):
+        whole = data
     else:
-        whole = pl.DataFrame(data)
-    return whole.hstack([pl.Series(name, values) for name, values in added.items()])
+        rows = len(next(iter(columns.values())))
+        given = zip(unique_names(taken), data.values() if isinstance(data, Mapping) else data.columns, strict=True)
+        whole = pl.DataFrame([_series(name, values, rows) for name, values in given])
+    return pl.DataFrame([*whole.get_columns(), *(pl.Series(name, values) for name, values in added.items())])
 
 
 def unique_names(names: list[str]) -> list[str]:
@@ -64,8 +69,18 @@ def _whole_file(file: File) -> Frame:
 def _series(name: str, values: Any, rows: int) -> Any:
     import polars as pl
 
-    if isinstance(values, str) or not hasattr(values, "__len__"):
-        values = [values] * rows
+    if is_scalar(values):
+        values = [values.item() if isinstance(values, np.ndarray | np.generic) else values] * rows
+    if len(values) != rows:
+        raise DataError(f"Column '{name}' has {len(values):,} values, but the others have {rows:,}. Leave it out.")
     if isinstance(values, np.ndarray):
-        values = values.ravel().tolist() if values.dtype == object else values.ravel()
-    return pl.Series(name, values, strict=False)
+        values = values.reshape(rows) if values.size == rows else values
+        values = values.tolist() if values.dtype == object or type(values) is not np.ndarray else values
+    if isinstance(values, list | tuple) and any(isinstance(cell, str) for cell in values):
+        values = [None if isinstance(cell, float) and cell != cell else cell for cell in values]
+    try:
+        return pl.Series(name, values, strict=False).alias(name)
+    except Exception:  # whatever Polars has no type for is carried along as it is
+        return pl.Series(
+            name, values.to_pylist() if is_a(values, "pyarrow", "ChunkedArray", "Array") else list(values), pl.Object
+        )

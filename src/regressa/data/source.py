@@ -3,111 +3,120 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from regressa.column import Kind
+from regressa.data.atomic import same_file
 from regressa.data.files import File, column_names, file_paths, read_columns
 from regressa.data.forked import outside_fork
-from regressa.data.frames import from_values, is_a, pandas_column, same_length
-from regressa.data.stored import Stored, as_kind
+from regressa.data.frames import from_values, is_a, is_scalar, pandas_column, pandas_labels, same_length
+from regressa.data.stored import Stored, as_kind, exact_labels
 from regressa.data.table import Table
 from regressa.errors import DataError
 from regressa.threads import ordered_map
 
 Data: TypeAlias = Any  # a frame, a mapping of columns, a path or a File: see docs/data.md
-Wanted: TypeAlias = Mapping[str, Kind | Literal["labels"] | None]
+Wanted: TypeAlias = Mapping[str, Kind | Literal["labels", "respelt"] | None]
 
 _WORTH_THREADS = 50_000
-_EXACT_INTEGERS = 2**53
 
 
 class Source:
     """A reference to the user's data, never a copy, and to any arrays given beside it as weights or an offset."""
 
     def __init__(self, data: Data, arrays: Mapping[str, Any] | None = None) -> None:
-        self.data = _recognise(data)
-        self.arrays = dict(arrays or {})
         self.pandas = is_a(data, "pandas", "DataFrame")
+        self.data = data if self.pandas else _recognise(data)
+        self.arrays = dict(arrays or {})
         self.repeatable = hasattr(self.data, "__len__") or not _is_stream(self.data)
+        self._keys: Sequence[Any] | None = None
+        self._names: list[str] = []
+        self._collected: tuple[Wanted, dict[str, int]] = {}, {}
 
     def names(self) -> list[str]:
-        return list(map(str, self._keys))
+        if self._keys is None:
+            self._keys = self._list_keys()
+            self._names = list(map(str, self._keys))
+        return self._names
 
     def includes(self, path: str | os.PathLike[str]) -> bool:
         """Whether writing to a path would overwrite the data."""
-        target = Path(path).expanduser()
         try:
-            return isinstance(self.data, File) and any(target.samefile(each) for each in file_paths(self.data))
-        except (OSError, DataError):  # one of the two is not there
+            paths = file_paths(self.data) if isinstance(self.data, File) else []
+        except DataError:  # the data is no longer there
             return False
+        return any(same_file(path, each) for each in paths)
 
     def read(self, wanted: Wanted) -> Table:
-        """The wanted columns: each as the given kind, as a factor's labels, or as whatever it holds."""
-        own = {name: kind for name, kind in wanted.items() if name not in self.arrays}
-        if isinstance(self.data, File):
-            table = outside_fork(_read_file, self.data, own)
-        else:
-            table = self._read_frame(own)
-        for name, kind in own.items():
-            column = table.columns[name]
-            if kind == "labels":
-                kind = "text" if _too_large_for_floats(column) else None
-            if kind:
-                table.columns[name] = as_kind(name, column, kind)
-        for name in wanted.keys() - own.keys():
-            table.columns[name] = self._beside(name, table)
+        """The wanted columns: each as the given kind, as a factor's labels, or as whatever it holds.
+
+        "respelt" is text in which a file's numbers, booleans and dates are spelt as a frame's are: 1.0 as 1.
+        """
+        own = {name: kind for name, kind in wanted.items() if name not in self.arrays} if self.arrays else wanted
+        table = outside_fork(_read_file, self.data, own) if isinstance(self.data, File) else self._read_frame(own)
+        for name in self.arrays:
+            if name in wanted:
+                table.columns[name] = self._beside(name, table)
         return table
 
-    @cached_property
-    def _keys(self) -> Sequence[Any]:
+    def collect(self) -> Any:
+        """All of a LazyFrame, whose rows must be those that were read before."""
+        return outside_fork(_collect_again, self.data, *self._collected)
+
+    def _list_keys(self) -> Sequence[Any]:
         data = self.data
         if self.pandas:
-            return data.columns.tolist()
+            return pandas_labels(data)
+        if is_a(data, "polars", "DataFrame"):
+            return data.columns
         if isinstance(data, Mapping):
             return list(data)
         if isinstance(data, File):
             return outside_fork(column_names, data)
-        if is_a(data, "polars", "DataFrame"):
-            return data.columns
+        if is_a(data, "pyarrow", "RecordBatchReader"):  # Polars would forget the declared order of a dictionary
+            self.data = data = _reading(data.read_all)
         if is_a(data, "pyarrow", "Table", "RecordBatch"):
             return data.column_names
         import polars
 
         if isinstance(data, polars.LazyFrame):
-            return _lazily(data.collect_schema).names()
-        self.data = _lazily(lambda: polars.DataFrame(data))
+            return outside_fork(_lazy_names, data)
+        self.data = _reading(lambda: polars.DataFrame(data))
         return self.data.columns
 
     def _read_frame(self, wanted: Wanted) -> Table:
-        keys = self._keys
-        names = list(map(str, keys))
-        place = {name: index for index, name in enumerate(names)}
+        names, frame = self.names(), self.data
+        place = dict(zip(names, range(len(names)), strict=True))
         if len(place) < len(names):
             for name in wanted:
                 if names.count(name) > 1:
                     raise DataError(f"The data has more than one column named '{name}'. Rename all but one.")
-        frame = self.data
-        if is_a(frame, "polars", "LazyFrame"):
-            return outside_fork(_collect, frame, list(wanted))
         if self.pandas:
-            arrays = {name: pandas_column(frame, place[name]) for name in wanted}
-            return Table(_convert(arrays, len(frame)), len(frame), frame.index)
+            index = frame.index
+            return _table({name: pandas_column(frame, place[name]) for name in wanted}, wanted, len(index), index)
+        if is_a(frame, "polars", "LazyFrame"):
+            table = outside_fork(_collect, frame, wanted)
+            self._collected = wanted, dict(table.checksums)
+            return table
+        if is_a(frame, "polars", "DataFrame"):
+            return _polars_table(frame, wanted)
         if not isinstance(frame, Mapping):
-            return Table(_convert({name: frame[name] for name in wanted}, len(frame)), len(frame))
-        chosen = {name: frame[keys[place[name]]] for name in wanted or names[:1]}
+            return _table({name: frame[name] for name in wanted}, wanted, len(frame))
+        keys = list(frame)
+        # Single values stand for as many rows as the other columns have, even those that are not wanted.
+        chosen = {name: frame[keys[place[name]]] for name in wanted}
         _require_aligned(chosen)
-        columns = _convert(chosen, 0)
-        scalars = [name for name, values in chosen.items() if isinstance(values, str) or not hasattr(values, "__len__")]
-        rows = same_length(columns, scalars) if columns else 0
-        return Table({name: columns[name] for name in wanted}, rows)
+        columns = _table(chosen, wanted, 0).columns
+        scalars = [name for name, values in chosen.items() if is_scalar(values)]
+        usual = next((len(values) for values in frame.values() if not is_scalar(values)), int(bool(frame)))
+        return Table(columns, same_length(columns, scalars, usual))
 
     def _beside(self, name: str, table: Table) -> Stored:
         values, option = self.arrays[name], name.strip("()")
-        if self.pandas and hasattr(values, "__len__") and len(values) == table.rows:
+        if self.pandas and not is_scalar(values) and len(values) == table.rows:
             _require_aligned({"data": self.data, option: values})
         column = from_values(option, np.broadcast_to(values, table.rows) if np.isscalar(values) else values)
         if len(column) != table.rows:
@@ -116,16 +125,17 @@ class Source:
 
 
 def _recognise(data: Data) -> Any:
-    if is_a(data, "pandas", "DataFrame") or is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping):
+    if is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping):
         return data
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
         file_paths(data)
-        return replace(data, path=Path(data.path).expanduser().absolute())  # the working folder may change
+        return replace(data, path=Path(os.path.expanduser(data.path)).absolute())  # the working folder may change
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
-    if hasattr(data, "__arrow_c_stream__") and not (is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")):
+    single = is_a(data, "pandas", "Series") or is_a(data, "polars", "Series") or is_a(data, "pyarrow", "ChunkedArray")
+    if hasattr(data, "__arrow_c_stream__") and not single:
         return data
     raise DataError(
         f"Cannot use a {type(data).__name__} as data. Give a pandas or Polars frame, an Arrow table, "
@@ -137,20 +147,43 @@ def _is_stream(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and not is_a(data, "polars", "LazyFrame")
 
 
-def _convert(series: Mapping[str, Any], rows: int) -> dict[str, Stored]:
+def _table(series: Mapping[str, Any], wanted: Wanted, rows: int, index: Any = None) -> Table:
+    def convert(name: str) -> Stored:
+        column, kind = from_values(name, series[name]), wanted[name]
+        if kind == "labels":
+            return exact_labels(column) or column
+        return as_kind(name, column, "text" if kind == "respelt" else kind) if kind else column
+
     run = ordered_map if rows >= _WORTH_THREADS else map
-    return dict(zip(series, run(lambda name: from_values(name, series[name]), list(series)), strict=True))
+    return Table(dict(zip(series, run(convert, list(series)), strict=True)), rows, index)
+
+
+def _polars_table(frame: Any, wanted: Wanted) -> Table:
+    return _table({name: frame.get_column(name) for name in wanted}, wanted, len(frame))
 
 
 def _read_file(file: File, wanted: Wanted) -> Table:
-    kinds: dict[str, Any] = {name: kind for name, kind in wanted.items() if kind}
-    frame = read_columns(file, list(wanted), kinds)
-    return Table(_convert({name: frame[name] for name in wanted}, len(frame)), len(frame), from_file=True)
+    kinds: dict[str, Any] = {name: "labels" if kind == "respelt" else kind for name, kind in wanted.items() if kind}
+    return replace(_polars_table(read_columns(file, list(wanted), kinds), wanted), from_file=True)
 
 
-def _collect(lazy: Any, names: list[str]) -> Table:
-    frame = _lazily(lazy.select(_exactly(names or lazy.collect_schema().names()[:1])).collect)
-    return Table(_convert({name: frame[name] for name in names}, len(frame)), len(frame))
+def _lazy_names(lazy: Any) -> list[str]:
+    return _reading(lazy.collect_schema).names()
+
+
+def _collect(lazy: Any, wanted: Wanted) -> Table:
+    table = _polars_table(_reading(lazy.select(_exactly(list(wanted) or _lazy_names(lazy)[:1])).collect), wanted)
+    table.survey()
+    return table
+
+
+def _collect_again(lazy: Any, wanted: Wanted, checksums: dict[str, int]) -> Any:
+    whole = _reading(lazy.collect)
+    table = _polars_table(whole, wanted)
+    table.survey()
+    if table.checksums != checksums:
+        raise DataError("The LazyFrame gives other rows, or another order, each time it runs. Pass its .collect().")
+    return whole
 
 
 def _exactly(names: list[str]) -> list[Any]:
@@ -160,18 +193,14 @@ def _exactly(names: list[str]) -> list[Any]:
     return [polars.col(f"^{polars.escape_regex(name)}$") for name in names]
 
 
-def _lazily(read: Callable[[], Any]) -> Any:
-    import polars
-
+def _reading(read: Callable[[], Any]) -> Any:
     try:
         return read()
-    except (polars.exceptions.PolarsError, OSError) as error:
-        raise DataError(f"The data cannot be read: {str(error).splitlines()[0]}") from error
-
-
-def _too_large_for_floats(column: Stored) -> bool:
-    whole = [piece for piece in column.pieces if isinstance(piece, np.ndarray) and piece.dtype.str[1:] in ("i8", "u8")]
-    return any(len(piece) and max(int(piece.max()), -int(piece.min())) > _EXACT_INTEGERS for piece in whole)
+    except MemoryError:
+        raise
+    except Exception as error:  # a query or a stream runs the user's own code, which can fail in any way
+        detail = str(error).partition("\n")[0] or type(error).__name__
+        raise DataError(f"The data cannot be read: {detail}") from error
 
 
 def _require_aligned(values: Mapping[str, Any]) -> None:

@@ -1,21 +1,24 @@
 """A whole column, read a run at a time from wherever its values lie."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Protocol
 
 import numpy as np
 
 from regressa.arrays import Array, Floats, Integers
-from regressa.column import SECONDS_PER_DAY, Column, Kind, parse, sort_levels, spell, translation
+from regressa.column import SECONDS_PER_DAY, Column, Kind, code_type, parse, sort_levels, spell, translation
 from regressa.errors import DataError
 
 _DESCRIPTIONS = {"number": "numbers", "boolean": "true/false values", "date": "dates", "timestamp": "timestamps"}
+_EXACT_INTEGERS = 2**53
+ENCODED_AT_ONCE = 2**16
+TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Piece(Protocol):
@@ -26,6 +29,20 @@ class Piece(Protocol):
 
 
 @dataclass(slots=True)
+class Converted:
+    """A piece that is turned into an array a run at a time, because a whole copy would double the memory."""
+
+    values: Any
+    convert: Callable[[Any], Array]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.convert(self.values[rows])
+
+
+@dataclass(slots=True)
 class Stored:
     """The pieces are the user's own buffers wherever those can be read in place."""
 
@@ -33,6 +50,7 @@ class Stored:
     pieces: Sequence[Piece]
     levels: tuple[str, ...] = ()
     finite: bool = False  # known to hold no missing or infinite value
+    exact: Callable[[], Sequence[Any]] | None = None  # the cells of an integer column, which floats may round
     starts: list[int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -67,19 +85,60 @@ def from_labels(codes: Integers, labels: Sequence[str], *, declared: bool = Fals
     return Stored("text", [translation(labels, levels)[codes]], levels)
 
 
+def from_categories(name: str, codes: Integers, categories: Stored, *, declared: bool) -> Stored:
+    """A text column from codes into a column of any kind."""
+    text = as_kind(name, categories, "text")
+    own = text.raw(0, len(text))
+    if (own < 0).any():
+        codes = np.append(np.where(own < 0, -1, np.cumsum(own >= 0) - 1), -1)[codes]
+    return from_labels(codes, [text.levels[code] for code in own if code >= 0], declared=declared)
+
+
 def from_array(name: str, values: Array) -> Stored:
     letter = values.dtype.kind
-    if isinstance(values, np.ma.MaskedArray):
-        return from_objects(name, values.tolist())
-    if letter in "fiub":
+    if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
+        if letter not in "fiub":
+            return from_objects(name, values.tolist())
+        piece = Converted(values, lambda run: run.astype(float).filled(np.nan))
+        return Stored(
+            "boolean" if letter == "b" else "number", [piece], exact=values.tolist if letter in "iu" else None
+        )
+    if letter in "fb":
         return Stored("boolean" if letter == "b" else "number", [values])
+    if letter in "iu":
+        return Stored("number", [values], exact=values.tolist if values.itemsize == 8 else None)
     if letter == "M":
-        daily = np.datetime_data(values.dtype)[0] in ("Y", "M", "W", "D")
-        since = (values.astype("datetime64[D]") if daily else values) - np.datetime64(0, "D")
-        return Stored("date" if daily else "timestamp", [since / np.timedelta64(1, "D" if daily else "s")])
+        if np.datetime_data(values.dtype)[0] in ("Y", "M", "W", "D"):
+            return Stored(
+                "date", [Converted(values, lambda run: (run - np.datetime64(0, "D")) / np.timedelta64(1, "D"))]
+            )
+        return Stored("timestamp", [Converted(values, lambda run: _seconds(run - np.datetime64(0, "s")))])
     if letter == "m":
-        return Stored("number", [values / np.timedelta64(1, "s")])
-    return from_objects(name, (values.astype(str) if letter == "S" else values).tolist())
+        _seconds(values[:0])  # months and years have no length in seconds, which must show now
+        return Stored("number", [Converted(values, _seconds)])
+    if letter in "SU":
+        return encoded(name, values, _factorize_text)
+    return from_objects(name, values.tolist())
+
+
+def _seconds(durations: Any) -> Any:
+    return durations / np.timedelta64(1, "s")
+
+
+def _factorize_text(run: Array) -> tuple[Array, list[Any]]:
+    distinct, codes = np.unique(run, return_inverse=True)
+    return codes, [item.decode() if isinstance(item, bytes) else item for item in distinct.tolist()]
+
+
+def encoded(name: str, values: Any, factorize: Callable[[Any], tuple[Array, list[Any]]]) -> Stored:
+    """Codes for a column, a run at a time, so that the libraries' wide codes never exist for all rows."""
+    place: dict[Any, int] = {}
+    runs = [np.empty(0, np.int8)]
+    for start in range(0, len(values), ENCODED_AT_ONCE):
+        codes, distinct = factorize(values[start : start + ENCODED_AT_ONCE])
+        table = [place.setdefault(item, len(place)) for item in distinct]
+        runs.append(np.array([*table, -1], code_type(len(place))).take(codes))
+    return from_distinct(name, np.concatenate(runs), list(place))
 
 
 def from_objects(name: str, items: Sequence[Any]) -> Stored:
@@ -111,17 +170,20 @@ def from_distinct(name: str, codes: Integers, distinct: Sequence[Any]) -> Stored
         )
     kind: Any = found[0]
     table = [_number_of(kind, item) if present else np.nan for item, present in zip(distinct, kinds, strict=True)]
-    return Stored(kind, [np.array([*table, np.nan])[codes]])
+    column = Stored(kind, [Converted(codes, np.array([*table, np.nan]).take)])
+    if kind == "number" and all(isinstance(item, Integral) for item, has in zip(distinct, kinds, strict=True) if has):
+        column.exact = lambda: [distinct[code] if code >= 0 and kinds[code] else None for code in codes]
+    return column
 
 
 def _kind_of(item: Any) -> str | None:
-    if isinstance(item, str):
+    if isinstance(item, str) or type(item).__name__ in ("Period", "Interval"):
         return "text"
     if item is None or type(item).__name__ == "NAType" or item != item:
         return None
     if isinstance(item, bool | np.bool_):
         return "boolean"
-    if isinstance(item, Real | Decimal):
+    if isinstance(item, Real | Decimal | timedelta | time):
         return "number"
     if isinstance(item, np.datetime64):
         return "date" if type(item.item()) is date else "timestamp"
@@ -129,19 +191,38 @@ def _kind_of(item: Any) -> str | None:
 
 
 def _number_of(kind: Kind, item: Any) -> float:
+    if isinstance(item, time):
+        return item.hour * 3600 + item.minute * 60 + item.second + item.microsecond / 1e6
+    if isinstance(item, timedelta | np.timedelta64):
+        return float(_seconds(np.timedelta64(item)))
     return parse(kind, str(item)) if kind in ("date", "timestamp") else float(item)
+
+
+def exact_labels(column: Stored) -> Stored | None:
+    """The labels of integers so large that floats would merge some, such as identifiers. Otherwise None."""
+    if column.exact is None:
+        return None
+    runs = (column.raw(start, start + min(2**18, len(column) - start)) for start in range(0, len(column), 2**18))
+    if not any(max(float(np.fmax.reduce(run)), -float(np.fmin.reduce(run))) >= _EXACT_INTEGERS for run in runs):
+        return None
+    cells = [int(cell) if _kind_of(cell) else None for cell in column.exact()]
+    place = {cell: code for code, cell in enumerate(sorted({cell for cell in cells if cell is not None}))}
+    codes = np.array([-1 if cell is None else place[cell] for cell in cells], code_type(len(place)))
+    return from_labels(codes, list(map(str, place)), declared=True)
 
 
 def as_kind(name: str, column: Stored, kind: Kind) -> Stored:
     """The column as the kind that a fit learnt it as, where its values mean the same."""
     if column.kind == kind:
         return column
+    if kind == "text" and (labels := exact_labels(column)) is not None:
+        return labels
     raw = column.raw(0, len(column))
     if kind == "text":
         distinct, codes = np.unique(raw, return_inverse=True)
         distinct = distinct[distinct == distinct]
-        labels = list(map(str, distinct)) if raw.dtype.kind in "iu" else spell(column.kind, distinct.astype(float))
-        return from_labels(np.where(codes < len(distinct), codes, -1), labels, declared=True)
+        spelt = spell(column.kind, distinct.astype(float))
+        return from_labels(np.where(codes < len(distinct), codes, -1), spelt, declared=True)
     values: Floats = raw.astype(float)
     if column.kind == "text":
         values = np.array([*(_parsed(kind, level) for level in column.levels), np.nan])[raw]

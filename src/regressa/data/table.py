@@ -29,9 +29,10 @@ class Table:
 
     def survey(self) -> None:
         """Take each column's checksum and count its missing values, in one read."""
-        columns = list(self.columns.values())
+        names = [name for name in self.columns if name not in self.checksums]
+        columns = [self.columns[name] for name in names]
         found = ordered_map(_survey, columns) if self.rows >= _WORTH_THREADS else map(_survey, columns)
-        for name, (checksum, missing) in zip(self.columns, found, strict=True):
+        for name, (checksum, missing) in zip(names, found, strict=True):
             self.checksums[name] = checksum
             if missing:
                 self.missing[name] = missing

@@ -1,9 +1,14 @@
 """From a call to training tiles, and back from a fit to rows, old or new."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from regressa.column import parse, spell
+from regressa.data.files import File
 from regressa.data.source import Data, Source
 from regressa.data.table import Table
 from regressa.design.design import Design
@@ -21,6 +26,7 @@ from regressa.design.recipe import (
 from regressa.design.tiles import Kept, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.expressions import Expression
+from regressa.threads import import_aside
 
 Unseen = Literal["error", "nan"]
 
@@ -44,7 +50,7 @@ class Training(NamedTuple):
 
 def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow) -> Training:
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
-    if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str):
+    if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula):
         raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
     source = Source(data, arrays)
     recipe = recipe_for(formula, tuple(source.names()), extras)
@@ -54,7 +60,13 @@ def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, off
     table.survey()
     tiles, census = learn_design(recipe, table)
     origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), source.pandas)
-    return Training(tiles, origin, source if source.repeatable else None)
+    return Training(_ready(tiles), origin, source if source.repeatable else None)
+
+
+def _ready(tiles: Tiles) -> Tiles:
+    if not tiles.dense:
+        import_aside("regressa.design.kernels")
+    return tiles
 
 
 def require_choice(option: str, value: Any, choices: Collection[Any]) -> None:
@@ -143,8 +155,17 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
     recipe, names = design.recipe, source.names()
     needed = recipe.for_prediction if rows == "complete predictors" else recipe.for_fitting
     wanted: dict[str, Any] = {name: design.kinds[name] for expression in needed for name in expression.columns()}
-    for name in wanted.keys() - source.arrays.keys() - set(names):
-        raise DataError(f"The data has no column '{name}', which the model needs. {suggestion(name, names, 'columns')}")
+    for name in wanted:
+        if name not in source.arrays and name not in names:
+            hint = suggestion(name, names, "columns")
+            raise DataError(f"The data has no column '{name}', which the model needs. {hint}")
+    if isinstance(source.data, File):
+        for expression, variable in zip(
+            (recipe.response, *recipe.variables), (design.response, *design.variables), strict=True
+        ):
+            name = (expression and expression.column) or ""
+            if variable and wanted.get(name) == "text" and _are_values(variable.levels):
+                wanted[name] = "respelt"
     texts, arrays = split_extras(others)
     source.arrays |= arrays
     expressions = {option: extra_expression(text, [*names, *arrays]) for option, text in texts}
@@ -155,4 +176,13 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
     table: Table = source.read(wanted)
     if expressions:
         design = learn_more(design, table, expressions)
-    return Reread(Tiles(design, table, rows, unseen=unseen).plan(), source, expressions)
+    return Reread(_ready(Tiles(design, table, rows, unseen=unseen).plan()), source, expressions)
+
+
+def _are_values(levels: tuple[str, ...]) -> bool:
+    """Whether these are the levels of a categorical of numbers, booleans or timestamps."""
+    for kind in ("boolean", "number", "timestamp"):
+        with suppress(ValueError):
+            if all(spell(kind, np.array([parse(kind, level)])) == [level] for level in levels):
+                return True
+    return False

@@ -31,7 +31,7 @@ def typed(cells: pl.Series, kind: str | None, conventions: Conventions) -> pl.Se
         return without_missing(values, conventions.file)
     if kind in (None, "labels", "text") and _is_plain_text(cells, conventions.file):
         return cells
-    cells = without_missing(cells.str.strip_chars(), conventions.file)
+    cells = without_missing(_tidied(cells), conventions.file)
     match kind:
         case None:
             return _inferred(cells, conventions)
@@ -60,6 +60,14 @@ def without_missing(column: pl.Series, file: File) -> pl.Series:
     return column
 
 
+def _tidied(cells: pl.Series) -> pl.Series:
+    """The cells without the differences that nobody can see: padding, and how an accent is encoded."""
+    if cells.str.ends_with("\0").any():
+        cells = cells.str.strip_chars_end("\0")
+    cells = cells.str.strip_chars()
+    return cells.str.normalize("NFC") if (cells.str.len_bytes() != cells.str.len_chars()).any() else cells
+
+
 def _nulled(column: pl.Series, mask: pl.Series) -> pl.Series:
     return column.set(mask.fill_null(False), None) if mask.any() else column
 
@@ -69,7 +77,7 @@ def _is_plain_text(cells: pl.Series, file: File) -> bool:
     if file.date_format or not any(cell[:1].isalpha() for cell in cells.head(20).to_list() if cell):
         return False
     levels = cells.unique().drop_nulls()
-    if not levels.equals(without_missing(levels.str.strip_chars(), file)) or _is_boolean(levels):
+    if not levels.equals(without_missing(_tidied(levels), file)) or _is_boolean(levels):
         return False
     return not (levels.str.contains("[0-9]").any() and (may_be_numbers(levels) or may_be_dates(levels)))
 

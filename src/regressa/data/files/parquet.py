@@ -35,8 +35,12 @@ class ParquetTable:
     def _as(self, column: pl.Series, kind: str | None) -> pl.Series:
         if kind == "verbatim":
             return column
+        if column.dtype.base_type().__name__ == "Extension":
+            raise DataError(f"Column '{column.name}' of '{self.path}' has a type of another library. Save it as text.")
         if column.dtype.is_decimal() and kind in (None, "number"):
             column = column.cast(pl.Float64)
+        if column.dtype in (pl.Duration, pl.Time) and kind == "number":
+            return column  # these count seconds
         if column.dtype.is_numeric():
             column = without_missing(column, self._file)
         elif self._file.missing and kind_of(column.dtype) == "text":

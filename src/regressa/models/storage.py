@@ -6,22 +6,22 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from regressa.data.atomic import replacing
+from regressa.design.design import Design
 from regressa.design.recipe import Recipe, recipe_for
-from regressa.errors import ModelFileError, RegressaError
+from regressa.errors import ModelFileError, OptionError, OutputError, RegressaError
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES
 from regressa.families.links import LINKS, Link
 
 FORMAT = "regressa model"
 VERSION = 1
-MAX_BYTES = 2**32
 _DOCUMENT = "model.json"
+_CHECKSUM = "checksum"
 _TYPES = ("<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
 
 Saved = TypeVar("Saved", bound=type)
@@ -65,7 +65,10 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
         return value
     kind = value["type"]
     if kind in _classes:
-        return _classes[kind](**{name: decode(item, fetch) for name, item in value["fields"].items()})
+        part = _classes[kind](**{name: decode(item, fetch) for name, item in value["fields"].items()})
+        if isinstance(part, Design):
+            _check_design(part)
+        return part
     if kind == "float":
         return float(value["value"])
     if kind == "mapping":
@@ -77,63 +80,103 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     return fetch(value)
 
 
+def _check_design(design: Design) -> None:
+    """The compiled kernels do not check their bounds, so all that sets those must agree."""
+    labels = [variable.label for variable in design.variables]
+    if labels != [expression.label for expression in design.recipe.variables]:
+        raise ValueError("the variables are not those of the formula")
+    for values in (design.centre, design.scale):
+        if values.dtype != float or values.shape != (len(design.layout.products),):
+            raise ValueError("the scaling does not fit the terms")
+
+
+def checksum(members: Mapping[str, bytes]) -> bytes:
+    """The lines that sha256sum prints for the other members, in order of name."""
+    from hashlib import sha256
+
+    names = sorted(members.keys() - {_CHECKSUM})
+    return "".join(f"{sha256(members[name]).hexdigest()}  {name}\n" for name in names).encode()
+
+
 def write(fit: Any, path: str | os.PathLike[str]) -> None:
-    arrays: list[np.ndarray] = []
+    arrays: dict[str, bytes] = {}
 
     def keep(value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
+        if isinstance(value, Family | Link):
             return {"type": "own", "option": "family" if isinstance(value, Family) else "link", "name": value.name}
-        arrays.append(np.ascontiguousarray(value, value.dtype.newbyteorder("<")))
-        return {"type": "array", "file": f"arrays/{len(arrays)}", "dtype": arrays[-1].dtype.str, "shape": value.shape}
+        if not isinstance(value, np.ndarray) or (dtype := value.dtype.newbyteorder("<").str) not in _TYPES:
+            raise OutputError(f"Cannot write '{path}': a model file cannot hold a {type(value).__name__} like this.")
+        name = f"arrays/{len(arrays) + 1}"
+        arrays[name] = value.astype(dtype, copy=False).tobytes()
+        return {"type": "array", "file": name, "dtype": dtype, "shape": value.shape}
 
     document = {"format": FORMAT, "version": VERSION, "fit": encode(fit, keep)}
+    members = {_DOCUMENT: json.dumps(document, allow_nan=False).encode(), **arrays}
+    members[_CHECKSUM] = checksum(members)
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
-        for number, array in enumerate(arrays, start=1):
-            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.tobytes())
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
 
 
 def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[Any], None]) -> Any:
     """`own` holds the user's family and link, if the model had such. `check` raises unless the fit is whole."""
+    unused = {option for option, value in own.items() if value is not None}
 
     def fetch(entry: dict[str, Any]) -> Any:
-        nonlocal budget
         if entry["type"] == "own":
-            if getattr(own[entry["option"]], "name", None) != entry["name"]:
-                raise ModelFileError(
-                    f"The model in '{path}' has a {entry['option']} of your own named '{entry['name']}', and a model "
-                    f"file holds no code. Pass it again: load(path, {entry['option']}=...)."
-                )
-            return own[entry["option"]]
-        budget -= archive.getinfo(entry["file"]).file_size
-        if budget < 0:
-            raise ModelFileError(f"'{path}' unpacks to more than the limit of {MAX_BYTES // 2**30} GB for a model.")
-        return np.frombuffer(archive.read(entry["file"]), _TYPES[_TYPES.index(entry["dtype"])]).reshape(entry["shape"])
+            unused.discard(entry["option"])
+            return _own_part(path, entry["option"], entry["name"], own)
+        return np.frombuffer(members[entry["file"]], _TYPES[_TYPES.index(entry["dtype"])]).reshape(entry["shape"])
 
     try:
-        stream = Path(path).expanduser().open("rb")  # noqa: SIM115
-    except (OSError, TypeError, ValueError) as error:
-        raise ModelFileError(f"Cannot read the model '{path}': {getattr(error, 'strerror', error)}.") from None
-    budget = MAX_BYTES
-    try:
-        with stream, zipfile.ZipFile(stream) as archive:
-            if archive.getinfo(_DOCUMENT).file_size > MAX_BYTES // 16:
-                raise ModelFileError(
-                    f"'{path}' holds a description of over {MAX_BYTES // 2**24} MB, which is the limit."
-                )
-            document = json.loads(archive.read(_DOCUMENT))
-            if document["format"] != FORMAT or document["version"] < 1:
-                raise ValueError("unknown format")
-            if document["version"] > VERSION:
-                raise ModelFileError(
-                    f"'{path}' was saved by a newer regressa, in format {document['version']}; this one reads up to "
-                    f"{VERSION}. Upgrade regressa."
-                )
-            fit = decode(document["fit"], fetch)
-            check(fit)
+        members = _members(path)
+        document = json.loads(members[_DOCUMENT])
+        if document["format"] != FORMAT or document["version"] < 1:
+            raise ValueError("unknown format")
+        if document["version"] > VERSION:
+            raise ModelFileError(
+                f"'{path}' was saved by a newer regressa, in format {document['version']}; this one reads up to "
+                f"{VERSION}. Upgrade regressa."
+            )
+        if members.get(_CHECKSUM) != checksum(members):
+            raise ValueError("its content has changed since it was saved")
+        fit = decode(document["fit"], fetch)
+        check(fit)
     except ModelFileError:
         raise
     except Exception as error:  # a damaged file can fail in any way at all
-        detail = error if isinstance(error, RegressaError) else f"{type(error).__name__}: {error}"
+        detail = error if isinstance(error, RegressaError | ValueError) else f"{type(error).__name__}: {error}"
         raise ModelFileError(f"'{path}' is damaged, or is not a regressa model ({detail}). Save it again.") from None
+    for option in sorted(unused):
+        raise OptionError(f"The model in '{path}' has no {option} of your own. Leave out {option}=.")
     return fit
+
+
+def _members(path: str | os.PathLike[str]) -> dict[str, bytes]:
+    try:
+        name = os.path.expanduser(path)
+        if os.path.exists(name) and not os.path.isfile(name):  # opening a pipe would wait for ever
+            raise ValueError("it is not a regular file")
+        stream = open(name, "rb")  # noqa: SIM115
+    except (OSError, TypeError, ValueError) as error:
+        raise ModelFileError(f"Cannot read the model '{path}': {getattr(error, 'strerror', error)}.") from None
+    with stream, zipfile.ZipFile(stream) as archive:
+        entries = archive.infolist()
+        # Without compression or overlap, reading takes no more memory than the file's own size.
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+            raise ValueError("it is compressed")
+        if sum(entry.compress_size for entry in entries) > os.fstat(stream.fileno()).st_size:
+            raise ValueError("it is cut short")
+        return {entry.filename: archive.read(entry) for entry in entries}
+
+
+def _own_part(path: str | os.PathLike[str], option: str, name: str, own: Mapping[str, Any]) -> Any:
+    part = own[option]
+    if part is None and option == "link":
+        part = getattr(own["family"], "default_link", None)
+    if not isinstance(part, Family if option == "family" else Link) or part.name != name:
+        raise ModelFileError(
+            f"The model in '{path}' has a {option} of your own named '{name}', and a model file holds no code. "
+            f"Pass an instance of it again: load(path, {option}=...)."
+        )
+    return part

@@ -1,0 +1,75 @@
+"""The conformance cases. Run this file to write the saved models and predictions that are missing.
+
+A file that a release has shipped is never written again: it stands for the models that users have saved.
+"""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.models.catalogue import MODELS
+
+FOLDER = Path(__file__).parent
+
+
+class Case(NamedTuple):
+    model: str
+    formula: str
+    options: dict[str, object] | None = None
+
+    def fit(self, data):
+        return MODELS[self.model](self.formula, data, **(self.options or {}))
+
+
+CASES = {
+    "lm": Case("lm", "y ~ x * g + flag + day", {"weights": "w"}),
+    "lm-aliased": Case("lm", "log(positive) ~ 0 + g + x + I(2 * x)"),
+    "lm-bases": Case("lm", "y ~ poly(x, 3) + bs(z, df = 5) + ns(scale(u), df = 3)"),
+    "lm-statistics": Case(
+        "lm",
+        "y ~ normalize(x) + I((z - mean(z)) / sd(z)) + I(u > median(u)) + I(u > quantile(u, 0.2))"
+        " + I((x - min(x))^2 / max(x)) + I(z^2 / var(z) / sum(w)) + cut(z, 3)",
+    ),
+    "lm-factors": Case(
+        "lm",
+        'y ~ C(factor(w), "sum") + relevel(as.factor(g), "b") + cut(u, c(0, 0.4, 1))'
+        ' + interaction(flag, z > 0.5) + as.character(x > 0.5) + C(ordered(round(2 * u)), "poly")',
+    ),
+    "glm-poisson": Case("glm", "count ~ x + g + offset(log(w))", {"family": "poisson", "freq_weights": "w"}),
+    "glm-binomial": Case("glm", "cbind(count, w) ~ x + g", {"family": "binomial", "link": "probit"}),
+    "glm-gamma": Case("glm", "positive ~ x + flag", {"family": "gamma", "link": "log", "offset": "z / 2"}),
+}
+
+
+def rows(count=120):
+    """Made by exact arithmetic, since a random generator's stream may change between versions of NumPy."""
+    row = np.arange(1, count + 1)
+    x, z, u, noise = ((row * row * step % 1009 + 0.5) / 1009 for step in (37, 211, 503, 769))
+    return {
+        "x": x,
+        "z": z,
+        "u": u,
+        "g": [None if each == 7 else "abc"[each % 3] for each in row],
+        "flag": row % 5 < 2,
+        "day": np.datetime64("2020-01-01") + row,
+        "w": 1 + row % 4,
+        "y": 2 * x - z + noise,
+        "positive": 0.5 + x + noise,
+        "count": np.floor(3 * x + 4 * noise),
+    }
+
+
+def write_missing():
+    for name, case in CASES.items():
+        if not (FOLDER / f"{name}.model").exists():
+            fit = case.fit(rows())
+            predictions = [None if value != value else value for value in fit.predict(rows(20)).tolist()]
+            (FOLDER / f"{name}.json").write_text(json.dumps(predictions) + "\n")
+            fit.save(FOLDER / f"{name}.model")
+            print(f"wrote {name}.model")
+
+
+if __name__ == "__main__":
+    write_missing()

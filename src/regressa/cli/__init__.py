@@ -12,6 +12,7 @@ from regressa.cli import commands
 from regressa.cli.flags import add_flags, given
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
+from regressa.threads import importing
 
 _DATA = "a CSV, TSV, Parquet or xlsx file; or a folder or a quoted glob of them"
 _OVERVIEW = """\
@@ -106,6 +107,8 @@ def main(words: Sequence[str] | None = None) -> int:
         print(f"regressa: error: {str(error) or 'Out of memory.'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("regressa: interrupted", file=sys.stderr)
+        print("regressa: interrupted", file=sys.stderr, flush=True)
+        if importing():  # an orderly exit would wait for the compiler
+            os._exit(130)
         return 130
     return 0

@@ -4,10 +4,10 @@ import json
 import math
 import sys
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from regressa.cli.flags import flag, given, options_of
+from regressa.data.atomic import same_file, writable
 from regressa.data.files import File, column_names, csv_text, read_columns, write_table
 from regressa.data.output import unique_names
 from regressa.data.source import Source
@@ -38,7 +38,7 @@ def predict(arguments: Namespace) -> None:
     import polars as pl
 
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
-    _check_outputs([arguments.output], data, Path(arguments.model))
+    _check_outputs([arguments.output], data, arguments.model)
     result = model.predict(data, **_accepted(arguments, GlmFit.predict, model.predict))
     table = result if isinstance(result, pl.DataFrame) else pl.DataFrame({"estimate": result})
     names = column_names(data)
@@ -60,7 +60,7 @@ def score(arguments: Namespace) -> None:
 def example(arguments: Namespace) -> None:
     simulate, formula, family = EXAMPLES[arguments.name]
     data = simulate()
-    if arguments.output:
+    if arguments.output is not None:
         write_table(data, arguments.output)
     print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
 
@@ -72,16 +72,14 @@ def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:
     return options
 
 
-def _check_outputs(paths: list[str | None], data: File, model: Path | None = None) -> None:
+def _check_outputs(paths: list[str | None], data: File, model: str | None = None) -> None:
     """Before the work, so that none is lost."""
-    targets = [Path(path).expanduser().resolve() for path in paths if path]
+    targets = [writable(path) for path in paths if path is not None]
     for target in targets:
-        if Source(data).includes(target) or (model and target == model.expanduser().resolve()):
+        if Source(data).includes(target) or (model and same_file(target, model)):
             raise OutputError(f"'{target}' is an input of this command. Write to another file.")
         if targets.count(target) > 1:
             raise OutputError(f"'{target}' is named for two outputs. Give each its own file.")
-        if not target.parent.is_dir():
-            raise OutputError(f"Cannot write '{target}': the folder '{target.parent}' does not exist.")
 
 
 def _description(fitted: Any) -> dict[str, Any]:

@@ -1,0 +1,149 @@
+"""The command line."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import regressa as rg
+from regressa.cli import main
+from regressa.cli.flags import flag, options_of
+from regressa.examples import EXAMPLES
+from regressa.models.catalogue import MODELS
+
+# y = 0.8 + 2.3 x, with residuals 0.2, -0.1, -0.4 and 0.3
+DATA = "y,x,g,note\n1,0,a,=1+1\n3,1,b,@home\n5,2,a,007\n8,3,b,-5\n9,NA,a,\n"
+FITTED = [0.8, 3.1, 5.4, 7.7, np.nan]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text(DATA)
+    rg.lm("y ~ x", pd.read_csv("data.csv")).save("line.model")
+
+    def run(*words, code=0):
+        try:
+            status = main(words)
+        except SystemExit as stop:
+            status = stop.code
+        out, error = capsys.readouterr()
+        assert status == code, error
+        assert not (out if code else error)
+        return error if code else out
+
+    return run
+
+
+def test_fit_prints_the_summary_and_saves(run):
+    assert run("fit", "data.csv", "y ~ x", "--save", "new.model") == f"{rg.lm('y ~ x', 'data.csv')}\n"
+    assert_allclose(rg.load("new.model").predict("data.csv"), FITTED)
+
+
+def test_json_has_null_and_infinity(run):
+    result = json.loads(run("fit", "data.csv", "y ~ x + I(2 * x)", "--json"))
+    assert [row["estimate"] for row in result["coefficients"]] == [pytest.approx(0.8), pytest.approx(2.3), None]
+    assert result["statistics"]["nobs"] == 4
+    rates = json.loads(run("fit", "data.csv", "I(y / 2) ~ x", "--family", "poisson", "--json"))
+    assert rates["statistics"]["aic"] == "Infinity"
+
+
+def test_flags_reach_the_model_and_the_reader(run):
+    Path("odd.txt").write_text("y;x\n1,5;0\n3;1\n?;2\n8;3\n9;5\n")
+    flags = "--family gamma --link log --weights x+1 --offset x/9 --start 0,0.1 --missing ? --threads 1 --json"
+    result = json.loads(run("fit", "odd.txt", "y ~ x", *flags.split()))
+    data = {"y": [1.5, 3, 8, 9], "x": [0, 1, 3, 5]}
+    fit = rg.glm("y ~ x", data, family="gamma", link="log", weights="x + 1", offset="x / 9")
+    assert_allclose([row["estimate"] for row in result["coefficients"]], np.asarray(fit.coef), rtol=1e-7)
+
+
+def test_predict_keeps_every_row_and_makes_no_formulas(run):
+    table = pl.read_csv(io.StringIO(run("predict", "line.model", "data.csv")), null_values="NA")
+    assert table.columns == ["y", "x", "g", "note", "estimate"]
+    assert table["note"].to_list()[:4] == ["'=1+1", "'@home", "007", "-5"]
+    assert_allclose(table["estimate"], FITTED)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "parquet", "xlsx"])
+def test_predictions_can_be_read_back(run, ending):
+    assert not run("predict", "line.model", "data.csv", "--output", f"out.{ending}")
+    assert_allclose(rg.lm("estimate ~ x", f"out.{ending}").predict(), FITTED)
+
+
+def test_score(run):
+    assert json.loads(run("score", "line.model", "data.csv", "--json"))["mse"] == pytest.approx(0.075)
+    assert "0.075" in run("score", "line.model", "data.csv")
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples(run, name):
+    assert "(Intercept)" in run("example", name, "--output", "example.csv")
+    assert pl.read_csv("example.csv").equals(EXAMPLES[name].simulate())
+
+
+def test_help_and_version(run):
+    assert run("--version") == f"regressa {rg.__version__}\n"
+    assert all(
+        command in run("--help") and run(command, "--help") for command in ("fit", "predict", "score", "example")
+    )
+    text = run("fit", "--help")
+    assert all(flag(name) in text for model in MODELS.values() for name in options_of(model))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("fit data.csv", "FORMULA"),
+        ("fit y~x data.csv", "data comes first"),
+        ("fit absent.csv y~x", "does not exist"),
+        ("fit ~nobody-at-all/a.csv y~x", "does not exist"),
+        ("fit line.model y~x", "line.model"),
+        ("fit data.csv y~xx", "Did you mean 'x'"),
+        ("fit data.csv y~x --famly poisson", "--famly"),
+        ("fit data.csv y~x --family poison", "poisson"),
+        ("fit data.csv y~x --model lm --link log", "--link"),
+        ("fit data.csv y~x --start 1,a", "--start"),
+        ("fit data.csv y~x --threads 0", "threads"),
+        ("fit data.csv y~x --memory lots", "memory"),
+        ("fit data.csv y~x --save=", "Cannot write"),
+        ("fit data.csv y~x --save absent/model", "does not exist"),
+        ("fit data.csv y~x --save ./data.csv", "an input"),
+        ("fit *.csv y~x --save data.csv", "an input"),
+        ("predict data.csv line.model", "not a regressa model"),
+        ("predict line.model data.csv --output data.csv", "an input"),
+        ("predict line.model data.csv --output line.model", "an input"),
+        ("predict line.model data.csv --output linked.csv", "an input"),
+        ("predict line.model data.csv --output out.doc", "format"),
+        ("score absent.model data.csv", "absent.model"),
+        ("example nothing", "nothing"),
+    ],
+)
+def test_bad_input_gets_one_message(run, words, cause):
+    os.link("line.model", "linked.csv")
+    error = run(*words.split(), code=2)
+    assert cause in error
+    assert error.count("\n") == 1
+    assert Path("data.csv").read_text() == DATA
+
+
+def test_a_reader_that_leaves_early_is_no_error(run):
+    Path("long.csv").write_text("x\n" + "1\n" * 100_000)
+    command = [sys.executable, "-m", "regressa", "predict", "line.model", "long.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"x,estimate\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_labels_that_look_the_same_are_one_level(run):
+    Path("towns.csv").write_text("y,g\n1,Bern\n3,Bern\0\n5,Z\u00fcrich\n7,Zu\u0308rich \n", encoding="utf-8")
+    rows = json.loads(run("fit", "towns.csv", "y ~ g", "--json"))["coefficients"]
+    assert {row["term"]: row["estimate"] for row in rows} == pytest.approx({"(Intercept)": 2, "gZ\u00fcrich": 4})

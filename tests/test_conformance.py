@@ -51,13 +51,17 @@ def test_results_have_a_row_for_each_row(name):
     data = pd.DataFrame(rows(), index=range(500, 380, -1))
     fit = CASES[name].fit(data)
     fitted = fit.predict()
-    assert fitted.shape == (120,)
+    assert len(fitted) == 120
     assert np.isfinite(fitted).sum() >= 119
     assert_allclose(fit.predict(data.iloc[40:41]), fitted[40:41], rtol=1e-12)
-    assert fit.predict(data.iloc[:0]).shape == (0,)
+    assert fit.predict(data.iloc[:0]).shape == (0, *fitted.shape[1:])
     assert fit.augment().index.equals(data.index)
-    assert_array_equal(fit.augment()["fitted"], fitted)
-    assert {"mse", "rmse", "mae", "r2"} <= fit.score().keys()
+    if fitted.ndim == 1:
+        assert_array_equal(fit.augment()["fitted"], fitted)
+        assert {"mse", "rmse", "mae", "r2", "deviance"} == fit.score().keys()
+    else:
+        assert_array_equal(fit.augment().filter(like="probability_"), fitted)
+        assert {"accuracy", "log_loss", "brier", "deviance"} == fit.score().keys()
     assert len(fit.glance()) == 1
     assert "<table" in fit._repr_html_()
 

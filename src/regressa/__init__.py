@@ -13,10 +13,13 @@ from regressa.errors import (
 )
 from regressa.families.base import Family
 from regressa.families.links import Link
+from regressa.families.overdispersed import NegativeBinomial, Tweedie
 from regressa.models.fit import Fit, load
 from regressa.models.glm import glm
 from regressa.models.glm_fit import GlmFit
 from regressa.models.lm import LmFit, lm
+from regressa.models.multinomial import MultinomialFit, multinomial
+from regressa.models.nested import anova
 from regressa.resources import options
 
 __version__ = "0.1.0"
@@ -32,12 +35,17 @@ __all__ = [
     "Link",
     "LmFit",
     "ModelFileError",
+    "MultinomialFit",
+    "NegativeBinomial",
     "OptionError",
     "OutputError",
     "RegressaError",
+    "Tweedie",
+    "anova",
     "examples",
     "glm",
     "lm",
     "load",
+    "multinomial",
     "options",
 ]

@@ -1,11 +1,15 @@
 """How kernels are compiled with Numba, and the two low-level operations that they need."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from inspect import getfile
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba.extending import intrinsic
+from xxhash import xxh32_hexdigest
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -14,16 +18,24 @@ def compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     """Compile at import, for these argument types, to run without the GIL."""
 
     def decorate(function: Kernel) -> Kernel:
+        # Numba's cache watches the kernel's own file only, so the name carries a digest of its helpers' files.
+        own = getfile(function)
+        used = sorted(
+            {__file__, *(getfile(value) for value in map(_plain, function.__globals__.values()) if value)} - {own}
+        )
+        function.__qualname__ += "_" + xxh32_hexdigest(b"".join(Path(name).read_bytes() for name in used))
         kernel = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")(function)
-        try:
+        with suppress(RuntimeError):  # no cache folder is writable, so each process compiles for itself
             kernel.enable_caching()
-        except RuntimeError:  # no cache folder is writable, so each process compiles for itself
-            pass
         kernel.compile(f"({arguments},)")
         kernel.disable_compile()
         return kernel
 
     return decorate
+
+
+def _plain(value: Any) -> Any:
+    return value.py_func if numba.extending.is_jitted(value) else None
 
 
 def helper(function: Kernel, reorder: bool = False) -> Kernel:

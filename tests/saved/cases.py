@@ -40,6 +40,12 @@ CASES = {
     "glm-poisson": Case("glm", "count ~ x + g + offset(log(w))", {"family": "poisson", "freq_weights": "w"}),
     "glm-binomial": Case("glm", "cbind(count, w) ~ x + g", {"family": "binomial", "link": "probit"}),
     "glm-gamma": Case("glm", "positive ~ x + flag", {"family": "gamma", "link": "log", "offset": "z / 2"}),
+    "glm-negative-binomial": Case("glm", "I(count^2) ~ x + g", {"family": "negative_binomial"}),
+    "glm-tweedie": Case("glm", "count ~ x + g", {"family": "tweedie(1.5)"}),
+    "glm-firth": Case("glm", "I(x > 0.5) ~ x + g", {"family": "binomial", "firth": True}),
+    "glm-separated": Case("glm", 'I(count * (g != "b")) ~ x + g', {"family": "poisson"}),
+    "glm-boundary": Case("glm", 'I(count * (g != "b")) ~ g + flag', {"family": "poisson", "link": "identity"}),
+    "multinomial": Case("multinomial", "cut(y, 3) ~ u + g", {"weights": "w"}),
 }
 
 
@@ -65,7 +71,7 @@ def write_missing():
     for name, case in CASES.items():
         if not (FOLDER / f"{name}.model").exists():
             fit = case.fit(rows())
-            predictions = [None if value != value else value for value in fit.predict(rows(20)).tolist()]
+            predictions = np.where(np.isnan(values := fit.predict(rows(20))), None, values).tolist()
             (FOLDER / f"{name}.json").write_text(json.dumps(predictions) + "\n")
             fit.save(FOLDER / f"{name}.model")
             print(f"wrote {name}.model")

@@ -11,7 +11,7 @@ from regressa.column import Kind
 from regressa.design.layout import Layout, Variable, lay_out
 from regressa.design.recipe import Recipe
 from regressa.formula.arguments import State
-from regressa.linalg.gram import Inverse
+from regressa.linalg.gram import Inverse, Symmetric
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +44,28 @@ class Design:
         return np.concatenate((self.centre * self.scale, [0.0]))[self.layout.number_of]
 
     def to_natural(self, working: Floats) -> Floats:
-        """R's coefficients from working ones. A matrix is converted column by column."""
-        natural = (working.T * self.column_scale).T
+        """R's coefficients from working ones, of one equation or several in turn. A matrix goes column by column."""
+        stacked = working.reshape(len(working) // max(self.size, 1), self.size, working[:1].size)
+        natural = stacked * self.column_scale[:, None]
         if self.recipe.intercept:
-            natural[0] -= self.column_shift @ working
-        return natural
+            natural[:, 0] -= self.column_shift @ stacked
+        return natural.reshape(working.shape)
 
-    def natural_errors(self, covariance: Inverse) -> Floats:
+    def natural_errors(self, covariance: Inverse | Symmetric) -> Floats:
         """Standard errors of R's coefficients from a working covariance, without squaring any column's scale."""
-        variances = covariance.diagonal()
-        if self.recipe.intercept:
-            intercept = -self.column_shift
-            intercept[0] = 1
-            variances[0] = covariance.extra @ intercept**2 + np.square(intercept @ covariance.root).sum()
-        return np.sqrt(variances) * self.column_scale
+        variances, size = covariance.diagonal(), max(self.size, 1)
+        for first in range(0, len(variances) * self.recipe.intercept, size):
+            intercept = np.zeros(len(variances))
+            intercept[first : first + size] -= self.column_shift
+            intercept[first] = 1
+            variances[first] = covariance.form(intercept)
+        return (np.sqrt(variances).reshape(len(variances) // size, self.size) * self.column_scale).ravel()
+
+    def functionals(self, rows: Floats) -> Floats:
+        """Linear combinations of R's coefficients, one to a row, as combinations of the working ones."""
+        stacked = rows.reshape(len(rows), -1, self.size)
+        shifted = stacked[..., :1] * self.column_shift if self.recipe.intercept else 0.0
+        return (stacked * self.column_scale - shifted).reshape(rows.shape)
 
     def to_working(self, natural: Floats) -> Floats:
         working = (natural.T / self.column_scale).T

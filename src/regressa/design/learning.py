@@ -32,6 +32,8 @@ class Census(NamedTuple):
     complete: int
     counted: int
     observations: float
+    left_out: int  # a checksum of which rows do not count
+    response: Floats  # sums that tell whether two fits have the same responses and weights
 
 
 def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
@@ -106,11 +108,17 @@ def _count(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
         np.bincount(tile.of_kept(tile.value(expressions[label])), minlength=len(variable.levels))
         for label, variable in factors.items()
     )
-    if recipe.response is None or tile.weights is None:
-        return Census(tile.count, tile.count, tile.count), counts
-    counted = tile.weights > 0
-    rows = int(np.count_nonzero(counted))
-    return Census(tile.count, rows, rows if tile.frequency is None else float(tile.frequency @ counted)), counts
+    counted = tile if recipe.response is None or tile.weights is None else tile.only(tile.weights > 0)
+    observations = counted.count if counted is tile or counted.frequency is None else float(counted.frequency.sum())
+    left_out = 0
+    if counted.kept is not None:
+        places = (np.flatnonzero(~counted.kept) + (tile.batch.start + 1)) % 2_147_483_647
+        left_out = int((places * places % 2_147_483_647 * places % 2_147_483_647).sum())
+    sums = _NOTHING
+    if recipe.response:
+        weighted = tile.weigh(tile.y)
+        sums = np.array([tile.weight, abs(weighted).sum(), weighted.dot(tile.y)])
+    return Census(tile.count, counted.count, observations, left_out, sums), counts
 
 
 def _used(variable: Variable, counts: Floats) -> Variable:

@@ -1,13 +1,14 @@
 """One tile of the model matrix. It offers products with vectors and with itself, and knows no family."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
-from regressa.design.design import Design
 from regressa.design.layout import Layout, Product
-from regressa.linalg.gram import Gram
+from regressa.linalg.gram import Gram, Inverse
 
 _EXPANDED_CELLS = 2**19
 _NO_TAIL = np.empty(0)
@@ -26,10 +27,43 @@ def numbers_of(layout: Layout, value: Callable[[int], Array], product: Product) 
     return result
 
 
+class Columns(Protocol):
+    """A design, or some of its terms."""
+
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def centre(self) -> Floats: ...
+    @property
+    def scale(self) -> Floats: ...
+    @property
+    def size(self) -> int: ...
+
+
+class Form:
+    """A covariance matrix, made ready for x'Vx. A `delicate` one is too ill-conditioned to be multiplied out."""
+
+    def __init__(self, layout: Layout, inverse: Inverse, delicate: bool) -> None:
+        self.layout, self.inverse, self.delicate = layout, inverse, delicate
+
+    def of_columns(self, columns: Floats) -> Floats:
+        whitened = self.inverse.root.T.dot(columns)
+        result = np.einsum("ij,ij->j", whitened, whitened)
+        return result + self.inverse.extra.dot(columns * columns) if self.inverse.extra.any() else result
+
+    @cached_property
+    def working(self) -> tuple[Floats, Floats]:
+        """The columns before the diagonal block, and the diagonal: a row has only one entry in that block."""
+        layout = self.layout
+        root, diagonal = np.zeros((layout.working_size, self.inverse.root.shape[1])), np.zeros(layout.working_size)
+        root[layout.position], diagonal[layout.position] = self.inverse.root, self.inverse.diagonal()
+        return root @ root[: layout.core_size].T, diagonal
+
+
 class BlockMatrix:
     """Numeric columns where they lie, and factors as codes. Vectors in and out cover the kept rows only."""
 
-    def __init__(self, design: Design, value: Callable[[int], Array], rows: int, kept: Mask | None) -> None:
+    def __init__(self, design: Columns, value: Callable[[int], Array], rows: int, kept: Mask | None) -> None:
         self.design, self.layout, self.rows, self.kept = design, design.layout, rows, kept
         self.numbers = [numbers_of(self.layout, value, product) for product in self.layout.products]
         self.cells: list[Array] = []
@@ -71,30 +105,57 @@ class BlockMatrix:
         return whole[:size]
 
     def times(self, coefficients: Floats) -> Floats:
-        from regressa.design import kernels
+        from regressa.design.kernels import fitting
 
         working = np.zeros(self.layout.working_size)
         working[self.layout.position] = coefficients
         result = np.zeros(self.rows)
-        kernels.times(*self._arguments(), working, result)
+        fitting.times(*self._arguments(), working, result)
         return result if self.kept is None else result[self.kept]
 
     def transposed_times(self, vector: Floats) -> Floats:
-        from regressa.design import kernels
+        from regressa.design.kernels import fitting
 
         working = np.zeros(self.layout.working_size)
-        kernels.transposed_times(*self._arguments(), self._spread(vector), working)
+        fitting.transposed_times(*self._arguments(), self._spread(vector), working)
         return working[self.layout.position]
 
     def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
         """X'v and X'WX, in one read of X."""
-        from regressa.design import kernels
+        from regressa.design.kernels import fitting
 
         size, core = self.layout.working_size, self.layout.core_size
         working, left, diagonal = np.zeros(size), np.zeros((size, core)), np.zeros(size)
         spread = self._spread(vector), self._spread(1.0 if weights is None else weights)
-        kernels.products(*self._arguments(), *spread, working, left, diagonal)
+        fitting.products(*self._arguments(), *spread, working, left, diagonal)
         return working[self.layout.position], Gram(left, diagonal[core:], self.layout.position)
+
+    def transposed_many(self, vectors: Floats) -> Floats:
+        """X'v for each row v of an array, in one read of X."""
+        from regressa.design.kernels import inference
+
+        if self.kept is not None:
+            vectors = np.array([self._spread(vector) for vector in vectors])
+        working = np.zeros((self.layout.working_size + 3, (len(vectors) + 7) // 8 * 8))
+        inference.transposed_many(*self._arguments(), np.ascontiguousarray(vectors), working)
+        return working[self.layout.position, : len(vectors)].T
+
+    def quadratic(self, form: Form) -> Floats:
+        """x'Vx for each row x."""
+        if form.delicate:
+            return np.concatenate([np.empty(0), *(form.of_columns(piece) for _, piece in self.expanded())])
+        from regressa.design.kernels import inference
+
+        result = np.zeros(self.rows)
+        inference.quadratic(*self._arguments(), *form.working, result)
+        return result if self.kept is None else result[self.kept]
+
+    def add_by_group(self, groups: Array, vector: Floats, sums: Floats) -> None:
+        """Add v x to the row of `sums` for each row's group, in the working order. Groups out of range are passed over."""
+        from regressa.design.kernels import inference
+
+        codes = self._spread(groups + 1.0).astype(np.intp) - 1
+        inference.add_by_group(*self._arguments(), codes, self._spread(vector), sums)
 
     def _spread(self, vector: Floats | float) -> Floats:
         """A value for every row, zero where the row is left out."""
@@ -123,6 +184,7 @@ class DenseMatrix:
     """A tile of small data, expanded once, so that a small fit neither imports nor compiles Numba."""
 
     def __init__(self, blocks: BlockMatrix) -> None:
+        self.layout = blocks.layout
         self.columns = blocks.expand(slice(None) if blocks.kept is None else np.flatnonzero(blocks.kept))
 
     def expanded(self) -> Iterator[tuple[slice, Floats]]:
@@ -137,3 +199,14 @@ class DenseMatrix:
     def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
         weighted = self.columns if weights is None else self.columns * weights
         return self.columns.dot(vector), Gram(weighted.dot(self.columns.T), _NO_TAIL)
+
+    def transposed_many(self, vectors: Floats) -> Floats:
+        return vectors.dot(self.columns.T)
+
+    def quadratic(self, form: Form) -> Floats:
+        return form.of_columns(self.columns)
+
+    def add_by_group(self, groups: Array, vector: Floats, sums: Floats) -> None:
+        places = np.where((groups >= 0) & (groups < len(sums)), groups, len(sums))
+        for place, column in zip(self.layout.position, self.columns, strict=True):
+            sums[:, place] += np.bincount(places, vector * column, len(sums) + 1)[:-1]

@@ -1,8 +1,7 @@
-"""A table seen through a design: tiles of responses, weights and model matrix, and sweeps over them."""
+"""A table seen through a design, and the sweeps over its tiles."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import add, mul
+from copy import copy
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,8 +12,8 @@ from regressa.column import translation
 from regressa.data.table import Batch, Table
 from regressa.design.design import Design
 from regressa.design.layout import Variable
-from regressa.design.matrix import BlockMatrix, DenseMatrix
-from regressa.design.screening import UNSEEN, screen
+from regressa.design.screening import UNSEEN
+from regressa.design.tile import Tile as Tile
 from regressa.formula.expressions import Expression
 from regressa.formula.factors import as_text
 from regressa.sweep import add_up, each_run
@@ -25,77 +24,6 @@ Kept: TypeAlias = Literal["counted", "complete", "complete predictors"]
 _SMALL_CELLS = 2**21  # up to here a dense matrix costs less than loading the compiled kernels
 _SMALL_WORK = 2**28
 _SAMPLED_RUN = 256
-
-
-class Tile:
-    """The rows of one run that are kept. Each weight is None where it would be all ones."""
-
-    def __init__(self, tiles: "Tiles", batch: Batch, kept: Mask | None = None) -> None:
-        self.tiles, self.batch = tiles, batch
-        self._values: dict[str, Array] = {}
-        self._matrix: BlockMatrix | DenseMatrix | None = None
-        recipe = tiles.design.recipe
-        self.kept = tiles.recall(batch.start, "", lambda: screen(self, tiles)) if kept is None else kept
-        self.count = len(batch) if self.kept is None else int(np.count_nonzero(self.kept))
-        offsets = [self.of_kept(self.value(offset)) for offset in recipe.offsets]
-        self.offset: Floats | None = reduce(add, offsets) if offsets else None
-        self.trials: Floats | None = None
-        if tiles.rows == "complete predictors" or recipe.response is None:
-            return
-        self.y: Floats = self.of_kept(self.value(recipe.response)).astype(float, copy=False)
-        if self.y.ndim == 2:
-            self.trials = self.y[0] + self.y[1]
-            self.y = np.divide(self.y[0], self.trials, out=np.zeros(self.count), where=self.trials > 0)
-        self.prior: Floats | None = recipe.weights and self.of_kept(self.value(recipe.weights))
-        self.frequency: Floats | None = recipe.frequencies and self.of_kept(self.value(recipe.frequencies))
-        weights = [each for each in (self.trials, self.prior, self.frequency) if each is not None]
-        self.weights: Floats | None = reduce(mul, weights) if weights else None
-
-    def value(self, expression: Expression) -> Array:
-        """Over all the run's rows. A factor comes as codes into the design's levels."""
-        label, batch = expression.label, self.batch
-        if (values := self._values.get(label)) is None:
-            if expression.column is not None and label not in self.tiles.factors:
-                values = batch.table.columns[expression.column].values(batch.start, batch.stop)
-            else:
-                values = self.tiles.recall(batch.start, label, lambda: self.tiles.evaluate(expression, batch))
-            self._values[label] = values
-        return values
-
-    def variable(self, place: int) -> Array:
-        return self.value(self.tiles.design.recipe.variables[place])
-
-    def of_kept(self, values: Array) -> Array:
-        return values if self.kept is None else values.compress(self.kept, axis=-1)
-
-    def only(self, chosen: Mask) -> "Tile":
-        """The tile of some of the kept rows."""
-        kept = np.ones(len(self.batch), bool) if self.kept is None else self.kept.copy()
-        kept[kept] = chosen
-        return Tile(self.tiles, self.batch, kept)
-
-    def row_number(self, among_kept: int) -> int:
-        """As a user counts rows: from 1, with those left out."""
-        return self.batch.start + 1 + int(among_kept if self.kept is None else np.flatnonzero(self.kept)[among_kept])
-
-    @property
-    def x(self) -> BlockMatrix | DenseMatrix:
-        if self._matrix is None:
-            blocks = BlockMatrix(self.tiles.design, self.variable, len(self.batch), self.kept)
-            self._matrix = DenseMatrix(blocks) if self.tiles.dense else blocks
-        return self._matrix
-
-    def eta(self, coefficients: Floats) -> Floats:
-        eta = self.x.times(coefficients)
-        if self.offset is not None:
-            eta += self.offset
-        return eta
-
-    def weigh(self, values: Floats) -> Floats:
-        return values if self.weights is None else values * self.weights
-
-    def total(self, values: Floats) -> float:
-        return float(values.sum() if self.weights is None else values.dot(self.weights))
 
 
 class Tiles:
@@ -121,6 +49,7 @@ class Tiles:
         self._memory: dict[tuple[int, str], Any] = {}
         self._remembered: set[str] = set()
         self._small: dict[int, Tile] = {}
+        self._make: Callable[[Batch], Tile] | None = None
 
     def plan(self) -> "Tiles":
         """Choose the kind of matrix and the rows in a tile, from the data's shape alone."""
@@ -150,10 +79,28 @@ class Tiles:
                 room -= cost
         return self
 
+    def changed(self, change: Callable[[Tile], Tile]) -> "Tiles":
+        """The same rows, with each tile changed."""
+        derived = copy(self)
+        derived._small, derived._make = {}, lambda batch: change(self.tile(batch))
+        return derived
+
+    def where(self, rule: Callable[[Tile], Mask]) -> "Tiles":
+        """The rows that a rule chooses. It is applied once, and its choice is kept at a bit a row."""
+        choices: dict[int, Array] = {}
+
+        def change(tile: Tile) -> Tile:
+            if tile.batch.start not in choices:
+                choices[tile.batch.start] = np.packbits(rule(tile))
+            chosen = np.unpackbits(choices[tile.batch.start], count=tile.count).view(bool)
+            return tile if chosen.all() else tile.only(chosen)
+
+        return self.changed(change)
+
     def sample(self) -> "Tiles | None":
         """Short runs from all over a large table, to fit first for a start. None where that would not pay."""
         wanted = max(self.table.rows // 16, 2**14, 50 * self.design.size)
-        if self.dense or 6 * wanted > self.table.rows:
+        if self.dense or self._make or 6 * wanted > self.table.rows:
             return None
         wanted = min(wanted, 2**18)
         starts = range(0, self.table.rows - _SAMPLED_RUN, self.table.rows // (wanted // _SAMPLED_RUN))
@@ -186,7 +133,7 @@ class Tiles:
     def tile(self, batch: Batch) -> Tile:
         if batch.start in self._small:
             return self._small[batch.start]
-        tile = Tile(self, batch)
+        tile = self._make(batch) if self._make else Tile(self, batch)
         if self._remembered and (self.dense or self.table.rows <= self.size):
             self._small[batch.start] = tile
         return tile
@@ -205,12 +152,35 @@ class Tiles:
             return work(self._small[0])
         return add_up(self.each(work))
 
+    def fold(self, empty: Callable[[], Result], work: Callable[[Tile], Callable[[Result], None]]) -> Result:
+        """For a sum too large to make for each tile: `work` gives what adds a tile's share to it, in turn."""
+        total = empty()
+        for add_to in self.each(work):
+            add_to(total)
+        return total
+
+    def thinned(self, work: Callable[[Tile], Any], most: int) -> Floats:
+        """Some arrays' entries for evenly spaced observations, at most about `most`, each as often as it counts."""
+        rows = self.sum(lambda tile: tile.count if tile.frequency is None else tile.frequency.sum())
+        stride = max(rows / most, 1.0)
+
+        def choose(tile: Tile) -> Floats:
+            if tile.frequency is not None:
+                ends = np.cumsum(tile.frequency)
+                chosen = np.searchsorted(ends, np.arange(0, ends[-1] if tile.count else 0, stride), side="right")
+            else:
+                chosen = np.arange(0, tile.count, stride).astype(np.intp)
+            few = np.zeros(tile.count, bool)
+            few[chosen] = True
+            return np.atleast_2d(work(tile if few.all() else tile.only(few)))[:, np.cumsum(few)[chosen] - 1]
+
+        return np.concatenate(list(self.each(choose)), axis=1)
+
     def per_row(self, work: Callable[[Tile], Any], count: int = 1) -> Floats:
         """`count` arrays with an entry for every row of the table, NaN where the row is left out."""
-        result = np.full((count, self.table.rows), np.nan)
-        for batch, kept, values in self.each(lambda tile: (tile.batch, tile.kept, work(tile))):
-            for out, each in zip(result, [values] if count == 1 else values, strict=True):
-                out[batch.start : batch.stop][slice(None) if kept is None else kept] = each
+        result = np.empty((count, self.table.rows))
+        for batch, values in self.each(lambda tile: (tile.batch, tile.for_all_rows(work(tile), count))):
+            result[:, batch.start : batch.stop] = values
         return result
 
 

@@ -51,6 +51,7 @@ class Summary:
     grid: Grid | None
     facts: Sequence[tuple[str, str]]
     notes: Sequence[str]
+    checks: Sequence[tuple[str, str, str]] = ()  # a verdict, an assumption, and what the result means
 
     def __repr__(self) -> str:
         width = max((len(label) for label, _ in self.facts), default=0)
@@ -59,6 +60,7 @@ class Summary:
             self.grid.text() if self.grid else "",
             "\n".join(f"{label:>{width}}: {printable(value)}" for label, value in self.facts),
             "\n".join(wrapped(note) for note in self.notes),
+            "\n".join(f"{verdict.upper()}: {name}\n{wrapped(text, '    ')}" for verdict, name, text in self.checks),
         ]
         return "\n\n".join(filter(None, parts))
 
@@ -66,6 +68,7 @@ class Summary:
         call = "".join(f"<br>{label}: <code>{escape(value)}</code>" for label, value in self.call)
         facts = "<br>".join(f"{label}: {escape(value)}" for label, value in self.facts)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        notes += Grid(("Verdict", "Assumption", "Meaning"), self.checks, "lll").html() if self.checks else ""
         grid = self.grid.html() if self.grid else ""
         return as_plain_html(f"<p><strong>{escape(self.title)}</strong>{call}</p>\n{grid}\n<p>{facts}</p>\n{notes}")
 

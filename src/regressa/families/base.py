@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from regressa.arrays import Floats, Mask
+from regressa.families.laws import Law
 from regressa.families.links import Link, derivative
 
 Curvature: TypeAlias = Literal["observed", "expected"] | None
@@ -36,9 +37,11 @@ class Family(ABC):
     name: str = "custom"
     default_link: str | Link = "identity"
     canonical_link: str | None = None
+    convex_links: tuple[str, ...] = ()  # others with which the deviance has one minimum, so one start is enough
     mean_range: tuple[float, float] = (-np.inf, np.inf)
     fixed_dispersion: bool = False
     support: str = "in the family's range"
+    law: Law | None = None  # without one, a normal, gamma or binomial law stands in, to suit the range
 
     @abstractmethod
     def variance(self, mu: Floats) -> Floats: ...

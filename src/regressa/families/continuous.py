@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from regressa.arrays import Floats, Mask
+from regressa.families import laws
 from regressa.families.base import Curvature, Family, Observations, Terms, total
 from regressa.families.links import Identity, Link, Log
 
@@ -15,6 +16,7 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 class Gaussian(Family):
     name = "gaussian"
     canonical_link = "identity"
+    law = laws.Normal()
 
     def variance(self, mu: Floats) -> Floats:
         return np.ones_like(mu)
@@ -54,6 +56,8 @@ class _Positive(Family):
 class Gamma(_Positive):
     name = "gamma"
     default_link = canonical_link = "inverse"
+    convex_links = ("log",)
+    law = laws.GammaLaw()
 
     def variance(self, mu: Floats) -> Floats:
         return mu * mu
@@ -78,12 +82,14 @@ class Gamma(_Positive):
             return super().terms(link, y, eta, curvature)
         ratio = y * np.exp(-eta)
         weight = ratio if curvature == "observed" else np.ones_like(eta) if curvature else None
-        return Terms(self.deviance(ratio, np.float64(1)), ratio - 1, weight)  # type: ignore[arg-type]
+        score = ratio - 1
+        return Terms(2 * (score - np.log(ratio)), score, weight)
 
 
 class InverseGaussian(_Positive):
     name = "inverse_gaussian"
     default_link = canonical_link = "inverse_squared"
+    law = laws.InverseGaussianLaw()
 
     def variance(self, mu: Floats) -> Floats:
         return mu * mu * mu

@@ -1,42 +1,24 @@
 """Families of counts and shares."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.families import laws
 from regressa.families.base import Curvature, Family, Observations, Terms, total
 from regressa.families.links import Link, Log, Logit
-
-_TINY = float(np.finfo(float).tiny)
-_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])
-
-
-def x_log(x: Floats, y: Floats) -> Floats:
-    """x log(y), which is 0 where x is 0. SciPy's xlogy is not vectorised, and takes ten times as long."""
-    return x * np.log(np.fmax(y, _TINY))
-
-
-def log_factorial(counts: Floats) -> Floats:
-    """For whole numbers."""
-    if counts.max(initial=0) < len(_LOG_FACTORIALS):
-        return _LOG_FACTORIALS.take(counts.astype(np.intp))
-    from scipy.special import gammaln
-
-    return gammaln(counts + 1)
-
-
-def _whole(x: Floats | None) -> bool:
-    return x is None or bool(abs(x - np.rint(x)).max(initial=0) <= 1e-7)
+from regressa.families.special import is_whole, log_factorial, x_log
 
 
 class Binomial(Family):
     name = "binomial"
     default_link = canonical_link = "logit"
+    convex_links = ("probit", "cloglog", "log", "identity")
     mean_range = (0.0, 1.0)
     fixed_dispersion = True
     support = "between 0 and 1; for counts write cbind(successes, failures)"
+    law = laws.Shares()
 
     def variance(self, mu: Floats) -> Floats:
         return mu * (1 - mu)
@@ -85,7 +67,7 @@ class Binomial(Family):
         share = successes / np.maximum(size, 1)
         excess = log_factorial(size) - log_factorial(successes) - log_factorial(size - successes)
         excess += x_log(successes, share) + x_log(size - successes, 1 - share)
-        if not (_whole(trials) and _whole(trials * y)):
+        if not (is_whole(trials) and is_whole(trials * y)):
             at = eta()
             fitted, rounded = (self.terms(link, each, at, None).deviance for each in (y, share))
             excess += (trials * fitted - size * rounded) / 2
@@ -95,9 +77,11 @@ class Binomial(Family):
 class Poisson(Family):
     name = "poisson"
     default_link = canonical_link = "log"
+    convex_links = ("identity", "sqrt")
     mean_range = (0.0, np.inf)
     fixed_dispersion = True
     support = "zero or more"
+    law = laws.Counts()
 
     def variance(self, mu: Floats) -> Floats:
         return mu
@@ -109,7 +93,7 @@ class Poisson(Family):
         return 2 * (x_log(y, y / mu) - (y - mu))
 
     def saturated_loglik(self, y: Floats, dispersion: Floats | float) -> Floats | float:
-        return x_log(y, y) - y - log_factorial(np.rint(y)) if _whole(y) else -np.inf
+        return x_log(y, y) - y - log_factorial(np.rint(y)) if is_whole(y) else -np.inf
 
     def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
         if type(link) is not Log:

@@ -1,6 +1,7 @@
 """Tails and quantiles. Infinite degrees of freedom mean the normal, which needs no SciPy."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -43,3 +44,24 @@ def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
 
     statistic = np.maximum(statistic, 0)
     return chdtrc(df, statistic * df) if df_residual == np.inf else fdtrc(df, df_residual, statistic)
+
+
+def wald_columns(estimate: Floats, error: Floats, df: float, level: float) -> dict[str, Floats]:
+    reach, statistic = cutoff(level, df) * error, estimate / error
+    return {
+        "estimate": estimate,
+        "std_error": error,
+        "statistic": statistic,
+        "p_value": two_sided(statistic, df),
+        "conf_low": np.where(np.isinf(estimate), np.nan, estimate - reach),
+        "conf_high": np.where(np.isinf(estimate), np.nan, estimate + reach),
+    }
+
+
+def deviance_tests(falls: Sequence[tuple[float, int]], dispersion: float, df_residual: float) -> dict[str, Any]:
+    """Of falls in deviance with their degrees of freedom: F, or chi-squared if `df_residual` is infinite."""
+    fall, df = np.array(falls, float).reshape(-1, 2).T
+    fall = np.maximum(fall, 0) * (df > 0)
+    ratio = fall / df / dispersion
+    statistic = ratio * df if df_residual == np.inf else ratio
+    return {"df": df.astype(int), "deviance": fall, "statistic": statistic, "p_value": f_tail(ratio, df, df_residual)}

@@ -7,6 +7,7 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
 from regressa.families.base import total
+from regressa.families.special import digamma_gap
 
 
 class Shape(NamedTuple):
@@ -23,23 +24,14 @@ def gamma_shape(deviance: float, observations: float, weighted: Tiles | None) ->
 
     def work(tile: Tile) -> Floats:
         assert tile.prior is not None
-        gap, slope = _gap(shape * tile.prior)
+        gap, slope = digamma_gap(shape * tile.prior)
         return np.array([total(each, tile.frequency, tile.count) for each in (tile.prior * gap, tile.prior**2 * slope)])
 
     for _ in range(100):
-        gap, information = weighted.sum(work) if weighted else np.ravel(_gap(np.array([shape]))) * observations
+        gap, information = weighted.sum(work) if weighted else np.ravel(digamma_gap(np.array([shape]))) * observations
         # The equation is nearly linear in 1 / shape, so Newton's method runs there.
         change = (gap - deviance / 2) / (information * shape)
         shape /= max(1 - change, 0.1)
         if abs(change) < 1e-12:
             break
     return Shape(float(shape), float(information**-0.5))
-
-
-def _gap(x: Floats) -> tuple[Floats, Floats]:
-    """log(x) - digamma(x) and minus its derivative, by their series where the differences would cancel."""
-    from scipy.special import digamma, zeta
-
-    r, large = 1 / x, x > 300
-    gap = np.where(large, r / 2 + r**2 / 12 - r**4 / 120, np.log(x) - digamma(x))
-    return gap, np.where(large, r**2 / 2 + r**3 / 6 - r**5 / 30, zeta(2, x) - r)

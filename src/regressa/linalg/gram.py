@@ -73,8 +73,37 @@ class Inverse:
     def dense(self) -> Floats:
         return np.diag(self.extra) + self.root @ self.root.T
 
+    def form(self, vectors: Floats) -> Floats:
+        """v V v' for a vector, or for the rows of a matrix."""
+        whitened = vectors.dot(self.root)
+        return (vectors * self.extra).dot(vectors.T) + whitened.dot(whitened.T)
+
     def scaled(self, factor: float) -> "Inverse":
         return Inverse(self.extra * factor, self.root * np.sqrt(factor))
+
+    def whole_root(self) -> Floats:
+        """A matrix that gives this one times its own transpose."""
+        return (
+            np.hstack([np.diag(np.sqrt(self.extra))[:, self.extra > 0], self.root]) if self.extra.any() else self.root
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Symmetric:
+    """outer middle outer', a covariance that need not be positive."""
+
+    outer: Floats
+    middle: Floats
+
+    def diagonal(self) -> Floats:
+        return np.vecdot(self.outer @ self.middle, self.outer)
+
+    def dense(self) -> Floats:
+        return self.outer @ self.middle @ self.outer.T
+
+    def form(self, vectors: Floats) -> Floats:
+        whitened = vectors.dot(self.outer)
+        return whitened.dot(self.middle).dot(whitened.T)
 
 
 def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Inverse | None:

@@ -5,5 +5,6 @@ from collections.abc import Callable
 from regressa.models.fit import Fit
 from regressa.models.glm import glm
 from regressa.models.lm import lm
+from regressa.models.multinomial import multinomial
 
-MODELS: dict[str, Callable[..., Fit]] = {"lm": lm, "glm": glm}
+MODELS: dict[str, Callable[..., Fit]] = {"lm": lm, "glm": glm, "multinomial": multinomial}

@@ -1,13 +1,18 @@
-"""A read-only mapping from terms to numbers."""
+"""Coefficients by name, and their bootstrap draws."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Array, Floats
+from regressa.data.output import Frame, frame
 from regressa.display.summary import Grid, figure
 from regressa.errors import RegressaError, suggestion
+from regressa.inference.bootstrap import covariance, percentiles
+from regressa.inference.distributions import tail_of
+from regressa.threads import computing
 
 
 class UnknownTerm(RegressaError, KeyError):
@@ -41,3 +46,28 @@ class Coefficients(Mapping[str, float]):
     def __repr__(self) -> str:
         rows = [(name, figure(value, 7)) for name, value in self._values.items()]
         return Grid(("term", "value"), rows, "lr").text()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """`draws` has a row of coefficients for each resample: NaN where one has no estimate, ±inf where it separates."""
+
+    coef: Coefficients
+    draws: Floats
+    _labels: dict[str, list[str]]
+    _pandas: bool
+
+    @computing
+    def vcov(self) -> Floats:
+        return covariance(self.draws)
+
+    @computing
+    def tidy(self, *, level: float = 0.95) -> Frame:
+        """The draws' standard deviations and percentile intervals, and how many draws had each estimate."""
+        low, high = percentiles(self.draws, tail_of(level))
+        columns = {"estimate": np.asarray(self.coef), "std_error": np.sqrt(self.vcov().diagonal())}
+        columns |= {"conf_low": low, "conf_high": high, "draws": np.count_nonzero(~np.isnan(self.draws), axis=0)}
+        return frame(self._labels | columns, pandas=self._pandas)
+
+    def __repr__(self) -> str:
+        return f"Bootstrap of {len(self.draws):,} resamples\n{self.tidy()}"

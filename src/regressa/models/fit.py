@@ -17,7 +17,7 @@ from regressa.data.table import Batch
 from regressa.design.design import Design
 from regressa.design.layout import Variable
 from regressa.design.learning import Census
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Kept, Tile, Tiles
 from regressa.display.summary import Summary
 from regressa.errors import DataError, OutputError, listing
@@ -90,20 +90,9 @@ class Fit(ABC):
             offset: In place of the offset that the fit was given as an option.
         """
         replaced = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
-        tiles = self._with_response(data, "counted", unseen, replaced).tiles
-
-        def work(tile: Tile) -> tuple[Errors, float]:
-            predicted = self._mean(tile)
-            if np.isnan(predicted).any():
-                tile = tile.only(~np.isnan(predicted))
-                predicted = self._mean(tile)
-            return Errors.of(tile.y, predicted, tile.weights), self._deviance(tile)
-
-        parts = list(tiles.each(work))
-        errors = reduce(Errors.merged, (errors for errors, _ in parts))
-        if not errors.weight:
-            raise DataError("No row has both a response and a prediction, so there is nothing to score.")
-        return errors.scores() | {"deviance": sum(deviance for _, deviance in parts)}
+        if scores := self._scores(self._with_response(data, "counted", unseen, replaced).tiles):
+            return scores
+        raise DataError("No row has both a response and a prediction, so there is nothing to score.")
 
     def glance(self) -> Frame:
         """The statistics of the whole fit, as a table of one row."""
@@ -113,14 +102,7 @@ class Fit(ABC):
     def augment(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Frame:
         """The data with `fitted`, and with `residual` (the response less that) if it has the response."""
         tiles, source, _ = self._to_predict(data, unseen, offset)
-        columns = {"fitted": tiles.per_row(self._mean)[0]}
-        response = self._design.recipe.response
-        if response and set(response.columns()) <= set(source.names()):
-            if data is not None:
-                unweighted = {WEIGHTS: 1.0, FREQUENCIES: 1.0, OFFSET: offset}
-                tiles = read_new(self._design, source.data, "complete", unseen, unweighted).tiles
-            columns["residual"] = tiles.per_row(lambda tile: tile.y)[0] - columns["fitted"]
-        return extended(source, columns)
+        return extended(source, self._augmented(tiles, source, unseen, offset))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, whole or not at all. `regressa.load` reads it."""
@@ -145,6 +127,36 @@ class Fit(ABC):
         by_file = self._source and isinstance(self._source.data, File) and not self._source.arrays
         return _unpickle, (state, self._source if by_file else None)
 
+    def _scores(self, tiles: Tiles) -> dict[str, float]:
+        def work(tile: Tile) -> tuple[Errors, float]:
+            predicted = self._mean(tile)
+            if np.isnan(predicted).any():
+                tile = tile.only(~np.isnan(predicted))
+                predicted = self._mean(tile)
+            return Errors.of(tile.y, predicted, tile.weights), self._deviance(tile)
+
+        parts = list(tiles.each(work))
+        errors = reduce(Errors.merged, (errors for errors, _ in parts))
+        return errors.scores() | {"deviance": sum(deviance for _, deviance in parts)} if errors.weight else {}
+
+    def _augmented(self, tiles: Tiles, source: Source, unseen: Unseen, offset: PerRow) -> dict[str, Any]:
+        columns = {"fitted": tiles.per_row(self._mean)[0]}
+        response = self._design.recipe.response
+        if response and set(response.columns()) <= set(source.names()):
+            if tiles.rows == "complete predictors":
+                unweighted = {WEIGHTS: 1.0, FREQUENCIES: 1.0, OFFSET: offset}
+                tiles = read_new(self._design, source.data, "complete", unseen, unweighted).tiles
+            columns["residual"] = tiles.per_row(lambda tile: tile.y)[0] - columns["fitted"]
+        return columns
+
+    @property
+    def _had_arrays(self) -> bool:
+        recipe = self._design.recipe
+        return any(text == array_name(option) and text not in recipe.names for option, text in recipe.extras)
+
+    def _row_table(self, columns: Mapping[str, Any], tiles: Tiles, source: Source) -> Frame:
+        return frame(columns, pandas=source.pandas, index=tiles.table.index)
+
     def _table(self, columns: Mapping[str, Any]) -> Frame:
         return frame(columns, pandas=self._origin.pandas)
 
@@ -163,8 +175,11 @@ class Fit(ABC):
             if all(value is None for value in replaced.values()):
                 return found
             data = found.source.data
-        if own and data is own.data:  # arrays that came with these very rows still apply
-            replaced = {key: own.arrays.get(f"({key})") if value is None else value for key, value in replaced.items()}
+        if own and own.arrays and data is own.data:  # arrays that came with these very rows still apply
+            self._training(None, rows)
+            replaced = {
+                key: own.arrays.get(array_name(key)) if value is None else value for key, value in replaced.items()
+            }
         found = read_new(self._design, data, rows, unseen, replaced)
         self._check_response(found.tiles)
         return found
@@ -178,12 +193,14 @@ class Fit(ABC):
 
     def _call(self) -> list[tuple[str, str]]:
         titles = {WEIGHTS: "Weights", FREQUENCIES: "Frequency weights", OFFSET: "Offset"}
-        extras = [(titles[key], "an array" if text == f"({key})" else text) for key, text in self._design.recipe.extras]
+        extras = [
+            (titles[key], "an array" if text == array_name(key) else text) for key, text in self._design.recipe.extras
+        ]
         return [("Formula", " ".join(self.formula.split())), *extras]
 
     def _row_notes(self) -> list[str]:
         origin, notes = self._origin, []
-        complete, counted, _ = origin.census
+        complete, counted = origin.census[:2]
         missing = listing(f"{name} {count:,}" for name, count in origin.missing)
         if left := origin.rows - complete:
             causes = ["missing values"] * bool(missing or not self._design.recipe.frequencies)

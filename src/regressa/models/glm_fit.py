@@ -1,235 +1,188 @@
-"""The fit of a generalized linear model."""
+"""The fit of a generalized linear model, with what an analyst does after it."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
-from regressa.design.tiles import Tile, Tiles
-from regressa.display.summary import Summary, coefficient_grid, figure
-from regressa.errors import OptionError, listing
-from regressa.families.base import Family
-from regressa.families.continuous import Gamma
-from regressa.families.links import Link
-from regressa.inference.distributions import cutoff, two_sided
-from regressa.inference.gamma_shape import Shape, gamma_shape
-from regressa.inference.rows import Glm, Residual
-from regressa.linalg.gram import Inverse
-from regressa.models.coefficients import Coefficients
-from regressa.models.fit import Fit
-from regressa.models.response import check_response
+from regressa.design.tiles import Tiles
+from regressa.errors import OptionError, suggestion
+from regressa.inference import changes
+from regressa.inference.checks import Check, check_glm
+from regressa.inference.departures import Examined
+from regressa.inference.distributions import cutoff, deviance_tests, wald_columns
+from regressa.inference.influence import Influence, influence_of, variance_inflation
+from regressa.inference.refits import Refits
+from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.glm_core import GlmCore
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, require_choice
+from regressa.models.training import for_inference, require_choice
 from regressa.solvers.glm import Estimates
 from regressa.threads import computing
 
 
-class Statistics(NamedTuple):
-    deviance: float
-    null_deviance: float
-    pearson: float
-    loglik: float
-    iterations: int
-
-
-for _part in (Statistics, Glm, Estimates, Inverse):
-    saveable(_part)
-
-
 @saveable
-@dataclass(frozen=True, eq=False, repr=False)
-class GlmFit(Fit):
-    """A generalized linear model. Its statistics follow R's conventions."""
-
-    _model: Glm
-    _sums: Statistics
-
-    @property
-    def family(self) -> Family:
-        return self._model.family
-
-    @property
-    def link(self) -> Link:
-        return self._model.link
-
-    @cached_property
-    def coef(self) -> Coefficients:
-        """NaN where a column is aliased."""
-        estimates = self._model.estimates
-        return self._by_term(self._design.to_natural(estimates.working))
-
-    @cached_property
-    def se(self) -> Coefficients:
-        return self._by_term(self._design.natural_errors(self._model.estimates.inverse) * self.dispersion**0.5)
-
-    @property
-    def converged(self) -> bool:
-        """Always true: a fit that does not converge is an error."""
-        return True
-
-    @property
-    def iterations(self) -> int:
-        return self._sums.iterations
-
-    @property
-    def rank(self) -> int:
-        return int(np.count_nonzero(self._model.estimates.estimated))
-
-    @property
-    def df_residual(self) -> int:
-        return self.nobs - self.rank
-
-    @property
-    def df_null(self) -> int:
-        return self.nobs - self._design.recipe.intercept
-
-    @property
-    def deviance(self) -> float:
-        return self._sums.deviance
-
-    @property
-    def null_deviance(self) -> float:
-        return self._sums.null_deviance
-
-    @property
-    def dispersion(self) -> float:
-        """One where the family fixes it, else Pearson's statistic over the residual degrees of freedom."""
-        if self.family.fixed_dispersion:
-            return 1.0
-        return self._sums.pearson / self.df_residual if self.df_residual else np.nan
-
-    @property
-    def loglik(self) -> float:
-        return self._sums.loglik
-
-    @property
-    def aic(self) -> float:
-        return 2 * self._parameters - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
+class GlmFit(GlmCore):
+    """A generalized linear model. Members that need the rows read them again, or take them as `data`."""
 
     @computing
-    def vcov(self) -> Floats:
-        """The covariance of the coefficients, in their order, with NaN for aliased ones."""
-        estimates = self._model.estimates
-        natural = self._design.to_natural(self._design.to_natural(estimates.inverse.dense()).T) * self.dispersion
-        return np.where(np.outer(estimates.estimated, estimates.estimated), natural, np.nan)
+    def confint(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        method: Literal["wald", "profile", "bootstrap"] = "wald",
+        level: float = 0.95,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        exponentiate: bool = False,
+        data: Data = None,
+    ) -> Frame:
+        """Intervals for the named coefficients, or all. Profile ones refit the model a few times for each end."""
+        require_choice("method", method, ("wald", "profile", "bootstrap"))
+        names = list(self._names) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        for name in names:
+            if name not in self.coef:
+                raise OptionError(f"The fit has no coefficient {name!r}. {suggestion(str(name), self.coef, 'terms')}")
+        if (method != "wald" and vcov is not None) or (method == "profile" and cluster is not None):
+            raise OptionError(
+                f'{method.capitalize()} intervals take no {"vcov" if vcov else "cluster"}. Use method="wald".'
+            )
+        place = {name: column for column, name in enumerate(self._names)}
+        chosen = [place[name] for name in names]
+        if method == "profile" and not self._is_linear:  # a linear model's profile gives its t intervals
+            low, high = self._profile(chosen, level, data)
+        else:
+            if method == "bootstrap":
+                table = self.bootstrap(cluster=cluster, data=data).tidy(level=level)
+            else:
+                table = self.tidy(level=level, vcov=vcov, cluster=cluster, data=data)
+            low, high = (table[name].to_numpy()[chosen] for name in ("conf_low", "conf_high"))
+        columns = {"estimate": np.asarray(self.coef)[chosen], "conf_low": low, "conf_high": high}
+        return self._table({"term": names} | {key: np.exp(v) if exponentiate else v for key, v in columns.items()})
 
     @computing
-    def tidy(self, *, level: float = 0.95) -> Frame:
-        """A row for each coefficient, with its test and its Wald interval."""
-        estimate, error = np.asarray(self.coef), np.asarray(self.se)
-        reach = cutoff(level, self._test_df) * error
+    def anova(self, *, data: Data = None) -> Frame:
+        """Test each term as it is added to those before it. `deviance` is the fall that it brings."""
+        refits, term_of = self._refits(data), self._design.layout.term_of
+        labels = self._design.recipe.term_labels
+        steps = [refits.submodel(np.flatnonzero(term_of < count)) for count in range(len(labels) + 1)]
+        falls = [(small[0] - large[0], large[1] - small[1]) for small, large in pairwise(steps)]
+        return self._table({"term": list(labels)} | deviance_tests(falls, self.dispersion, self._test_df))
+
+    @computing
+    def drop1(self, *, data: Data = None) -> Frame:
+        """Test each term against the whole model, except one that an interaction contains."""
+        refits, term_of, recipe = self._refits(data), self._design.layout.term_of, self._design.recipe
+        terms = [set(term) for term in recipe.terms]
+        free = [index for index, term in enumerate(terms) if not any(term < other for other in terms)]
+        whole, rank = refits.submodel(np.arange(len(term_of)))
+        smaller = (refits.submodel(np.flatnonzero(term_of != index)) for index in free)
+        falls = [(criterion - whole, rank - left) for criterion, left in smaller]
+        dispersion = 1.0 if self.family.fixed_dispersion else self.deviance / (self.df_residual or np.nan)
+        labels = [recipe.term_labels[index] for index in free]
+        return self._table({"term": labels} | deviance_tests(falls, dispersion, self._test_df))
+
+    @computing
+    def influence(self, *, data: Data = None) -> Frame:
+        """Each row's leverage, Cook's distance, and standardized and studentized residuals."""
+        tiles, source, _ = self._training(data)
+        work = influence_of(for_inference(tiles), self._model, self.dispersion, self.deviance, self.df_residual)
+        values = tiles.per_row(work, len(Influence._fields))
+        return self._row_table(dict(zip(Influence._fields, values, strict=True)), tiles, source)
+
+    @computing
+    def vif(self) -> Frame:
+        """How much the other terms inflate each term's variance; infinite for one with an aliased column."""
+        estimates, term_of, labels = self._model.estimates, self._design.layout.term_of, self._design.recipe.term_labels
+        groups = [np.flatnonzero(term_of == index) for index in range(len(labels))]
+        finite = np.isfinite(np.asarray(self.coef))
+        factors = variance_inflation(estimates.inverse, [group[finite[group]] for group in groups])
+        factors[[not estimates.estimated[group].all() for group in groups]] = np.inf
         return self._table(
-            {
-                "term": list(self.coef),
-                "estimate": estimate,
-                "std_error": error,
-                "statistic": estimate / error,
-                "p_value": two_sided(estimate / error, self._test_df),
-                "conf_low": estimate - reach,
-                "conf_high": estimate + reach,
-            }
+            {"term": list(labels), "vif": factors, "df": np.array([len(group) for group in groups], int)}
         )
 
     @computing
-    def predict(
+    def marginal_effects(
         self,
-        data: Data = None,
+        predictors: str | Sequence[str] | None = None,
         *,
-        scale: Literal["response", "link"] = "response",
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-    ) -> Floats:
-        """A prediction for each row, NaN where a predictor is missing.
-
-        Args:
-            data: Rows with the predictors; by default the training rows, which gives the fitted values.
-            scale: Predict the mean response, or the linear predictor.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-        """
-        require_choice("scale", scale, ("response", "link"))
-        return self._to_predict(data, unseen, offset).tiles.per_row(self._model.eta if scale == "link" else self._mean)[
-            0
-        ]
-
-    @computing
-    def residuals(self, kind: Residual | None = None, *, data: Data = None) -> Floats:
-        """Deviance residuals by default, and response residuals for a linear model, as in R."""
-        kind = self._usual_residual if kind is None else kind
-        require_choice("kind", kind, get_args(Residual))
-        tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
-        return tiles.per_row(lambda tile: self._model.residuals(tile, kind))[0]
+        level: float = 0.95,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        data: Data = None,
+    ) -> Frame:
+        """The average effect on the mean response: a number's slope, and each level's difference from the first."""
+        tiles = for_inference(self._training(data).tiles)
+        names = (
+            changes.predictors(tiles)
+            if predictors is None
+            else [predictors]
+            if isinstance(predictors, str)
+            else predictors
+        )
+        for name in names:
+            changes.require_predictor(tiles, name)
+        return self._effects(changes.marginal_effects(tiles, self._model, names), level, vcov, cluster, data)
 
     @computing
-    def gamma_shape(self, *, data: Data = None) -> Shape:
-        """The maximum-likelihood estimate of the gamma distribution's shape, and its standard error."""
-        if not isinstance(self.family, Gamma):
-            raise OptionError(f"gamma_shape needs the gamma family; this fit has the {self.family.name} family.")
-        return gamma_shape(self.deviance, self.nobs, self._design.recipe.weights and self._training(data).tiles)
+    def contrast(
+        self,
+        predictor: str,
+        *values: Any,
+        level: float = 0.95,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        data: Data = None,
+    ) -> Frame:
+        """The average change in the mean response when a predictor goes from its first value to each later one."""
+        if len(values) < 2:
+            raise OptionError(f"contrast needs two values of {predictor} to compare, as in contrast('age', 30, 50).")
+        tiles = for_inference(self._training(data).tiles)
+        changes.require_predictor(tiles, predictor)
+        return self._effects(changes.contrast(tiles, self._model, predictor, values), level, vcov, cluster, data)
 
-    @computing
-    def summary(self) -> Summary:
-        estimate, error, df = np.asarray(self.coef), np.asarray(self.se), self._test_df
-        p, letter = two_sided(estimate / error, df), "z" if df == np.inf else "t"
-        grid = coefficient_grid(list(self.coef), estimate, error, p, letter) if len(estimate) else None
-        return Summary(self._title(), self._call(), grid, self._facts(), self._notes())
+    _is_linear = False
 
-    _usual_residual = "deviance"
+    def _effects(
+        self, effects: changes.Effects, level: float, vcov: Vcov | None, cluster: Cluster, data: Data
+    ) -> Frame:
+        (estimate, gradients), estimates = effects.averages, self._model.estimates
+        matrix, df = self._covariance(vcov, cluster, data)
+        error = np.sqrt([matrix.form(gradient) for gradient in gradients])
+        # An effect that rests on rows which the fit cannot determine, such as an empty cell's, has no estimate.
+        unknown = abs(gradients @ estimates.probes.T).max(axis=1, initial=0) > abs(gradients).max(axis=1, initial=0)
+        if estimates.limit:
+            for row, (columns, kind) in enumerate(zip(effects.columns, effects.contrasts, strict=True)):
+                ends = estimates.limit.ends[columns]
+                unknown[row] |= (ends != 0).any() if kind == "slope" else np.isnan(ends).any()
+        columns = wald_columns(np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, error), df, level)
+        return self._table({"term": effects.terms, "contrast": effects.contrasts} | columns)
 
-    @property
-    def _parameters(self) -> int:
-        return self.rank + (not self.family.fixed_dispersion)
+    def _refits(self, data: Data) -> Refits:
+        if self._method.firth and self.link.name != self.family.canonical_link:
+            raise OptionError(
+                f"With the {self.link.name} link, Firth's estimates maximise no likelihood, so there is none to test or "
+                f"profile. Use Wald tests, or the {self.family.canonical_link} link."
+            )
+        return Refits(for_inference(self._training(data).tiles), self._model, self._method.firth)
 
-    @property
-    def _test_df(self) -> float:
-        return np.inf if self.family.fixed_dispersion else self.df_residual
+    def _profile(self, columns: list[int], level: float, data: Data) -> Floats:
+        refits, reach = self._refits(data), cutoff(level, np.inf)
+        known = self._model.estimates.estimated & (self.dispersion > 0)
+        ends = [refits.profile(j, reach, self.dispersion) if known[j] else (np.nan, np.nan) for j in columns]
+        return np.array(ends).reshape(-1, 2).T
 
-    def _by_term(self, values: Floats) -> Coefficients:
-        return Coefficients(self._design.layout.names, np.where(self._model.estimates.estimated, values, np.nan))
+    def _refit(self, tiles: Tiles) -> Estimates:
+        return self._method.solve(tiles, self.link, self._model.estimates).optimum.estimates
 
-    def _mean(self, tile: Tile) -> Floats:
-        return self._model.mean(tile)
-
-    def _deviance(self, tile: Tile) -> float:
-        return tile.total(self.family.terms(self.link, tile.y, self._model.eta(tile), None).deviance)
-
-    def _check_response(self, tiles: Tiles) -> None:
-        check_response(tiles, self.family)
-
-    def _statistics(self) -> dict[str, Any]:
-        names = ("loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "df_null", "dispersion", "nobs")
-        return {name: getattr(self, name) for name in names}
-
-    def _title(self) -> str:
-        return f"Generalized linear model: {self.family.name} family, {self.link.name} link"
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [
-            ("Null deviance", f"{figure(self.null_deviance, 7)} on {self.df_null} degrees of freedom"),
-            ("Residual deviance", f"{figure(self.deviance, 7)} on {self.df_residual} degrees of freedom"),
-            ("Dispersion", "1 (fixed)" if self.family.fixed_dispersion else figure(self.dispersion)),
-            ("AIC", figure(self.aic, 7)),
-            ("Observations", str(self.nobs)),
-        ]
-
-    def _notes(self) -> list[str]:
-        response, notes = self._design.response, self._row_notes()
-        if response and response.factor:
-            notes.insert(0, f"Success is {response.label} = '{response.levels[1]}', against '{response.levels[0]}'.")
-        names = self._design.layout.names
-        if aliased := [names[column] for column in np.flatnonzero(~self._model.estimates.estimated)]:
-            notes.append(f"Not estimated (aliased), as earlier columns determine them: {listing(aliased)}.")
-        if not self.df_residual:
-            notes.append("The model is saturated: it has as many coefficients as observations.")
-        if self.loglik == -np.inf:
-            notes.append("AIC is infinite, as in R, because the response is not all whole numbers.")
-        return notes
+    def _checks(self, tiles: Tiles) -> list[Check]:
+        sums, error = self._sums, np.nan if self._theta_error is None else self._theta_error
+        pearson = for_inference(tiles).sum(lambda tile: tile.count_up(self._model.residuals(tile, "pearson") ** 2))
+        fit = Examined(tiles, self._model, self.dispersion, pearson, self.nobs, self.df_residual, self._test_df)
+        linear = self.family.name == "gaussian" and self.link.name == "identity"
+        return list(check_glm(fit, linear, sums.deviance, error))

@@ -14,6 +14,7 @@ from regressa.models.glm import fit_glm
 from regressa.models.glm_fit import GlmFit
 from regressa.models.storage import saveable
 from regressa.models.training import prepare
+from regressa.solvers.methods import Method
 from regressa.threads import computing
 
 
@@ -22,6 +23,8 @@ class LmFit(GlmFit):
     """A linear model fitted by least squares."""
 
     _usual_residual = "response"
+    _clustered_as = "HC1"
+    _is_linear = True
 
     @property
     def sigma(self) -> float:
@@ -86,4 +89,4 @@ def lm(
         offset: A known part of the mean: a column or an expression.
     """
     training = prepare(formula, data, weights, freq_weights, offset)
-    return fit_glm(LmFit, training, FAMILIES["gaussian"], LINKS["identity"])
+    return fit_glm(LmFit, training, Method(FAMILIES["gaussian"]), LINKS["identity"])

@@ -1,7 +1,9 @@
-"""Whether a response suits a family."""
+"""Whether a response suits a family, and its classes."""
 
 import numpy as np
 
+from regressa.arrays import Array, Floats
+from regressa.design.design import Design
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, listing
 from regressa.families.base import Family
@@ -14,7 +16,7 @@ def check_response(tiles: Tiles, family: Family) -> None:
     if response.factor and not (shares and len(levels) == 2):
         if len(levels) == 1:
             raise DataError(f"The response {label} is '{levels[0]}' in every row, so there is nothing to explain.")
-        remedy = 'Use family="binomial".' if len(levels) == 2 else f'Choose one, as in I({label} == "{levels[0]}").'
+        remedy = 'Use family="binomial".' if len(levels) == 2 else "Use multinomial."
         raise DataError(
             f"The response {label} is a factor of {len(levels):,} levels ({listing(levels)}), which the {family.name} "
             f"family cannot fit. {remedy}"
@@ -36,3 +38,10 @@ def check_response(tiles: Tiles, family: Family) -> None:
 
     if not levels and family.mean_range != (-np.inf, np.inf):
         tiles.sum(work)
+
+
+def class_labels(design: Design, codes: Floats) -> Array:
+    """A factor's levels, None where the code is NaN; for any other response the codes 0 and 1 themselves."""
+    if not (design.response and design.response.factor):
+        return codes
+    return np.array([*design.response.levels, None], object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]

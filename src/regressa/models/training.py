@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -65,8 +66,30 @@ def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, off
 
 def _ready(tiles: Tiles) -> Tiles:
     if not tiles.dense:
-        import_aside("regressa.design.kernels")
+        import_aside("regressa.design.kernels.fitting")
     return tiles
+
+
+def for_inference(tiles: Tiles) -> Tiles:
+    if not tiles.dense:
+        import_aside("regressa.design.kernels.inference")
+    return tiles
+
+
+def require_count(option: str, value: Any, least: int, most: float = np.inf) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        upper = f" and at most {most:,}" if most < np.inf else ""
+        raise OptionError(f"{option} must be a whole number of at least {least}{upper}, not {value!r}.")
+
+
+def weights_in(design: Design, data: Data) -> tuple[Data, PerRow]:
+    """The data, and an expression for its rows' trials or weights if it has their columns; otherwise one."""
+    source, recipe = Source(data), design.recipe
+    names, counts = set(source.names()), design.response and not design.response.factor and design.response.levels
+    expression = recipe.response if counts else recipe.weights
+    if expression is None or not set(expression.columns()) <= names:
+        return source.data, 1.0
+    return source.data, " + ".join(f"({part.label})" for part in expression.arguments) if counts else expression.label
 
 
 def require_choice(option: str, value: Any, choices: Collection[Any]) -> None:

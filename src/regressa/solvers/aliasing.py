@@ -19,54 +19,69 @@ _CLEARLY_FULL = 1e9
 
 class Rank(NamedTuple):
     columns: Integers
+    dropped: Integers
     inverse: Inverse  # of X'WX over those columns
     condition: float
     null: Floats  # a row for each column that is dropped
     probes: Floats  # a row x is beyond the fit's reach if |x . probe| > 1 for either
 
 
-def clearly_full(tiles: Tiles, gram: Gram, weight: float) -> Rank | None:
-    everything = np.arange(tiles.design.size)
-    inverse = invert(gram, everything)
+def no_rank(size: int, allowed: Integers) -> Rank:
+    """That of no rows at all."""
+    return Rank(
+        allowed[:0],
+        allowed,
+        Inverse(np.zeros(size), np.zeros((size, 0))),
+        1.0,
+        np.eye(size)[allowed],
+        np.zeros((0, size)),
+    )
+
+
+def clearly_full(tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> Rank | None:
+    inverse = invert(gram, allowed)
     if inverse is None or (conditioning := condition(gram, inverse)) > _CLEARLY_FULL:
         return None
     uncentred = conditioning + weight * np.square(tiles.design.column_shift).dot(inverse.diagonal())
-    if not uncentred * (len(everything) * _BESIDE_VALUES) ** 2 < 1:
+    if not uncentred * (len(allowed) * _BESIDE_VALUES) ** 2 < 1:
         return None
-    nothing = np.empty((0, len(everything)))
-    return Rank(everything, inverse, conditioning, nothing, nothing)
+    nothing = np.empty((0, tiles.design.size))
+    return Rank(allowed, allowed[:0], inverse, conditioning, nothing, nothing)
 
 
-def find_rank(tiles: Tiles, gram: Gram, weight: float) -> Rank:
-    """From X'WX at the prior weights, whose sum is `weight`. Of dependent columns the later is dropped, as in R."""
-    if rank := clearly_full(tiles, gram, weight):
+def find_rank(tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> Rank:
+    """Of the allowed columns, from X'WX at the prior weights, whose sum is `weight`.
+
+    Of dependent columns the later is dropped, as in R.
+    """
+    if rank := clearly_full(tiles, gram, weight, allowed):
         return rank
     norms, raw = np.sqrt(gram.diagonal()), _raw_norms(tiles, gram, weight)
 
     def tolerance(column: int, combination: Floats) -> float:
         return max(_BESIDE_SPREAD * norms[column], _BESIDE_VALUES * float(abs(combination) @ raw), 1e-300)
 
-    def keeping(found: Dependence) -> tuple[Integers, Floats]:
-        allowed = np.array([tolerance(column, null) for column, null in zip(*found, strict=True)])
-        return np.delete(np.arange(len(norms)), found.dropped), allowed
+    def keeping(found: Dependence) -> tuple[Dependence, Integers, Floats]:
+        found = Dependence(*(each[usable[found.dropped]] for each in found))
+        limits = np.array([tolerance(column, null) for column, null in zip(*found, strict=True)])
+        return found, np.setdiff1d(allowed, found.dropped), limits
 
     # Cross-products only raise a suspicion. One cheap sweep confirms it, which spares the QR decomposition in the
     # usual cases: empty cells, nested factors and copied columns.
-    found = suspected_dependence(gram, _BESIDE_VALUES * raw)
-    columns, allowed = keeping(found)
+    usable = np.isin(np.arange(len(norms)), allowed)
+    found, columns, limits = keeping(suspected_dependence(gram, np.where(usable, _BESIDE_VALUES * raw, np.inf)))
     inverse = invert(gram, columns)
     filled = norms[found.dropped] > 0
-    probe = _mixtures(np.count_nonzero(filled))[0] @ (found.null[filled] / allowed[filled, None])
+    probe = _mixtures(np.count_nonzero(filled))[0] @ (found.null[filled] / limits[filled, None])
     confirmed = condition(gram, inverse) < 1e11 and (raw * raw * _variances(inverse)).max() * _BESIDE_VALUES**2 < 1
     if not (confirmed and tiles.sum(lambda tile: tile.total(tile.x.times(probe) ** 2)) <= 4 * filled.sum()):
         upper = triangle(tiles, lambda tile: tile.weights)
-        found = dependence(upper, tolerance)
-        columns, allowed = keeping(found)
+        found, columns, limits = keeping(dependence(upper * usable, tolerance))
         inverse = invert_factor(upper, columns)
     assert inverse is not None
-    noise = 1e-7 * abs(found.null).max(axis=1, initial=0) + 100 * allowed / np.sqrt(weight)
+    noise = 1e-7 * abs(found.null).max(axis=1, initial=0) + 100 * limits / np.sqrt(weight)
     probes = _mixtures(len(noise)) @ (found.null / noise[:, None]) / np.sqrt(max(len(noise), 1))
-    return Rank(columns, inverse, condition(gram, inverse), found.null, probes[: 2 * bool(len(noise))])
+    return Rank(columns, found.dropped, inverse, condition(gram, inverse), found.null, probes[: 2 * bool(len(noise))])
 
 
 def _variances(inverse: Inverse | None) -> Floats:

@@ -1,17 +1,28 @@
 """A GLM's deviance, score and information as one sweep."""
 
 from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
-from regressa.families.base import Curvature, Family, Terms, eta_range
+from regressa.families.base import Curvature, Family, Terms, eta_range, mean_range
 from regressa.families.continuous import Gamma, Gaussian
 from regressa.families.links import Identity, Link, Log
 from regressa.linalg.gram import Gram, Triangle
 from regressa.solvers.newton import Point
 from regressa.sweep import add_up
+
+
+class Opening(NamedTuple):
+    """The normal equations of a least-squares start, at the prior weights, so that they also tell the rank."""
+
+    gram: Gram
+    right: Floats
+    weight: float
 
 
 class Likelihood:
@@ -21,7 +32,42 @@ class Likelihood:
         self.canonical = link.name == family.canonical_link
         self.linear = type(family) is Gaussian and type(link) is Identity
         self.ridge: Floats | None = None
-        self.plain: Gram | None = None  # X'WX at the prior weights, once it is known
+        self.opened: Opening | None = None  # once it is known, which also gives X'WX at the prior weights
+
+    def on(self, tiles: Tiles) -> Self:
+        other = copy(self)
+        other.tiles, other.opened = tiles, None
+        return other
+
+    @cached_property
+    def _targets(self) -> list[tuple[float, float, float]]:
+        """For each end of the mean's range that a response can reach: its side, the mean, and the linear predictor."""
+        means = np.array(mean_range(self.family, self.link))
+        reached = np.isfinite(means) & self.family.allows(means)
+        ends = zip((-1.0, 1.0), means.tolist(), self.link.link(means).tolist(), reached, strict=True)
+        return [(side, mean, eta) for side, mean, eta, possible in ends if possible and eta == eta]
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether rows can draw the coefficients to infinity."""
+        return any(abs(eta) == np.inf for *_, eta in self._targets)
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether rows can press on a finite bound."""
+        return self.bounds != (-np.inf, np.inf) and any(abs(eta) < np.inf for *_, eta in self._targets)
+
+    def ends(self, tile: Tile) -> Floats:
+        """The bound that each row's linear predictor would reach if it could; NaN for a row with none."""
+        result = np.full(tile.count, np.nan)
+        for side, mean, eta in self._targets:
+            result[side * tile.y >= side * mean] = eta
+        return result
+
+    def deviance_at_ends(self, tile: Tile) -> float:
+        """Of rows that have reached their ends. It is zero unless responses lie beyond the link's range."""
+        means = np.clip(tile.y, *mean_range(self.family, self.link))
+        return tile.total(np.where(means == tile.y, 0.0, self.family.deviance(tile.y, means)))
 
     def eta(self, tile: Tile, coefficients: Floats) -> Floats:
         return tile.eta(coefficients)
@@ -36,7 +82,7 @@ class Likelihood:
         low, high = self.bounds
         wants_pearson = not self.family.fixed_dispersion and (curvature == "expected" or self.canonical)
         unweighted = self.linear or (curvature == "expected" and (type(self.family), type(self.link)) == (Gamma, Log))
-        known = self.plain if unweighted else None
+        known = self.opened.gram if unweighted and self.opened else None
 
         def work(tile: Tile) -> Point:
             eta = self.eta(tile, coefficients)

@@ -18,6 +18,8 @@ _COSTLY_TOLERANCE = 1e-7
 _LONGEST = 30  # times the tolerance, for any one coefficient: a rare level hardly shows in a mean over all rows
 _STEERABLE = 1e12  # the condition up to which Cholesky gives a usable step
 _BACKTRACKS = 60
+ITERATIONS = 200
+_IMPATIENT = 20
 
 
 class Point(NamedTuple):
@@ -65,7 +67,8 @@ def newton(
     coefficients: Floats,
     space: Space,
     *,
-    limit: int,
+    limit: int = ITERATIONS,
+    patient: bool = True,
     tolerance: float | None = None,
     guess: Inverse | None = None,
     polish: bool = True,
@@ -73,16 +76,17 @@ def newton(
     """Minimise the deviance from a start. `guess` is a rough inverse information for the first step.
 
     Steps follow the observed information, which converges quadratically with any link. Unless `polish` is off, the
-    answer comes with the expected information at the optimum, as R reports it.
+    answer comes with the expected information at the optimum, as R reports it. Unless `patient`, the search gives
+    up at the first signs that the optimum is not an ordinary one, so that the caller can look into that.
     """
     curvature: Curvature = None if guess else "observed"
     point = objective.evaluate(coefficients, curvature)
     inverse, step, reach, previous = guess, np.zeros(len(coefficients)), space.reach, inf
-    bend, was_fresh = 1.0, False
+    bend, was_fresh, stride, drifting = 1.0, False, inf, 0
     tolerance = tolerance or (_COSTLY_TOLERANCE if space.costly else _TOLERANCE)
     if not point.deviance < inf:
         return Solution(coefficients, point, None, step, 0)
-    for iteration in range(1, limit + 1):
+    for iteration in range(1, (limit if patient else _IMPATIENT) + 1):
         if curvature:
             point, curvature, inverse, conditioning = _invert(objective, coefficients, point, curvature, space)
         if inverse is None:
@@ -93,17 +97,17 @@ def newton(
         magnitude = sum(map(abs, coefficients.tolist())) + space.resolution
         # What rounding alone does to the fitted values and to the coefficients sets a floor under the tolerance.
         unit, kappa = sqrt(deviance / space.weight), sqrt(space.condition)
-        floor = 16 * EPSILON * (magnitude + kappa * unit)
+        floor = min(16 * EPSILON * (magnitude + kappa * unit), 1e-6 * space.reach)
         size = max(sqrt(decrement / space.weight) - floor, (longest - kappa * floor) / _LONGEST)
         if size <= tolerance * unit:
             coefficients = coefficients + step
-            if polish:
-                if curvature != "expected":
-                    point = objective.evaluate(coefficients, "expected")
-                    point, _, inverse, conditioning = _invert(objective, coefficients, point, "expected", space)
-                if space.trusted < conditioning < inf:
-                    inverse = invert_factor(objective.factor(coefficients), space.columns)
+            if polish and (curvature != "expected" or space.trusted < conditioning < inf):
+                point, inverse = examine(objective, coefficients, space)
             return Solution(coefficients, point, inverse, step, iteration)
+        # Steps that keep their length while the deviance hardly falls are heading for infinity.
+        stride, drifting = longest, drifting + 1 if longest > 0.7 * stride and decrement < 0.01 * deviance else 0
+        if drifting == 3 and not patient:
+            break
         size /= unit + floor
         if previous < inf and was_fresh:
             bend = size / previous**2  # Newton's method squares the error, times this
@@ -113,7 +117,7 @@ def newton(
             curvature = "expected" if polish else None
         else:
             curvature = None if size * rate**2 <= tolerance else "observed"
-        slack = 1e-12 * deviance + 16 * EPSILON * space.weight * magnitude * (magnitude * 1e-3 + unit)
+        slack = 1e-12 * deviance + space.weight * (floor * (unit + floor) + 4 * EPSILON * space.resolution**2)
         for attempt in range(_BACKTRACKS):
             trial = objective.evaluate(moved := coefficients + length * step, curvature)
             if trial.deviance <= point.deviance + slack:
@@ -127,6 +131,17 @@ def newton(
             break
         coefficients, point = moved, trial
     return Solution(coefficients, point, None, step, iteration)
+
+
+def examine(objective: Objective, coefficients: Floats, space: Space) -> tuple[Point, Inverse | None]:
+    """A point with its expected information, and the inverse of that in full accuracy."""
+    point = objective.evaluate(coefficients, "expected")
+    if not point.deviance < inf:
+        return point, None
+    point, _, inverse, conditioning = _invert(objective, coefficients, point, "expected", space)
+    if space.trusted < conditioning < inf:
+        inverse = invert_factor(objective.factor(coefficients), space.columns)
+    return point, inverse
 
 
 def _invert(

@@ -7,12 +7,12 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
-from regressa.families.base import Curvature, Family, Terms, mean_range, total
+from regressa.families.base import Curvature, Family, Terms, mean_range
 from regressa.families.continuous import Gaussian
 from regressa.families.links import LINKS, Identity, Link, Log, Power
-from regressa.linalg.gram import Gram, Inverse
+from regressa.linalg.gram import Gram, Inverse, invert
 from regressa.solvers.aliasing import Rank
-from regressa.solvers.likelihood import Likelihood, Shrunk
+from regressa.solvers.likelihood import Likelihood, Opening, Shrunk
 from regressa.solvers.newton import Space, newton
 
 _REACH = 10.0
@@ -36,7 +36,7 @@ def outline(likelihood: Likelihood) -> Outline:
     logged = type(link) is Log
 
     def work(tile: Tile) -> list[float]:
-        sums = [total(1.0, tile.weights, tile.count), tile.total(tile.y), float(tile.y.dot(tile.weigh(tile.y)))]
+        sums = [tile.weight, tile.total(tile.y), float(tile.y.dot(tile.weigh(tile.y)))]
         if tile.offset is None:
             return [*sums, sums[0] * logged, 0.0, 0.0]
         typical = tile.total(np.exp(tile.offset) if logged else tile.offset)
@@ -75,14 +75,6 @@ def space_for(likelihood: Likelihood, whole: Outline, rank: Rank) -> Space:
     )
 
 
-class Opening(NamedTuple):
-    """The normal equations of a least-squares start, at the prior weights, so that they also tell the rank."""
-
-    gram: Gram
-    right: Floats
-    weight: float
-
-
 def _from_logs(likelihood: Likelihood, whole: Outline) -> bool:
     """Logs of the response start well where it spans magnitudes. Shares and rare counts start from their mean."""
     family, zero = likelihood.family, np.zeros(1)
@@ -91,8 +83,8 @@ def _from_logs(likelihood: Likelihood, whole: Outline) -> bool:
     )
 
 
-def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline) -> Opening:
-    logs, intercept = _from_logs(likelihood, whole), tiles.design.recipe.intercept
+def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline, intercept: bool) -> Opening:
+    logs = _from_logs(likelihood, whole)
     base = (whole.eta - whole.offset[1]) * intercept
 
     def work(tile: Tile) -> Opening:
@@ -107,18 +99,36 @@ def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline) -> Opening:
             else:  # a step from the mean rate, not from the mean count
                 target -= np.expm1(tile.offset - whole.offset[1]) + whole.offset[1]
         right, gram = tile.x.products(tile.weigh(target), tile.weights)
-        return Opening(gram, right, total(1.0, tile.weights, tile.count))
+        return Opening(gram, right, tile.weight)
 
     return tiles.sum(work)
 
 
-def first_guess(likelihood: Likelihood, whole: Outline, rank: Rank, opened: Opening) -> Floats:
+def first_guess(likelihood: Likelihood, whole: Outline, rank: Rank, opened: Opening, intercept: bool) -> Floats:
     guess = rank.inverse.solve(opened.right)
-    if likelihood.tiles.design.recipe.intercept:
+    if intercept:
         if not (has_units(likelihood.link) or _from_logs(likelihood, whole)):
             guess *= _REACH / max(_REACH, *map(abs, guess.tolist()))
         guess[0] += whole.eta - whole.offset[1]
     return guess
+
+
+def start_at_data(likelihood: Likelihood, whole: Outline, space: Space) -> Floats | None:
+    """The textbook start: one step of weighted least squares from means that equal the responses."""
+    family, link = likelihood.family, likelihood.link
+    low, high = mean_range(family, link)
+
+    def work(tile: Tile) -> tuple[Floats, Gram]:
+        inside = (tile.y > low) & (tile.y < high) & (tile.y != 0)
+        mu = np.where(inside, tile.y, (np.clip(tile.y, low, high) + whole.mean) / 2)
+        eta = link.link(mu)
+        terms = family.terms(link, tile.y, eta, "expected")
+        target = terms.curvature * (eta if tile.offset is None else eta - tile.offset) + terms.score
+        return tile.x.products(tile.weigh(target), tile.weigh(terms.curvature))
+
+    right, gram = likelihood.tiles.sum(work)
+    inverse = invert(gram, space.columns)
+    return inverse and inverse.solve(right)
 
 
 def level_start(likelihood: Likelihood, whole: Outline) -> float:
@@ -132,7 +142,7 @@ def level_start(likelihood: Likelihood, whole: Outline) -> float:
 def safe_start(likelihood: Likelihood, whole: Outline, space: Space) -> Floats | None:
     """Coefficients inside the domain, or None if there are none."""
     coefficients = np.zeros(likelihood.tiles.design.size)
-    if likelihood.tiles.design.recipe.intercept:
+    if likelihood.tiles.design.recipe.intercept and 0 in space.columns:
         coefficients[0] = level_start(likelihood, whole)
     low, high = likelihood.bounds
     room = min(whole.eta - low, high - whole.eta, abs(whole.eta) + 1)

@@ -1,0 +1,62 @@
+"""Linear hypotheses written as text, such as "x1 = x2" or "2 * woolB + woolB:tensionM = 1"."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.errors import FormulaError, OptionError, suggestion
+from regressa.formula.syntax import Node, parse_expression
+
+
+def restriction(text: str, names: Sequence[str]) -> Floats:
+    """The multiplier of each coefficient in left less right, then the constant."""
+    if not isinstance(text, str):
+        raise OptionError(f"A hypothesis is text, such as 'x1 = x2', not {text!r}.")
+    places = {name: place for place, name in enumerate(names)}
+    places |= {f"`{name}`": place for name, place in places.items() if f"`{name}`" not in places}
+    # Coefficients' names hold operators and brackets, so they are taken out first, the longest before the others.
+    present = sorted((name for name in places if name in text), key=len, reverse=True)
+    pattern = rf"(?<![\w.])(?:{'|'.join(map(re.escape, present))})(?![\w.])" if present else "(?!)"
+    sides = re.split("==?", re.sub(pattern, lambda match: f" `#{places[match[0]]}` ", text))
+    try:
+        if len(sides) > 2:
+            raise FormulaError("more than one =")
+        forms = [_linear(parse_expression(side), names, text) for side in sides]
+    except FormulaError:
+        raise OptionError(
+            f"Cannot read the hypothesis '{text}'. Write one equation in the coefficients' names, such as "
+            f"'{names[-1]} = 0'; for several, give each as its own argument."
+        ) from None
+    form = forms[0] - forms[1] if len(forms) == 2 else forms[0]
+    if not form[:-1].any() or not np.isfinite(form).all():
+        raise OptionError(f"The hypothesis '{text}' does not restrict any coefficient.")
+    return form
+
+
+def _linear(node: Node, names: Sequence[str], text: str) -> Floats:
+    form = np.zeros(len(names) + 1)
+    if node.kind == "number":
+        form[-1] = float(node.value)
+        return form
+    if node.kind == "name" and re.fullmatch(r"#\d{1,9}", node.value) and int(node.value[1:]) < len(names):
+        form[int(node.value[1:])] = 1
+        return form
+    if node.kind in ("name", "call", "word", "text") or ":" in node.tags:
+        label = re.sub(r"`#(\d+)`", lambda match: names[min(int(match[1]), len(names) - 1)], node.label)
+        raise OptionError(f"In '{text}', '{label}' is not a coefficient. {suggestion(label, names, 'coefficients')}")
+    form, *others = (_linear(operand, names, text) for operand in node.operands)
+    operators = node.tags if node.kind == "chain" else ()
+    for operator, other in zip(operators, others, strict=True):
+        if operator in ("+", "-"):
+            form = form + other if operator == "+" else form - other
+        elif operator in ("*", "/") and not other[:-1].any():
+            form = form * other[-1] if operator == "*" else form / other[-1]
+        elif operator == "*" and not form[:-1].any():
+            form = other * form[-1]
+        else:
+            raise OptionError(f"The hypothesis '{text}' is not linear. Use sums of coefficients times numbers.")
+    if node.kind == "prefix" and node.value == "!":
+        raise FormulaError("not an equation")
+    return -form if node.kind == "prefix" and node.value == "-" else form

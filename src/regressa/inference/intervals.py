@@ -1,0 +1,62 @@
+"""Intervals for a GLM's predictions, within the response's range."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.design.matrix import Form
+from regressa.design.tiles import Tile
+from regressa.families.base import mean_range
+from regressa.families.laws import Normal
+from regressa.inference.rows import Glm
+
+
+class Band(NamedTuple):
+    estimate: Floats
+    std_error: Floats
+    lower: Floats
+    upper: Floats
+
+
+def on_link_scale(model: Glm, tile: Tile, form: Form, dispersion: float, reach: float) -> Band:
+    eta = model.eta(tile)
+    error = np.where(np.isfinite(eta), np.sqrt(np.maximum(tile.x.quadratic(form), 0) * dispersion), np.nan)
+    return Band(eta, error, np.clip(eta - reach * error, *model.bounds), np.clip(eta + reach * error, *model.bounds))
+
+
+def for_mean(model: Glm, tile: Tile, form: Form, dispersion: float, reach: float) -> Band:
+    """The link's interval, transformed. It is NaN for a row in a limit, where Wald's method has no answer."""
+    eta, error, low, high = on_link_scale(model, tile, form, dispersion, reach)
+    mu, ends = model.link.inverse(eta), (model.link.inverse(low), model.link.inverse(high))
+    lower, upper = np.minimum(*ends), np.maximum(*ends)
+    if (pole := (mu < lower) | (mu > upper)).any():  # an inverse link's interval has crossed zero, or left the range
+        unbounded = np.where((eta > model.bounds[0]) & (eta < model.bounds[1]), np.inf, np.nan)
+        lower, upper = np.where(pole, -unbounded, lower), np.where(pole, unbounded, upper)
+    return Band(mu, error * abs(model.slope(eta)), lower, upper)
+
+
+def for_response(model: Glm, tile: Tile, form: Form, dispersion: float, reach: float, size: Floats) -> Band:
+    """Quantiles of the family's law, widened by the mean's own variance.
+
+    `reach` is Student's cutoff where the dispersion is estimated. Its normal tail is the share that is cut off, which
+    is exact for a linear model.
+    """
+    from scipy.special import ndtr
+
+    eta, error = on_link_scale(model, tile, form, dispersion, reach)[:2]
+    mu = model.link.inverse(eta)
+    error = error * abs(model.slope(eta))
+    variance = dispersion * model.family.variance(mu) / size + error * error
+    if isinstance(model.law, Normal):
+        ends = mu - reach * np.sqrt(variance), mu + reach * np.sqrt(variance)
+        return Band(mu, error, *(np.clip(end, *model.family.mean_range) for end in ends))
+    low, high = mean_range(model.family, model.link)
+    usable = (mu > low) & (mu < high) & (variance > 0) & (variance < np.inf)
+    lower, upper = np.where((variance == 0) & (mu >= low) & (mu <= high), mu, np.nan) * np.ones((2, 1))
+    tail = max(float(ndtr(-reach)), 1e-15)
+    if tail == tail:
+        lower[usable], upper[usable] = (
+            model.law.quantile(p, mu[usable], variance[usable], size[usable]) for p in (tail, 1 - tail)
+        )
+    return Band(mu, error, lower, upper)

@@ -1,0 +1,338 @@
+"""What every maximum-likelihood fit with coefficients does: statistics, covariances, tables and tests."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame
+from regressa.data.source import Data
+from regressa.design.recipe import PerRow
+from regressa.design.tiles import Tiles
+from regressa.display.summary import Summary, coefficient_grid, figure
+from regressa.errors import DataError, OptionError, listing
+from regressa.inference import sandwich
+from regressa.inference.bootstrap import bootstrap
+from regressa.inference.checks import Check
+from regressa.inference.distributions import f_tail, two_sided, wald_columns
+from regressa.inference.groups import Groups, groups_of
+from regressa.inference.hypotheses import restriction
+from regressa.inference.rows import Model
+from regressa.linalg.gram import Inverse, Symmetric
+from regressa.models.coefficients import Bootstrap, Coefficients
+from regressa.models.fit import Fit
+from regressa.models.storage import saveable
+from regressa.models.training import for_inference, require_choice, require_count
+from regressa.solvers.glm import Estimates
+from regressa.solvers.separation import Limit
+from regressa.threads import computing
+
+Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+Cluster: TypeAlias = PerRow | Sequence[PerRow]  # a column, an expression or an array; or a list of two
+
+
+class Statistics(NamedTuple):
+    deviance: float
+    null_deviance: float
+    pearson: float
+    loglik: float
+    iterations: int
+
+
+class Covariance(NamedTuple):
+    matrix: Inverse | Symmetric  # of the working coefficients
+    df: float  # of the tests that use it
+
+
+for _part in (Statistics, Estimates, Inverse, Limit):
+    saveable(_part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CoefficientFit(Fit):
+    """Its statistics follow R's conventions."""
+
+    _model: Model
+    _sums: Statistics
+
+    @abstractmethod
+    def _refit(self, tiles: Tiles) -> Estimates:
+        """The same model, fitted to other weights on the same rows."""
+
+    @abstractmethod
+    def _checks(self, tiles: Tiles) -> list[Check]: ...
+
+    @abstractmethod
+    def _title(self) -> str: ...
+
+    @abstractmethod
+    def _facts(self) -> list[tuple[str, str]]: ...
+
+    @cached_property
+    def coef(self) -> Coefficients:
+        """NaN where a column is aliased. Where the data separate: ±inf, or NaN if they leave the sign open."""
+        return Coefficients(self._names, self._natural(self._model.estimates))
+
+    @cached_property
+    def se(self) -> Coefficients:
+        return Coefficients(self._names, self._errors(self._model.estimates.inverse, self.dispersion))
+
+    @property
+    def converged(self) -> bool:
+        """Always true: a fit that does not converge is an error."""
+        return True
+
+    @property
+    def separated(self) -> bool:
+        """Whether the likelihood has no finite maximum, so that this is the limiting fit."""
+        return self._model.estimates.limit is not None
+
+    @property
+    def iterations(self) -> int:
+        return self._sums.iterations
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self._model.estimates.estimated))
+
+    @property
+    def df_residual(self) -> int:
+        return self.nobs * self._equations - self.rank
+
+    @property
+    def df_null(self) -> int:
+        return (self.nobs - self._design.recipe.intercept) * self._equations
+
+    @property
+    def deviance(self) -> float:
+        return self._sums.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        return self._sums.null_deviance
+
+    @property
+    def dispersion(self) -> float:
+        """One where the family fixes it, else Pearson's statistic over the residual degrees of freedom."""
+        if self._test_df == np.inf:
+            return 1.0
+        return self._sums.pearson / self.df_residual if self.df_residual else np.nan
+
+    @property
+    def loglik(self) -> float:
+        return self._sums.loglik
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
+
+    @computing
+    def vcov(self, vcov: Vcov | None = None, *, cluster: Cluster = None, data: Data = None) -> Floats:
+        """The covariance of the coefficients, in their order; NaN for those that are not finite. See `tidy`."""
+        working, finite = self._covariance(vcov, cluster, data).matrix.dense(), np.isfinite(np.asarray(self.coef))
+        return np.where(np.outer(finite, finite), self._design.to_natural(self._design.to_natural(working).T), np.nan)
+
+    @computing
+    def tidy(
+        self,
+        *,
+        level: float = 0.95,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        exponentiate: bool = False,
+        data: Data = None,
+    ) -> Frame:
+        """A row for each coefficient, with its test and its Wald interval.
+
+        Args:
+            level: The intervals' confidence level.
+            vcov: The classical errors, or ones robust to unequal variances.
+            cluster: A column whose groups have correlated errors; two give two-way clustering.
+            exponentiate: Give the estimates and intervals as odds or rate ratios. The errors stay on the link scale.
+            data: The training rows, if the fit can no longer read them.
+        """
+        matrix, df = self._covariance(vcov, cluster, data)
+        columns = wald_columns(np.asarray(self.coef), self._errors(matrix), df, level)
+        if exponentiate:
+            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        return self._table(self._labels() | columns)
+
+    @computing
+    def hypothesis(
+        self, *equations: str, level: float = 0.95, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
+    ) -> Frame:
+        """Wald tests of linear equations in the coefficients, such as "x1 = x2": of each, and of several jointly.
+
+        `estimate` is the left side less the right. `statistic` is F, or chi-squared where `tidy` uses z.
+        """
+        if not equations or not self._names:
+            raise OptionError("hypothesis needs an equation in the coefficients, such as 'x1 = x2'.")
+        forms, coef = np.array([restriction(text, self._names) for text in equations]), np.asarray(self.coef)
+        if unknown := [self._names[j] for j in np.flatnonzero(forms[:, :-1].any(axis=0) & ~np.isfinite(coef))]:
+            raise OptionError(f"There is no finite estimate of {listing(unknown)}, so a Wald test cannot use it.")
+        matrix, df = self._covariance(vcov, cluster, data)
+        estimate = forms[:, :-1] @ np.where(np.isfinite(coef), coef, 0) + forms[:, -1]
+        functionals = self._design.functionals(forms[:, :-1])
+        covariance = matrix.form(functionals)
+        columns = wald_columns(estimate, np.sqrt(covariance.diagonal()), df, level)
+        z, names, counts = columns["statistic"], list(equations), [1] * len(equations)
+        columns["statistic"] = z * z
+        if (count := len(equations)) > 1:
+            if np.linalg.matrix_rank(functionals / abs(functionals).max(axis=1, keepdims=True)) < count:
+                raise OptionError("Some of these equations follow from the others, or contradict them. Give fewer.")
+            correlation = np.nan_to_num(covariance / np.outer(columns["std_error"], columns["std_error"]))
+            testable = np.linalg.eigvalsh(correlation)[0] > 1e-13  # not so with fewer clusters than equations
+            wald = z @ np.linalg.solve(correlation, z) if testable else np.nan
+            joint = {"statistic": wald if df == np.inf else wald / count, "p_value": f_tail(wald / count, count, df)}
+            columns = {name: np.append(values, joint.get(name, np.nan)) for name, values in columns.items()}
+            names, counts = [*names, "all of these"], [*counts, count]
+        return self._table({"term": names, "df": counts} | columns)
+
+    @computing
+    def bootstrap(self, draws: int = 999, *, cluster: Cluster = None, seed: int = 0, data: Data = None) -> Bootstrap:
+        """Refit to resamples of the rows, or of whole clusters. What the formula learnt stays as it is."""
+        require_count("draws", draws, 2, 1_000_000)
+        require_count("seed", seed, 0)
+        tiles, ways = self._clusters(cluster, data)
+        if len(ways) > 1:
+            raise OptionError("The bootstrap resamples one set of clusters. Give one.")
+        found = bootstrap(tiles, lambda resample: self._natural(self._refit(resample)), draws, seed, *ways or [None])
+        values = np.array(found + [np.full(len(self._names), np.nan)] * (draws - len(found)))
+        return Bootstrap(self.coef, values, self._labels(), self._origin.pandas)
+
+    @computing
+    def check(self, *, data: Data = None) -> Frame:
+        """Test the model's assumptions. `meaning` says what each result means and what to try.
+
+        `summary(checks=True)` prints the same in full.
+        """
+        checks = self._checks(self._training(data).tiles)
+        return self._table({name: [getattr(check, name) for check in checks] for name in Check._fields})
+
+    @computing
+    def summary(
+        self, *, vcov: Vcov | None = None, cluster: Cluster = None, checks: bool = False, data: Data = None
+    ) -> Summary:
+        """What `print(fit)` shows, and HTML in a notebook.
+
+        Args:
+            vcov: The classical errors, or ones robust to unequal variances.
+            cluster: A column whose groups have correlated errors; two give two-way clustering.
+            checks: Test the model's assumptions too, and say what each result means.
+            data: The training rows, if the fit can no longer read them.
+        """
+        matrix, df = self._covariance(vcov, cluster, data)
+        estimate, error, call = np.asarray(self.coef), self._errors(matrix), self._call()
+        p, letter = two_sided(estimate / error, df), "z" if df == np.inf else "t"
+        grid = coefficient_grid(self._names, estimate, error, p, letter) if len(estimate) else None
+        if cluster is not None:
+            call.append(("Errors", f"clustered; t with {df} degrees of freedom"))
+        elif vcov not in (None, "classical"):
+            call.append(("Errors", f"robust, {vcov}"))
+        found = self._checks(self._training(data).tiles) if checks else []
+        verdicts = [(check.verdict, check.assumption, check.meaning) for check in found]
+        return Summary(self._title(), call, grid, self._facts(), self._notes(), verdicts)
+
+    _equations: ClassVar[int] = 1
+    _clustered_as: ClassVar[Vcov] = "HC0"
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return self._design.layout.names
+
+    @property
+    def _test_df(self) -> float:
+        return np.inf
+
+    @property
+    def _parameters(self) -> int:
+        return self.rank
+
+    def _labels(self) -> dict[str, list[str]]:
+        return {"term": list(self._names)}
+
+    def _natural(self, estimates: Estimates) -> Floats:
+        values = np.where(estimates.estimated, self._design.to_natural(estimates.working), np.nan)
+        return values + estimates.limit.ends if estimates.limit else values
+
+    def _errors(self, matrix: Inverse | Symmetric, dispersion: float = 1.0) -> Floats:
+        estimates = self._model.estimates
+        errors = np.where(estimates.estimated, self._design.natural_errors(matrix) * dispersion**0.5, np.nan)
+        return np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends)) if estimates.limit else errors
+
+    def _clusters(self, cluster: Cluster, data: Data) -> tuple[Tiles, list[Groups]]:
+        several = isinstance(cluster, list | tuple) and len(cluster) != self._origin.rows
+        given = [] if cluster is None else list(cluster) if several else [cluster]
+        if several and not 0 < len(given) <= 2:
+            raise OptionError(
+                f"cluster has {len(given):,} items. Give one or two columns, or a value for each of the "
+                f"{self._origin.rows:,} rows."
+            )
+        if len(given) == 1 and isinstance(given[0], str) and given[0].lstrip().startswith("~"):
+            given = given[0].lstrip("~ ").split("+", 1)  # as sandwich writes two ways
+        names = ["cluster", "second cluster"]
+        tiles, _, others = self._training(data, "counted", dict(zip(names, given, strict=False)))
+        ways = [groups_of(tiles, expression) for expression in others.values()]
+        for expression, way in zip(others.values(), ways, strict=True):
+            if len(way.rows) < 2:
+                raise DataError(f"The cluster {expression.label} has only one group in the rows that the fit uses.")
+        return for_inference(tiles), ways
+
+    def _covariance(self, kind: Vcov | None, cluster: Cluster, data: Data) -> Covariance:
+        require_choice("vcov", kind, (None, *get_args(Vcov)))
+        if cluster is None and kind in (None, "classical"):
+            return Covariance(self._model.estimates.inverse.scaled(self.dispersion), self._test_df)
+        if cluster is not None and kind not in (None, "HC0", "HC1"):
+            raise OptionError(f'Clustered errors are "HC0" or "HC1", not {kind!r}. Leave vcov out.')
+        if self._equations > 1 and kind in ("HC2", "HC3"):
+            raise OptionError(f'{kind} needs one leverage for each row, which this model lacks. Use "HC0" or "HC1".')
+        tiles, ways = self._clusters(cluster, data)
+        rows, kind = self.nobs, kind or self._clustered_as
+        free = rows - self.rank / self._equations or np.nan
+        if not ways:
+            return Covariance(sandwich.robust(tiles, self._model, kind, rows / free), self._test_df)
+        matrix = sandwich.clustered(tiles, self._model, ways, (rows - 1) / free if kind == "HC1" else 1.0)
+        return Covariance(matrix, min(len(way.rows) for way in ways) - 1)
+
+    def _statistics(self) -> dict[str, Any]:
+        names = ("loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "df_null", "dispersion", "nobs")
+        return {name: getattr(self, name) for name in names}
+
+    def _deviances(self) -> list[tuple[str, str]]:
+        return [
+            ("Null deviance", f"{figure(self.null_deviance, 7)} on {self.df_null} degrees of freedom"),
+            ("Residual deviance", f"{figure(self.deviance, 7)} on {self.df_residual} degrees of freedom"),
+        ]
+
+    def _notes(self) -> list[str]:
+        estimates, notes = self._model.estimates, self._row_notes()
+
+        def named(chosen: Any) -> str:
+            return listing(self._names[column] for column in np.flatnonzero(chosen))
+
+        if not estimates.estimated.all():
+            notes.append(f"Not estimated (aliased), as earlier columns determine them: {named(~estimates.estimated)}.")
+        if limit := estimates.limit:
+            infinite, unsigned = named(np.isinf(limit.ends)), named(np.isnan(limit.ends))
+            parts = [f"infinite: {infinite}"] * bool(infinite) + [
+                f"infinite of either sign, or any value: {unsigned}"
+            ] * bool(unsigned)
+            notes.append(
+                f"The data separate: some outcome is certain or impossible in {limit.rows:,} of {self.nobs:,} rows, so "
+                f"the likelihood has no finite maximum, and this is the limiting fit ({'; '.join(parts)}). "
+                f"{self._remedy_for_separation()}"
+            )
+        if not self.df_residual:
+            notes.append("The model is saturated: it has as many coefficients as observations.")
+        return notes
+
+    def _remedy_for_separation(self) -> str:
+        return "For finite estimates, merge rare levels or drop those terms."

@@ -1,0 +1,210 @@
+"""A fitted GLM's predictions, residuals and summary."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Literal, get_args
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame
+from regressa.data.source import Data
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import figure
+from regressa.errors import DataError, OptionError
+from regressa.families.base import Family
+from regressa.families.continuous import Gamma
+from regressa.families.discrete import Binomial, Poisson
+from regressa.families.links import Link
+from regressa.families.overdispersed import NegativeBinomial, Tweedie
+from regressa.inference import intervals
+from regressa.inference.distributions import cutoff
+from regressa.inference.gamma_shape import Shape, gamma_shape
+from regressa.inference.rows import Glm, Residual
+from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.response import check_response, class_labels
+from regressa.models.storage import saveable
+from regressa.models.training import Unseen, for_inference, read_new, require_choice, require_count, weights_in
+from regressa.solvers.methods import Method
+from regressa.threads import computing
+
+for _part in (Glm, Method, NegativeBinomial, Tweedie):
+    saveable(_part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlmCore(CoefficientFit):
+    _model: Glm
+    _method: Method
+    _theta_error: float | None  # None unless theta was estimated
+
+    @property
+    def family(self) -> Family:
+        return self._model.family
+
+    @property
+    def link(self) -> Link:
+        return self._model.link
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's: infinite where the counts vary no more than Poisson's."""
+        if not isinstance(self.family, NegativeBinomial) or self.family.theta is None:
+            raise AttributeError(f"A fit of the {self.family.name} family has no theta.")
+        return self.family.theta
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether the optimum has some fitted means at an end of their range, as a log-binomial one may."""
+        return self._model.estimates.edge_rows > 0
+
+    @computing
+    def predict(
+        self,
+        data: Data = None,
+        *,
+        scale: Literal["response", "link", "class"] = "response",
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        threshold: float = 0.5,
+        unseen: Unseen = "error",
+        offset: PerRow = None,
+        weights: PerRow = None,
+    ) -> Any:
+        """An array with a prediction for each row, NaN where a predictor is missing; with an interval, a table.
+
+        Args:
+            data: Rows with the predictors; by default the training rows, which gives the fitted values.
+            scale: Predict the mean response, the linear predictor, or the class.
+            interval: Add an interval for the mean, or for a new response.
+            level: The interval's confidence level.
+            threshold: The probability above which the class is success.
+            unseen: With nan, a level that training did not have gives NaN, and is no error.
+            offset: In place of the offset that the fit was given as an option.
+            weights: The new rows' weights or trials, for a prediction interval: by default their own, or else one.
+        """
+        require_choice("scale", scale, ("response", "link", "class"))
+        require_choice("interval", interval, (None, "confidence", "prediction"))
+        if weights is not None and interval != "prediction":
+            raise OptionError('weights matter only to interval="prediction".')
+        if interval:
+            return self._with_interval(data, scale, interval, level, unseen, offset, weights)
+        if scale == "class" and self.family.mean_range != (0, 1):
+            raise OptionError(f'scale="class" needs a binomial fit; this one has the {self.family.name} family.')
+        if not (isinstance(threshold, Real) and 0 <= threshold <= 1) or (threshold != 0.5 and scale != "class"):
+            raise OptionError(f'threshold is a probability, and goes with scale="class"; it is {threshold!r}.')
+        tiles = self._to_predict(data, unseen, offset).tiles
+        values = tiles.per_row(self._model.eta if scale == "link" else self._mean)[0]
+        if scale != "class":
+            return values
+        return class_labels(self._design, np.where(np.isnan(values), np.nan, values > threshold))
+
+    @computing
+    def residuals(self, kind: Residual | None = None, *, seed: int = 0, data: Data = None) -> Floats:
+        """By default deviance residuals, and response residuals for a linear model, as in R.
+
+        Quantile residuals are standard normal if the model is right; for a discrete response they depend on `seed`.
+        """
+        kind = self._usual_residual if kind is None else kind
+        require_choice("kind", kind, get_args(Residual))
+        require_count("seed", seed, 0)
+        if self._had_arrays:  # they belong to the training rows alone
+            tiles = self._training(data, "complete").tiles
+        else:
+            tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
+        return tiles.per_row(lambda tile: self._model.residuals(tile, kind, self.dispersion, seed))[0]
+
+    @computing
+    def gamma_shape(self, *, data: Data = None) -> Shape:
+        """The maximum-likelihood estimate of the gamma distribution's shape, and its standard error."""
+        if not isinstance(self.family, Gamma):
+            raise OptionError(f"gamma_shape needs the gamma family; this fit has the {self.family.name} family.")
+        return gamma_shape(self.deviance, self.nobs, self._design.recipe.weights and self._training(data).tiles)
+
+    _usual_residual: ClassVar[Residual] = "deviance"
+
+    def _with_interval(
+        self, data: Data, scale: str, kind: str, level: float, unseen: Unseen, offset: PerRow, weights: PerRow
+    ) -> Frame:
+        if scale == "class" or (scale == "link" and kind == "prediction"):
+            raise OptionError(f'There is no {kind} interval for scale="{scale}". Use scale="response".')
+        model, dispersion, reach = self._model, self.dispersion, cutoff(level, self._test_df)
+        form = model.form(self._design.layout)
+        if kind == "confidence" or (data is None and weights is None):
+            tiles, source, _ = self._to_predict(data, unseen, offset)
+        else:
+            data = self._training(None).source.data if data is None else data
+            data, own = weights_in(self._design, data)
+            replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
+            tiles, source, _ = read_new(self._design, data, "complete predictors", unseen, replaced)
+
+        def work(tile: Tile) -> intervals.Band:
+            if kind == "confidence":
+                band = intervals.on_link_scale if scale == "link" else intervals.for_mean
+                return band(model, tile, form, dispersion, reach)
+            given = tiles.design.recipe.weights
+            size = tile.of_kept(tile.value(given)) if given and data is not None else tile.precision
+            if (size < 0).any():
+                raise DataError(
+                    f"weights must be zero or more, but row {tile.row_number((size < 0).argmax()):,} is not."
+                )
+            return intervals.for_response(model, tile, form, dispersion, reach, size)
+
+        values = for_inference(tiles).per_row(work, len(intervals.Band._fields))
+        return self._row_table(dict(zip(intervals.Band._fields, values, strict=True)), tiles, source)
+
+    @property
+    def _parameters(self) -> int:
+        return self.rank + (not self.family.fixed_dispersion or self._theta_error is not None)
+
+    @property
+    def _test_df(self) -> float:
+        return np.inf if self.family.fixed_dispersion else self.df_residual
+
+    def _mean(self, tile: Tile) -> Floats:
+        return self._model.mean(tile)
+
+    def _deviance(self, tile: Tile) -> float:
+        return tile.total(self._model.terms(tile, self._model.eta(tile)).deviance)
+
+    def _check_response(self, tiles: Tiles) -> None:
+        check_response(tiles, self.family)
+
+    def _statistics(self) -> dict[str, Any]:
+        own = {} if self._theta_error is None else {"theta": self.theta, "theta_std_error": self._theta_error}
+        return super()._statistics() | own
+
+    def _title(self) -> str:
+        method = ", Firth's bias reduction" if self._method.firth else ""
+        return f"Generalized linear model: {self.family.name} family, {self.link.name} link{method}"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        spread = "Dispersion", "1 (fixed)" if self.family.fixed_dispersion else figure(self.dispersion)
+        if isinstance(self.family, NegativeBinomial):
+            error = "fixed" if self._theta_error is None else f"standard error {figure(self._theta_error, 3)}"
+            spread = "Theta", f"{figure(self.theta)} ({error})"
+        return [*self._deviances(), spread, ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))]
+
+    def _notes(self) -> list[str]:
+        response, notes = self._design.response, super()._notes()
+        if response and response.factor:
+            notes.insert(0, f"Success is {response.label} = '{response.levels[1]}', against '{response.levels[0]}'.")
+        if rows := self._model.estimates.edge_rows:
+            notes.append(
+                f"The optimum is on the boundary: the fitted mean is at the end of its range in {rows:,} of "
+                f"{self.nobs:,} rows. The errors take those means as known, so they are too small; "
+                'confint(method="profile") does not, and another link may avoid this.'
+            )
+        if isinstance(self.family, NegativeBinomial) and self.theta == np.inf:
+            notes.append("The counts are not overdispersed, so theta is infinite and this is the Poisson fit.")
+        if self.loglik == -np.inf:
+            notes.append("AIC is infinite, as in R, because the response is not all whole numbers.")
+        return notes
+
+    def _remedy_for_separation(self) -> str:
+        if type(self.family) in (Binomial, Poisson):
+            return "For finite estimates use firth=True."
+        if isinstance(self.family, Binomial | Poisson | NegativeBinomial):
+            return "For finite estimates, merge rare levels, or use firth=True with the binomial or Poisson family."
+        return super()._remedy_for_separation()

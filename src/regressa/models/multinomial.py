@@ -1,0 +1,152 @@
+"""Softmax regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from regressa import resources
+from regressa.arrays import Array, Floats
+from regressa.data.output import unique_names
+from regressa.data.source import Data, Source
+from regressa.design.recipe import PerRow
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import figure
+from regressa.errors import DataError, FormulaError
+from regressa.formula.syntax import parse_formula
+from regressa.inference.checks import Check, check_multinomial
+from regressa.inference.rows import Multinomial
+from regressa.models.coefficient_fit import CoefficientFit, Statistics
+from regressa.models.response import class_labels
+from regressa.models.storage import saveable
+from regressa.models.training import Training, Unseen, for_inference, prepare, require_choice
+from regressa.solvers.glm import Estimates
+from regressa.solvers.multinomial import maximise_softmax, observed
+from regressa.threads import computing
+
+MAX_LEVELS = 200
+
+saveable(Multinomial)
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class MultinomialFit(CoefficientFit):
+    """Its coefficients are log odds against the first level, and are named level:term."""
+
+    _model: Multinomial
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The response's levels, in the order of `predict`'s columns."""
+        assert self._design.response is not None
+        return self._design.response.levels
+
+    @computing
+    def predict(  # type: ignore[override]
+        self, data: Data = None, *, scale: Literal["response", "link", "class"] = "response", unseen: Unseen = "error"
+    ) -> Array:
+        """For each row, a probability for each level; or the log odds against the first; or the likeliest level."""
+        require_choice("scale", scale, ("response", "link", "class"))
+        tiles = self._to_predict(data, unseen, None).tiles
+        logs = tiles.per_row(self._model.log_chances, len(self.levels))
+        if scale == "class":
+            return self._likeliest(logs)
+        return np.ascontiguousarray((np.exp(logs) if scale == "response" else logs - logs[0]).T)
+
+    @property
+    def _equations(self) -> int:  # type: ignore[override]
+        return len(self.levels) - 1
+
+    @cached_property
+    def _names(self) -> Sequence[str]:
+        return unique_names([f"{level}:{name}" for level, name in zip(*self._labels().values(), strict=True)])
+
+    def _labels(self) -> dict[str, list[str]]:
+        names = self._design.layout.names
+        return {"level": [level for level in self.levels[1:] for _ in names], "term": list(names) * self._equations}
+
+    def _likeliest(self, chances: Floats) -> Array:
+        return class_labels(self._design, np.where(np.isnan(chances[0]), np.nan, chances.argmax(axis=0)))
+
+    def _mean(self, tile: Tile) -> Floats:
+        return np.exp(self._model.log_chances(tile))
+
+    def _deviance(self, tile: Tile) -> float:
+        return -2 * tile.total(np.where(observed(tile, len(self.levels)), self._model.log_chances(tile), 0).sum(axis=0))
+
+    def _scores(self, tiles: Tiles) -> dict[str, float]:
+        def work(tile: Tile) -> Floats:
+            tile = tile.only(~np.isnan(self._mean(tile)[0]))
+            chances = self._mean(tile)
+            rows = (
+                np.ones(tile.count),
+                chances.argmax(axis=0) == tile.y,
+                np.square(chances - observed(tile, len(chances))).sum(axis=0),
+            )
+            return np.array([*map(tile.total, rows), self._deviance(tile)])
+
+        weight, right, squared, deviance = tiles.sum(work).tolist()
+        scores = {"accuracy": right, "log_loss": deviance / 2, "brier": squared}
+        return {name: value / weight for name, value in scores.items()} | {"deviance": deviance} if weight else {}
+
+    def _augmented(self, tiles: Tiles, source: Source, unseen: Unseen, offset: PerRow) -> dict[str, Any]:
+        chances = tiles.per_row(self._mean, len(self.levels))
+        columns = {f"probability_{level}": each for level, each in zip(self.levels, chances, strict=True)}
+        return {"fitted": self._likeliest(chances).tolist()} | columns
+
+    def _refit(self, tiles: Tiles) -> Estimates:
+        return maximise_softmax(tiles, len(self.levels))[0].estimates
+
+    def _checks(self, tiles: Tiles) -> list[Check]:
+        return list(check_multinomial(for_inference(tiles), self._model, self.nobs))
+
+    def _title(self) -> str:
+        return f"Multinomial logit model, against the level '{self.levels[0]}'"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [*self._deviances(), ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))]
+
+
+@computing
+def multinomial(formula: str, data: Data, *, weights: PerRow = None, freq_weights: PerRow = None) -> MultinomialFit:
+    """Fit a softmax regression of a response with several levels. The first level is the reference.
+
+    Args:
+        formula: An R formula, such as "species ~ length + width".
+        data: A frame, a dict of columns, a path or a File.
+        weights: Prior weights: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+    """
+    tiles, origin, source = _prepare_levels(formula, data, weights, freq_weights)
+    design = tiles.design
+    assert design.response is not None
+    label, levels = design.response.label, design.response.levels
+    if design.recipe.offsets:
+        raise FormulaError("A multinomial model takes no offset, since it has a linear predictor for each level.")
+    if not 2 <= len(levels) <= MAX_LEVELS:
+        raise DataError(
+            f"The response {label} has {len(levels):,} different values; a multinomial model takes 2 to {MAX_LEVELS}. "
+            "For a measured response use lm or glm."
+        )
+    size = design.size * (len(levels) - 1)
+    if size > origin.census.observations * (len(levels) - 1) or 64 * size**2 > resources.current().memory:
+        raise DataError(f"The model has {size:,} coefficients, too many for the memory. Use fewer terms or levels.")
+    optimum, null = maximise_softmax(tiles, len(levels))
+    sums = Statistics(optimum.deviance, null, np.nan, -optimum.deviance / 2, optimum.iterations)
+    return MultinomialFit(design, origin, Multinomial(optimum.estimates, len(levels)), sums, _source=source)
+
+
+def _prepare_levels(formula: str, data: Data, weights: PerRow, freq_weights: PerRow) -> Training:
+    """Numbers can only be class codes here, so they become a factor, and the summary's formula shows it."""
+    opened = Source(data)
+    opened.names()  # a stream is read once
+    training = prepare(formula, data if opened.repeatable else opened.data, weights, freq_weights, None)
+    response, (left, right) = training.tiles.design.response, parse_formula(formula)
+    if response and left and not response.factor:
+        if response.levels:
+            raise FormulaError(f"The response {left.label} has two columns. Give one of levels, with freq_weights=.")
+        training = prepare(f"factor({left.label}) ~ {right.label}", opened.data, weights, freq_weights, None)
+    return training if opened.repeatable else training._replace(source=None)

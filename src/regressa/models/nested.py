@@ -1,0 +1,99 @@
+"""Tests between nested fits."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from regressa.data.output import Frame
+from regressa.data.source import Data
+from regressa.design.tiles import Tile
+from regressa.errors import DataError, OptionError
+from regressa.inference.distributions import deviance_tests
+from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.glm_core import GlmCore
+from regressa.solvers.aliasing import find_rank
+from regressa.threads import computing
+
+
+@computing
+def anova(*fits: CoefficientFit, data: Data = None) -> Frame:
+    """Test each fit against the next smaller one: by F where the dispersion is estimated, else by chi-squared.
+
+    The fits must have the same response, rows and family, and each must lie within the next. They are listed from the
+    smallest. One fit alone gives its own `anova()`.
+    """
+    if len(fits) == 1 and hasattr(fits[0], "anova"):
+        return fits[0].anova(data=data)
+    if len(fits) < 2 or not all(isinstance(fit, CoefficientFit) for fit in fits):
+        raise OptionError("anova compares two or more fits of lm, glm or multinomial, as in anova(small, large).")
+    ordered = sorted(fits, key=lambda fit: fit.rank)
+    for small, large in pairwise(ordered):
+        _require_same_kind(small, large)
+        _require_same_rows(small, large)
+        _require_nested(small, large, data)
+    largest = ordered[-1]
+    # Each negative binomial fit has its own theta, so only their likelihoods compare.
+    by_likelihood = isinstance(largest, GlmCore) and largest._theta_error is not None
+    criteria = [-2 * fit.loglik if by_likelihood else fit.deviance for fit in ordered]
+    falls = [(criteria[k] - criteria[k + 1], ordered[k + 1].rank - ordered[k].rank) for k in range(len(fits) - 1)]
+    tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion, largest._test_df)
+    own = {"term": [fit.formula for fit in ordered], "df_residual": [fit.df_residual for fit in ordered]}
+    return largest._table(own | {"residual_deviance": [fit.deviance for fit in ordered]} | tests)
+
+
+def _require_same_kind(small: CoefficientFit, large: CoefficientFit) -> None:
+    def kind(fit: CoefficientFit) -> str:
+        if not isinstance(fit, GlmCore):
+            return "multinomial"
+        if fit._method.firth:
+            raise OptionError("Firth fits of different terms have different penalties. Use the larger fit's drop1().")
+        theta = getattr(fit._method.family, "theta", None)
+        return f"{fit.family.name}{f'({theta:g})' if theta else ''} with the {fit.link.name} link"
+
+    if kind(small) != kind(large):
+        raise OptionError(
+            f"These fits are not nested: one is {kind(small)}, the other {kind(large)}. Compare their AIC."
+        )
+
+
+def _require_same_rows(small: CoefficientFit, large: CoefficientFit) -> None:
+    one, other = small._origin, large._origin
+    remedy = "Fit both to the same rows, for example after dropping those with missing values."
+    if small.nobs != large.nobs or (one.rows == other.rows and one.census.left_out != other.census.left_out):
+        raise DataError(f"The fits use different rows ({small.nobs:,} and {large.nobs:,} of them). {remedy}")
+    # Tables of one length must agree in every shared column; others, in the response and weights of the rows used.
+    theirs = dict(other.checksums)
+    differing = [
+        name for name, checksum in one.checksums if one.rows == other.rows and theirs.get(name, checksum) != checksum
+    ]
+    if differing or not np.allclose(one.census.response, other.census.response, rtol=1e-9, atol=0):
+        what = f"values of {differing[0]}" if differing else "rows, responses or weights"
+        raise DataError(f"The fits have different {what}. {remedy}")
+
+
+def _require_nested(small: CoefficientFit, large: CoefficientFit, data: Data) -> None:
+    """By their terms where that shows it; else, as for x within poly(x, 3), by the columns themselves."""
+    inner, outer = small._design.recipe, large._design.recipe
+    terms = [
+        {frozenset(recipe.variables[place].label for place in term) for term in recipe.terms}
+        for recipe in (inner, outer)
+    ]
+    offsets = [sorted(offset.label for offset in recipe.offsets) for recipe in (inner, outer)]
+    if terms[0] <= terms[1] and inner.intercept <= outer.intercept and offsets[0] == offsets[1]:
+        return
+    own, tiles = (fit._training(data).tiles for fit in (small, large))
+    generic = np.random.default_rng(0).uniform(1, 2, own.design.size)
+    values = own.per_row(lambda tile: tile.eta(generic))[0]
+    target = np.full(tiles.table.rows, np.nan)
+    target[~np.isnan(tiles.per_row(lambda tile: tile.y)[0])] = values[~np.isnan(values)]
+
+    def left_over(tile: Tile, coefficients: np.ndarray) -> np.ndarray:
+        return tile.of_kept(target[tile.batch.start : tile.batch.stop]) - tile.eta(coefficients)
+
+    found, weight = np.zeros(tiles.design.size), tiles.sum(lambda tile: tile.weight)
+    right, gram = tiles.sum(lambda tile: tile.x.products(tile.weigh(left_over(tile, found)), tile.weights))
+    found = find_rank(tiles, gram, weight, np.arange(len(found))).inverse.solve(right)
+    if tiles.sum(lambda tile: tile.total(left_over(tile, found) ** 2)) > 1e-10 * weight * (1 + np.nanvar(values)):
+        raise OptionError(
+            f"These fits are not nested: {large.formula} does not contain {small.formula}. Compare their AIC."
+        )

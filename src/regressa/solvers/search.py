@@ -1,0 +1,106 @@
+"""The ordinary way to a GLM's optimum: rank, start, and Newton's method."""
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.arrays import Floats, Integers
+from regressa.errors import ConvergenceError, DataError
+from regressa.families.links import Power
+from regressa.linalg.gram import Inverse
+from regressa.solvers.aliasing import Rank, clearly_full, find_rank
+from regressa.solvers.likelihood import Likelihood
+from regressa.solvers.newton import Solution, Space, newton
+from regressa.solvers.start import (
+    Outline,
+    first_guess,
+    opening,
+    outline,
+    safe_start,
+    space_for,
+    start_at_data,
+    warm_start,
+)
+
+
+class Problem(NamedTuple):
+    """A likelihood, with what is known before the search."""
+
+    likelihood: Likelihood
+    whole: Outline
+    rank: Rank
+    space: Space
+    guess: Floats
+    inverse: Inverse | None
+
+
+def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
+    """For a model of those columns; the others' coefficients are zero."""
+    tiles, whole = likelihood.tiles, outline(likelihood)
+    if not (0 < whole.variance < np.inf and whole.spread < np.inf and 0 < abs(whole.slope) < np.inf):
+        raise DataError("The response's values are too large or too small to compute with. Change its units.")
+    intercept = tiles.design.recipe.intercept and len(columns) > 0 and columns[0] == 0
+    sample = None if likelihood.linear else tiles.sample()
+    rank = None
+    if sample:  # columns that are independent in a sample are so in all the rows
+        opened = opening(likelihood, sample, whole, intercept)
+        rank, share = clearly_full(sample, opened.gram, opened.weight, columns), opened.weight / whole.weight
+    if rank is None:
+        known = likelihood.opened
+        likelihood.opened = opened = known if known and intercept else opening(likelihood, tiles, whole, intercept)
+        if not np.isfinite(opened.gram.diagonal()).all():
+            raise DataError("The predictors or weights span too many magnitudes to compute with. Check for outliers.")
+        rank = find_rank(tiles, opened.gram, opened.weight, columns)
+    space = space_for(likelihood, whole, rank)
+    guess, inverse = first_guess(likelihood, whole, rank, opened, intercept), None
+    if sample and share > 0:
+        guess, inverse = warm_start(likelihood.family, likelihood.link, sample, guess, whole, space, share)
+    return Problem(likelihood, whole, rank, space, guess, inverse)
+
+
+def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution:
+    """Where the deviance may have several minima, the best from three kinds of start.
+
+    That matters on small data, and wherever a link has a pole inside the domain.
+    """
+    found, likelihood = _descend(problem, start, patient), problem.likelihood
+    family, link = likelihood.family, likelihood.link
+    pole = type(link) is Power and likelihood.bounds == (-np.inf, np.inf)
+    convex = likelihood.canonical or link.name in family.convex_links
+    if convex or not (pole or likelihood.tiles.dense) or (start is not None and found.inverse):
+        return found
+    level = copy(likelihood)
+    if pole:
+        level.bounds = (0.0, np.inf) if problem.whole.eta > 0 else (-np.inf, 0.0)
+    for objective, other in (
+        (level, safe_start(level, problem.whole, problem.space)),
+        (likelihood, start_at_data(problem.likelihood, problem.whole, problem.space)),
+    ):
+        if (
+            other is not None
+            and (rival := newton(objective, other, problem.space, patient=patient or not likelihood.has_limit)).inverse
+        ):
+            # A search that is still falling below the rival's optimum is on its way to a better one.
+            if not found.point.deviance <= rival.point.deviance * (1 + (1e-9 if found.inverse else -1e-9)):
+                found = rival
+    return found
+
+
+def _descend(problem: Problem, start: Floats | None, patient: bool) -> Solution:
+    """From a given start if that leads to an optimum, else from our guess, else from a point that is safe."""
+    likelihood, whole, rank, space, guess, inverse = problem
+    if start is not None:
+        allowed = np.zeros(len(start))
+        allowed[rank.columns] = (start - start[rank.dropped] @ rank.null)[rank.columns]
+        if (found := newton(likelihood, allowed, space, patient=patient)).inverse:
+            return found
+    found = newton(likelihood, guess, space, guess=inverse, patient=patient)
+    if found.inverse or (found.iterations and not patient):
+        return found
+    if (safe := safe_start(likelihood, whole, space)) is None:
+        raise ConvergenceError(
+            f"No coefficients give every row a valid mean for the {likelihood.family.name} family with the "
+            f"{likelihood.link.name} link. Add an intercept, check the offset, or use another link."
+        )
+    return newton(likelihood, safe, space, patient=patient)

@@ -64,8 +64,10 @@ def _parser() -> ArgumentParser:
     fit.add_argument("formula", metavar="FORMULA", help='an R formula in quotes, such as "y ~ x + factor(g)"')
     fit.add_argument("--model", choices=MODELS, help="by default lm, or glm if any of its options is given")
     fit.add_argument("--save", metavar="MODEL", help="write the fitted model to this file")
+    fit.add_argument("--report", metavar="OUT.html", help="write a page with the summary, checks and plots")
     fit.add_argument("--json", action="store_true", help="print the coefficients and statistics as JSON")
     add_flags(fit, "the model", list(MODELS.values()))
+    add_flags(fit, "the inference", [regressa.GlmFit.tidy, regressa.GlmFit.summary])
 
     predict = command(commands.predict, "add a saved model's predictions to the rows of a file")
     score = command(commands.score, "measure a saved model's error on a file that has the response")

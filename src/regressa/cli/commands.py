@@ -15,6 +15,7 @@ from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
+from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
 
@@ -27,11 +28,18 @@ def fit(arguments: Namespace) -> None:
     name = arguments.model or ("lm" if options.keys() <= options_of(MODELS["lm"]).keys() else "glm")
     if foreign := options.keys() - options_of(MODELS[name]).keys():
         raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
-    _check_outputs([arguments.save], data)
+    shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
+    if only_json := (not arguments.json) * list(shown.keys() - options_of(CoefficientFit.summary).keys()):
+        raise OptionError(f"{listing(map(flag, only_json))} goes with --json, which has the intervals.")
+    _check_outputs([arguments.save, arguments.report], data)
     fitted = MODELS[name](arguments.formula, data, **options)
     if arguments.save:
         fitted.save(arguments.save)
-    print(_json(_description(fitted)) if arguments.json else fitted)
+    if arguments.report:
+        fitted.report(arguments.report)
+    print(
+        _json(_description(fitted, arguments)) if arguments.json else fitted.summary(**given(arguments, fitted.summary))
+    )
 
 
 def predict(arguments: Namespace) -> None:
@@ -40,7 +48,12 @@ def predict(arguments: Namespace) -> None:
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
     _check_outputs([arguments.output], data, arguments.model)
     result = model.predict(data, **_accepted(arguments, GlmFit.predict, model.predict))
-    table = result if isinstance(result, pl.DataFrame) else pl.DataFrame({"estimate": result})
+    if isinstance(result, pl.DataFrame):
+        table = result
+    elif result.ndim == 2:
+        table = pl.DataFrame({f"estimate_{level}": each for level, each in zip(model.levels, result.T, strict=True)})
+    else:
+        table = pl.DataFrame({"estimate": result.tolist() if result.dtype == object else result})
     names = column_names(data)
     whole = read_columns(data, names, dict.fromkeys(names, "verbatim"))
     whole.columns = unique_names([*table.columns, *names])[table.width :]
@@ -82,9 +95,10 @@ def _check_outputs(paths: list[str | None], data: File, model: str | None = None
             raise OutputError(f"'{target}' is named for two outputs. Give each its own file.")
 
 
-def _description(fitted: Any) -> dict[str, Any]:
-    coefficients = fitted.tidy().to_dicts() if hasattr(fitted, "tidy") else []
-    return {"coefficients": coefficients, "statistics": fitted.glance().to_dicts()[0]}
+def _description(fitted: Any, arguments: Namespace) -> dict[str, Any]:
+    coefficients = fitted.tidy(**given(arguments, fitted.tidy)).to_dicts() if hasattr(fitted, "tidy") else []
+    checks = {"checks": fitted.check().to_dicts()} if getattr(arguments, "checks", False) else {}
+    return {"coefficients": coefficients, "statistics": fitted.glance().to_dicts()[0]} | checks
 
 
 def _json(value: Any) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     parameters = signature(function, eval_str=True).parameters
-    return {name: each for name, each in parameters.items() if each.kind is Parameter.KEYWORD_ONLY}
+    return {name: each for name, each in parameters.items() if each.kind is Parameter.KEYWORD_ONLY and name != "data"}
 
 
 def flag(name: str) -> str:

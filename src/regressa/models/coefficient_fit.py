@@ -32,7 +32,7 @@ from regressa.solvers.separation import Limit
 from regressa.threads import computing
 
 Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
-Cluster: TypeAlias = PerRow | Sequence[PerRow]  # a column, an expression or an array; or a list of two
+Cluster: TypeAlias = Sequence[str] | PerRow  # a column, an expression or an array; or a list of two
 
 
 class Statistics(NamedTuple):
@@ -269,7 +269,7 @@ class CoefficientFit(Fit):
         return np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends)) if estimates.limit else errors
 
     def _clusters(self, cluster: Cluster, data: Data) -> tuple[Tiles, list[Groups]]:
-        several = isinstance(cluster, list | tuple) and len(cluster) != self._origin.rows
+        several = isinstance(cluster, list | tuple) and (len(cluster) != self._origin.rows or len(cluster) <= 2)
         given = [] if cluster is None else list(cluster) if several else [cluster]
         if several and not 0 < len(given) <= 2:
             raise OptionError(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from regressa.metrics import Errors
 from regressa.models import storage
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread
 from regressa.threads import computing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 for _part in (Design, Variable, Origin, Census):
     storage.saveable(_part)
@@ -103,6 +106,21 @@ class Fit(ABC):
         """The data with `fitted`, and with `residual` (the response less that) if it has the response."""
         tiles, source, _ = self._to_predict(data, unseen, offset)
         return extended(source, self._augmented(tiles, source, unseen, offset))
+
+    @computing
+    def plot(self, kind: str | None = None, term: str | None = None, *, ax: Any = None, data: Data = None) -> "Figure":
+        """Draw the model's diagnostics, or another kind of plot, on new or given axes. See docs/plots.md."""
+        from regressa.plots import plot
+
+        return plot(self, kind, term, ax, data)
+
+    @computing
+    def report(self, path: str | os.PathLike[str], *, data: Data = None) -> None:
+        """Write one self-contained HTML page with the summary, the checks and the plots."""
+        from regressa.report import write_report
+
+        self._protect_source(path)
+        write_report(self, path, data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, whole or not at all. `regressa.load` reads it."""

@@ -28,8 +28,9 @@ class Column:
 
     def missing(self) -> Mask:
         if self.kind == "text":
-            return self.values < 0
-        return np.isnan(self.values).any(axis=0) if self.kind == "matrix" else np.isnan(self.values)
+            return np.less(self.values, 0)
+        absent: Mask = np.isnan(self.values)
+        return np.logical_or.reduce(absent) if self.kind == "matrix" else absent
 
 
 def r_number(value: float, digits: int = 15) -> str:

@@ -24,7 +24,7 @@ class Variable(NamedTuple):
     label: str
     factor: bool = False
     levels: tuple[str, ...] = ()  # a factor's levels, or the names of a matrix's columns
-    contrast: str = "treatment"
+    contrast: str = "treatment"  # "numbered" is the same, with columns named by the levels' places
     base: str | None = None
 
     def width(self, contrasts: bool) -> int:
@@ -85,13 +85,14 @@ def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept:
         choices = []
         for place in term:
             variable = variables[place]
-            if place in chosen and variable.contrast != "treatment":
+            if place in chosen and variable.contrast not in ("treatment", "numbered"):
                 contrasts[place], suffixes = _contrast(variable)
                 choices.append([(place, False, k, suffix) for k, suffix in enumerate(suffixes)])
             elif variable.factor:
                 base = variable.base if variable.base in variable.levels else variable.levels[0]
                 levels = [(k, level) for k, level in enumerate(variable.levels) if place not in chosen or level != base]
-                choices.append([(place, True, k, level) for k, level in levels])
+                numbered = place in chosen and variable.contrast == "numbered"
+                choices.append([(place, True, k, str(k + 1) if numbered else level) for k, level in levels])
             else:
                 suffixes = variable.levels if len(variable.levels) > 1 else ("",)
                 choices.append([(place, False, k, suffix) for k, suffix in enumerate(suffixes)])

@@ -62,6 +62,10 @@ def whole(x: Column | None, name: str, default: int, least: int, most: int) -> i
     return int(value)
 
 
+def is_na(x: Column) -> bool:
+    return x.constant and bool(x.missing().all())
+
+
 def flag(x: Column | None, name: str, default: bool) -> bool:
     if x is not None and (x.kind == "text" or not x.constant or x.values.tolist() not in ([0], [1])):
         raise Misuse(f"{name} must be TRUE or FALSE")

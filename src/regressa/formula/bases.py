@@ -1,7 +1,8 @@
 """Polynomial and spline bases, column for column as R's poly, bs and ns."""
 
-from itertools import product
+from itertools import accumulate, repeat
 from math import comb, prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,19 @@ from regressa.formula.arguments import Function, Misuse, State, constants, flag,
 from regressa.formula.training import Training
 
 MAX_DEGREE = 50
-MAX_BASIS = 1000
+MAX_BASIS = 500
+_CACHED_CELLS = 2**16
+_TIED = "a knot falls on the largest value, as so many values are tied there; lower df or give knots"
 
 
 def _learn_poly(training: Training, *x: Column, degree: Column | None = None, raw: Column | None = None) -> State:
-    if len(x) == 2 and x[1].constant and degree is None:
-        x, degree = x[:1], x[1]
+    if len(x) == 2 and x[-1].constant and degree is None:
+        x, degree = x[:1], x[-1]
     if any(variable.constant for variable in x):
         raise Misuse("name the degree, as in poly(x, z, degree = 2, raw = TRUE)")
     highest = whole(degree, "degree", 1, 1, MAX_DEGREE)
-    if comb(highest + len(x), highest) > MAX_BASIS or (highest + 1) ** len(x) > MAX_BASIS**2:
-        raise Misuse(f"it would make more than {MAX_BASIS:,} columns")
+    if len(x) > MAX_DEGREE or comb(highest + len(x), highest) - 1 > MAX_BASIS:
+        raise Misuse(f"it may have at most {MAX_DEGREE} variables and make at most {MAX_BASIS:,} columns")
     if flag(raw, "raw", False):
         return {"degree": highest, "recurrences": [None] * len(x)}
     recurrences = [_learn_recurrence(Training(training.reduce, place), highest) for place in range(len(x))]
@@ -44,7 +47,8 @@ def _learn_recurrence(training: Training, degree: int) -> State:
     for _ in range(degree):
         state["shifts"].append(shift)
         norm, moment = training.total(moments)
-        if norm < 1e-18:
+        # Over many steps, rounding grows until a polynomial that vanishes on every value no longer seems to.
+        if norm < 1e-18 or (len(state["shifts"]) == degree > 4 and len(training.distinct()) <= degree):
             raise Misuse("the degree must be less than the number of distinct values")
         state["norms"].append(float(np.sqrt(norm)))
         shift = float(moment / norm)
@@ -65,12 +69,20 @@ def _poly(state: State, *x: Column) -> Column:
     degree, bases = state["degree"], []
     for variable, recurrence in zip(x, state["recurrences"], strict=False):
         values = vector(variable)
-        bases.append(_orthonormal(recurrence, values) if recurrence else [values**k for k in range(1, degree + 1)])
+        bases.append(_orthonormal(recurrence, values) if recurrence else [*accumulate(repeat(values, degree), mul)])
     if len(bases) == 1:
         return matrix(bases[0])
-    powers = [each[::-1] for each in product(range(degree + 1), repeat=len(bases)) if 0 < sum(each) <= degree]
+    powers = _powers(len(bases), degree)
     columns = [prod(basis[k - 1] for basis, k in zip(bases, each, strict=True) if k) for each in powers]
     return matrix(columns, [".".join(map(str, each)) for each in powers])
+
+
+def _powers(variables: int, degree: int) -> list[tuple[int, ...]]:
+    """Each variable's power in each column. The first variable varies fastest."""
+    powers: list[tuple[int, ...]] = [()]
+    for _ in range(variables):
+        powers = [(*each, k) for k in range(degree + 1) for each in powers if sum(each) + k <= degree]
+    return powers[1:]
 
 
 def _knots(
@@ -121,6 +133,8 @@ def _learn_bs(
     highest, full = whole(degree, "degree", 3, 1, 10), flag(intercept, "intercept", False)
     sequence = _knots(training, df, knots, boundary_knots, highest + 1, highest + full)
     origin, unit = sequence[0], sequence[-1] - sequence[0]
+    if sequence[-2 * (highest + 1)] == sequence[-1]:
+        raise Misuse(_TIED)
     lefts, basis = _pieces((sequence - origin) / unit, highest)
     return {"origin": origin, "unit": unit, "lefts": lefts, "polynomials": basis[:, int(not full) :]}
 
@@ -137,7 +151,7 @@ def _learn_ns(
     sequence = _knots(training, df, knots, boundary_knots, 4, 1 + full)
     origin, unit = sequence[0], sequence[-1] - sequence[0]
     if sequence[-5] == sequence[-1]:
-        raise Misuse("a knot falls on the largest value, as so many values are tied there; lower df or give knots")
+        raise Misuse(_TIED)
     lefts, basis = _pieces((sequence - origin) / unit, 3)
     basis = basis[:, int(not full) :]
     # The natural splines are the combinations without curvature at either end, and they go on as straight lines.
@@ -152,14 +166,21 @@ def _learn_ns(
 
 
 def _spline(state: State, x: Column) -> Column:
+    if x.constant:
+        raise Misuse("it needs a column, not constants")
     z = (vector(x) - state["origin"]) / state["unit"]
     lefts, polynomials = state["lefts"], state["polynomials"]
     interval = interval_of(z, lefts[1:])
     z -= lefts.take(interval)
-    columns = polynomials[-1].take(interval, axis=1)
-    for coefficients in polynomials[-2::-1]:
-        columns *= z
-        columns += coefficients.take(interval, axis=1)
+    columns = np.empty((polynomials.shape[1], len(z)))
+    step = max(_CACHED_CELLS // max(len(z), 1), 1)  # columns at a time, so that Horner's rule stays in the cache
+    spare = np.empty((min(step, len(columns)), len(z)))
+    for first in range(0, len(columns), step):
+        some, (*lower, leading) = columns[first : first + step], polynomials[:, first : first + step]
+        leading.take(interval, axis=1, out=some, mode="clip")
+        for coefficients in reversed(lower):
+            some *= z
+            some += coefficients.take(interval, axis=1, out=spare[: len(some)], mode="clip")
     return matrix(columns)
 
 
@@ -175,6 +196,7 @@ def interval_of(x: Floats, breaks: Floats, right: bool = False) -> Any:
 
 FUNCTIONS = {
     "poly": Function(_poly, _learn_poly),
+    "polym": Function(_poly, _learn_poly),
     "bs": Function(_spline, _learn_bs),
     "ns": Function(_spline, _learn_ns),
 }

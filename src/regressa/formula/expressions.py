@@ -1,24 +1,23 @@
 """Syntax resolved against the columns and functions that exist, and evaluated over runs of rows."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from inspect import Parameter, signature
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.column import Column
-from regressa.errors import DataError, FormulaError, listing, suggestion
-from regressa.formula import arithmetic, bases, factors, statistics
+from regressa.column import Column, Kind
+from regressa.errors import DataError, suggestion
+from regressa.formula import factors, statistics
 from regressa.formula.arguments import Function, Misuse, State, constant, vector
+from regressa.formula.calls import FUNCTIONS, arguments_of, refusal
+from regressa.formula.operators import OPERATORS, PREFIXES
 from regressa.formula.syntax import Node
 from regressa.formula.training import Training
 
-FUNCTIONS = arithmetic.FUNCTIONS | statistics.FUNCTIONS | bases.FUNCTIONS | factors.FUNCTIONS
-_BOOLEANS = {"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0}
-_NUMBERS = {"pi": np.pi, "Inf": np.inf, "NA": np.nan, "NaN": np.nan}
+_BOOLEANS = {"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0, "NA": np.nan}
+_NUMBERS = {"pi": np.pi, "Inf": np.inf, "NaN": np.nan}
 
 
 class Rows(Protocol):
@@ -38,6 +37,7 @@ class Expression:
     arguments: tuple["Expression", ...] = ()
     options: Mapping[str, "Expression"] = field(default_factory=dict)
     takes_labels: bool = False
+    operators: tuple[str, ...] = ()  # between the arguments, in place of a function
 
     def walk(self) -> Iterator["Expression"]:
         """Every part, inner ones first."""
@@ -50,7 +50,7 @@ class Expression:
 
     def evaluate(self, rows: Rows, learnt: Mapping[str, State]) -> Column:
         if self.function is None:
-            return self.literal or rows[self.column or ""]
+            return self._chain(rows, learnt) if self.operators else self.literal or rows[self.column or ""]
         if self.function.learn and self.function.apply is statistics.recall:
             return statistics.recall(learnt[self.label])
         arguments = [part.evaluate(rows, learnt) for part in self.arguments]
@@ -60,11 +60,17 @@ class Expression:
             options = {name: part.evaluate(rows, learnt) for name, part in self.options.items()}
             return self.function.apply(*arguments, **options)
         except Misuse as misuse:
-            raise _refusal(self.label, misuse) from None
+            raise refusal(self.label, misuse) from None
 
-
-def _refusal(label: str, reason: object) -> FormulaError:
-    return FormulaError(f"In {label}: {reason}" + ("" if str(reason).endswith("?") else "."))
+    def _chain(self, rows: Rows, learnt: Mapping[str, State]) -> Column:
+        """One operand at a time, so that a long sum holds only two."""
+        result = self.arguments[0].evaluate(rows, learnt)
+        try:
+            for operator, operand in zip(self.operators, self.arguments[1:], strict=True):
+                result = OPERATORS[operator](result, operand.evaluate(rows, learnt))
+        except Misuse as misuse:
+            raise refusal(self.label, misuse) from None
+        return result
 
 
 def resolve(node: Node, columns: Collection[str]) -> Expression:
@@ -76,6 +82,9 @@ def resolve(node: Node, columns: Collection[str]) -> Expression:
     if node.kind == "number":
         return Expression(label, literal=constant(float(node.value)))
     if node.kind in ("name", "word"):
+        if node.kind == "word" and node.value.startswith("NA_"):
+            kind: Kind = "text" if node.value == "NA_character_" else "number"
+            return Expression(label, literal=Column(kind, np.array([-1 if kind == "text" else np.nan]), constant=True))
         if node.value in _BOOLEANS:
             return Expression(label, literal=Column("boolean", np.array([_BOOLEANS[node.value]]), constant=True))
         if node.value in _NUMBERS:
@@ -84,73 +93,46 @@ def resolve(node: Node, columns: Collection[str]) -> Expression:
     if node.kind == "call":
         return _resolve_call(node, columns)
     operands = tuple(resolve(operand, columns) for operand in node.operands)
+    if node.kind == "chain":
+        return Expression(label, arguments=operands, operators=node.tags)
     if node.kind == "group":
-        return Expression(label, function=FUNCTIONS["I"], arguments=operands)
-    function = arithmetic.PREFIXES[node.value] if node.kind == "prefix" else Function(partial(_chain, node.tags))
-    return Expression(label, function=function, arguments=operands)
+        return _unchanged(label, operands[0])
+    return Expression(label, function=PREFIXES[node.value], arguments=operands)
+
+
+def _unchanged(label: str, inner: Expression) -> Expression:
+    """Parentheses or I(). A call is only renamed, so that what it is, such as a factor with contrasts, still shows."""
+    if inner.function:
+        return replace(inner, label=label)
+    return Expression(label, function=FUNCTIONS["I"], arguments=(inner,))
 
 
 def _texts(label: str, texts: list[str]) -> Expression:
     return Expression(label, literal=Column("text", np.arange(len(texts)), tuple(texts), constant=True))
 
 
-def _chain(operators: tuple[str, ...], result: Column, *operands: Column) -> Column:
-    for operator, operand in zip(operators, operands, strict=True):
-        result = arithmetic.OPERATORS[operator](result, operand)
-    return result
-
-
 def _resolve_call(node: Node, columns: Collection[str]) -> Expression:
     name = node.value
-    if name not in FUNCTIONS:
-        plain = name.removeprefix("np.")
-        hint = f"Write {plain}." if plain in FUNCTIONS else suggestion(name, sorted(FUNCTIONS), "functions")
-        raise FormulaError(f"Formulas have no function '{name}'. {hint}")
-    function = FUNCTIONS[name]
-    given = [(tag, operand) for tag, operand in zip(node.tags, node.operands, strict=True) if operand.label != "NULL"]
-    if name in ("cbind", "c"):  # their argument names are titles, not parameters
-        titles = [tag or (operand.value if operand.kind == "name" else "") for tag, operand in given]
-        given = [("", operand) for _, operand in given]
-    first, named = _match(node, function, given)
-    options = {}
-    for parameter, operand in named.items():
-        bare_contrast = parameter == "contr" and operand.kind == "name"
-        options[parameter] = _texts(operand.label, [operand.value]) if bare_contrast else resolve(operand, columns)
-    if name == "cbind":
-        options["names"] = _texts("", titles)
+    first, named, texts = arguments_of(node)
     arguments = tuple(resolve(operand, columns) for operand in first)
-    return Expression(node.label, None, None, function, arguments, options, name in factors.TAKE_LABELS)
+    options = {parameter: resolve(operand, columns) for parameter, operand in named.items()}
+    options |= {parameter: _texts("", words) for parameter, words in texts.items()}
+    if name == "I":
+        return _unchanged(node.label, arguments[0])
+    function = _numbering(arguments[0]) if name in ("as.numeric", "as.integer", "as.double") else None
+    return Expression(
+        node.label, None, None, function or FUNCTIONS[name], arguments, options, name in factors.FUNCTIONS
+    )
 
 
-def _match(node: Node, function: Function, given: list[tuple[str, Node]]) -> tuple[list[Node], dict[str, Node]]:
-    """The arguments of the first parameter, and the others by name. As in R, names may be shortened."""
-    declared = list(signature(function.learn or function.apply).parameters.values())[bool(function.learn) :]
-    parameters = {parameter.name.rstrip("_"): parameter for parameter in declared if parameter.name != "names"}
-    named: dict[str, Node] = {}
-    for tag, operand in given:
-        if tag:
-            key = tag.lower().replace(".", "_")
-            fitting = [key] if key in parameters else [name for name in parameters if name.startswith(key)]
-            if len(fitting) != 1:
-                known = listing(name.replace("_", ".") for name in parameters)
-                raise _refusal(node.label, f"{node.value} has no argument '{tag}'; it takes {known}")
-            if parameters[fitting[0]].name in named:
-                raise _refusal(node.label, f"'{tag}' is given twice")
-            named[parameters[fitting[0]].name] = operand
-    loose = [operand for tag, operand in given if not tag]
-    many: list[Node] = []
-    for parameter in parameters.values():
-        if parameter.kind is Parameter.VAR_POSITIONAL:
-            many, loose = loose, []
-            if not many and parameter.name not in named:
-                raise _refusal(node.label, "it needs an argument")
-        elif parameter.name not in named and loose and parameter.kind is not Parameter.KEYWORD_ONLY:
-            named[parameter.name] = loose.pop(0)
-        elif parameter.name not in named and parameter.default is Parameter.empty:
-            raise _refusal(node.label, f"the argument '{parameter.name.rstrip('_')}' is missing")
-    if loose:
-        raise _refusal(node.label, f"{node.value} was given too many arguments")
-    return ([named.pop(declared[0].name)] if declared[0].name in named else []) + many, named
+def _numbering(x: Expression) -> Function | None:
+    """As in R, a factor's numbers are the places of its levels, whereas text is read as numbers."""
+    if x.function is FUNCTIONS["factor"]:
+        return factors.CODES if "levels" in x.options else factors.CODES_OF_USED
+    if x.function is FUNCTIONS["interaction"] and "drop" in x.options and x.options["drop"].label in ("TRUE", "T"):
+        return factors.CODES_OF_USED
+    made = [FUNCTIONS[name] for name in ("cut", "relevel", "C", "interaction", "addNA")]
+    return factors.CODES if x.function in made else None
 
 
 def learn(
@@ -161,6 +143,8 @@ def learn(
     frequencies: Expression | None,
 ) -> None:
     """Add to `learnt` what the expression's parts learn. `each_run(work)` lists `work` of every run of rows."""
+    if expression is frequencies:
+        frequencies = None
     for part in expression.walk():
         if part.function and part.function.learn and part.label not in learnt:
             arguments = [argument.evaluate(no_rows, learnt) for argument in part.arguments]
@@ -169,26 +153,39 @@ def learn(
             def reduce(work: Callable[..., Any], argument: int, finite: bool, part: Expression = part) -> list[Any]:
                 variable = part.arguments[argument]
                 if (fixed := variable.evaluate(no_rows, learnt)).constant:
-                    return [work(vector(fixed)[~fixed.missing()], None)]
+                    return [work(_learnable(fixed, finite)[~fixed.missing()], None)]
                 return each_run(lambda rows: work(*_present(variable, rows, learnt, frequencies, finite)))
 
             try:
                 learnt[part.label] = part.function.learn(Training(reduce), *arguments, **options)
             except Misuse as misuse:
-                raise _refusal(part.label, misuse) from None
+                raise refusal(part.label, misuse) from None
 
 
 def _present(
     variable: Expression, rows: Rows, learnt: Mapping[str, State], frequencies: Expression | None, finite: bool
 ) -> tuple[Floats, Floats | None]:
-    values = vector(variable.evaluate(rows, learnt))
-    counts = frequencies and np.broadcast_to(frequencies.evaluate(rows, learnt).values, len(values))
+    values = _learnable(variable.evaluate(rows, learnt), finite)
+    counts = None if frequencies is None else _counts(frequencies, rows, learnt, len(values))
     if counts is None and values @ values < np.inf:
         return values, None
-    kept = ~np.isnan(values) if counts is None else ~np.isnan(values) & (counts > 0)
+    kept = ~np.isnan(values) if counts is None else ~np.isnan(values) & (counts > 0) & (counts < np.inf)
     if finite and (infinite := kept & np.isinf(values)).any():
         raise DataError(
             f"{variable.label} is infinite in row {rows.start + infinite.argmax() + 1:,}. "
             "Remove that row or change the term."
         )
     return values[kept], None if counts is None else counts[kept]
+
+
+def _learnable(x: Column, measured: bool) -> Floats:
+    """Text has no statistics, but its distinct codes say which levels occur."""
+    return np.where(x.missing(), np.nan, x.values) if x.kind == "text" and not measured else vector(x)
+
+
+def _counts(frequencies: Expression, rows: Rows, learnt: Mapping[str, State], size: int) -> Floats:
+    """Fractions are refused later, with their row; until then, whole numbers keep the ranks in range."""
+    column = frequencies.evaluate(rows, learnt)
+    if column.kind in ("text", "matrix") or (column.constant and len(column.values) > 1):
+        raise DataError(f"{frequencies.label} must be one column of numbers, to serve as frequency weights.")
+    return np.broadcast_to(np.ceil(column.values), size)

@@ -1,6 +1,7 @@
 """Functions that make factors."""
 
-from itertools import pairwise, product
+from functools import lru_cache
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.column import BOOLEAN_LEVELS, Column, code_type, relevel, sort_levels, spell, translation
 from regressa.errors import suggestion
-from regressa.formula.arguments import Function, Misuse, State, constants, flag, vector, whole
+from regressa.formula.arguments import Function, Misuse, State, flag, is_na, vector, whole
 from regressa.formula.bases import interval_of
 from regressa.formula.training import Training
 
-MAX_COMBINATIONS = 1_000_000
-CONTRASTS = ("treatment", "sum", "poly", "helmert")
+MAX_LEVELS = 200_000
+CONTRASTS = ("treatment", "sum", "poly", "helmert", "sas")
 _LOOKUP_SPAN = 2**20
 
 
@@ -21,7 +22,7 @@ def as_text(x: Column) -> Column:
     """Any column as text, with the levels that this run of rows has."""
     if x.kind == "text":
         return x
-    if x.kind == "boolean":
+    if x.kind == "boolean" and not is_na(x):
         return Column("text", np.where(x.values == x.values, x.values, -1).astype(np.int8), BOOLEAN_LEVELS, x.constant)
     distinct, codes = np.unique(vector(x), return_inverse=True)
     labels = spell(x.kind, distinct[distinct == distinct])
@@ -36,30 +37,44 @@ def words(x: Column, name: str) -> list[str]:
     return [text.levels[code] for code in text.values]
 
 
+def _learn_levels(training: Training, x: Column, used: bool = False) -> State:
+    """Text brings its levels, so the rows are read only to find which of them are `used`."""
+    state: State = {"closed": False, "values": None, "labels": None}
+    if x.kind in ("text", "boolean"):
+        found = list(as_text(x).levels)
+        if used:
+            found = [found[int(code)] for code in training.distinct()]
+    else:
+        values = training.distinct()
+        if len(values) > MAX_LEVELS:
+            raise Misuse(f"it has {len(values):,} different values, and the limit is {MAX_LEVELS:,}; try cut()")
+        found = spell(x.kind, values)
+        state |= {"values": values, "codes": translation(found, tuple(dict.fromkeys(found)))[:-1]}
+    state["found"] = state["levels"] = tuple(dict.fromkeys(found))
+    return state
+
+
 def _learn_factor(
     training: Training,
     x: Column,
     levels: Column | None = None,
     labels: Column | None = None,
+    *,
     ordered: Column | None = None,
 ) -> State:
     flag(ordered, "ordered", False)  # an ordered factor has treatment contrasts like any other
-    state: State = {"closed": levels is not None, "values": None, "labels": None}
-    if x.kind in ("text", "boolean"):
-        found = list(as_text(x).levels)
-    else:
-        values = training.distinct()
-        found = spell(x.kind, values)
-        state |= {"values": values, "codes": translation(found, tuple(dict.fromkeys(found)))[:-1]}
-    state["found"] = state["levels"] = tuple(dict.fromkeys(found))
+    state = _learn_levels(training, x, used=labels is not None and levels is None)
     if levels is not None:
-        state["levels"] = tuple(words(levels, "levels"))
+        state |= {"closed": True, "levels": tuple(words(levels, "levels"))}
         if len(set(state["levels"])) < len(state["levels"]):
             raise Misuse("a level is listed twice")
     if labels is not None:
-        state["labels"] = tuple(words(labels, "labels"))
-        if len(state["labels"]) != len(state["levels"]):
-            raise Misuse(f"there are {len(state['levels'])} levels but {len(state['labels'])} labels")
+        names, count = words(labels, "labels"), len(state["levels"])
+        if len(names) == 1 < count:
+            names = [f"{names[0]}{place}" for place in range(1, count + 1)]
+        if len(names) != count:
+            raise Misuse(f"there are {count} levels but {len(names)} labels")
+        state["labels"] = tuple(names)
     return state
 
 
@@ -77,6 +92,22 @@ def _factor(state: State, x: Column) -> Column:
     unseen = (f"{level} (unlabelled)" for level in text.levels[len(levels) :])
     names = (*state["labels"], *unseen)
     return relevel(Column("text", text.values, names, x.constant), tuple(dict.fromkeys(names)))
+
+
+def _codes(state: State, x: Column) -> Column:
+    if x.kind != "text":  # cut(labels = FALSE) has numbered them
+        return x
+    table = translation(x.levels, state["levels"]) + 1.0
+    return Column("number", np.where(table > 0, table, np.nan).take(x.values), constant=x.constant)
+
+
+def _add_missing(state: State, x: Column) -> Column:
+    text = _factor(state, x)
+    if "NA" in text.levels:
+        raise Misuse("there is a level named NA already")
+    count = len(text.levels)
+    codes = np.arange(count + 1, dtype=code_type(count + 1)).take(text.values)  # -1 takes the last
+    return Column("text", codes, (*text.levels, "NA"), x.constant)
 
 
 def _known_codes(x: Floats, values: Floats, codes: Integers) -> Integers | None:
@@ -99,12 +130,12 @@ def _known_codes(x: Floats, values: Floats, codes: Integers) -> Integers | None:
 
 
 def _learn_characters(training: Training, x: Column) -> State:
-    state = _learn_factor(training, x)
+    state = _learn_levels(training, x)
     return state | {"levels": sort_levels(state["levels"])}
 
 
 def _learn_relevel(training: Training, x: Column, ref: Column) -> State:
-    state = _learn_factor(training, x)
+    state = _learn_levels(training, x)
     levels = state["levels"]
     if ref.kind == "number" and x.kind == "text":  # as in R, a number is a level's place
         first = levels[whole(ref, "a ref that is not in quotes", 1, 1, len(levels)) - 1]
@@ -116,91 +147,61 @@ def _learn_relevel(training: Training, x: Column, ref: Column) -> State:
 
 
 def _learn_contrast(training: Training, x: Column, contr: Column | None = None, *, base: Column | None = None) -> State:
-    state = _learn_factor(training, x)
-    name = "treatment" if contr is None else ", ".join(words(contr, "contr")).removeprefix("contr.").lower()
+    """`contr` ends in () where the formula gave R's function, which numbers the columns instead of naming them."""
+    state = _learn_levels(training, x)
+    levels = state["levels"]
+    given = "treatment" if contr is None else ", ".join(words(contr, "contr"))
+    name = given.removeprefix("contr.").removesuffix("()").lower()
     if name not in CONTRASTS:
         raise Misuse(f"'{name}' is not a contrast. {suggestion(name, CONTRASTS, 'contrasts')}".rstrip("."))
     if base is not None and name != "treatment":
         raise Misuse("only treatment contrasts have a base")
-    place = None if base is None else whole(base, "base", 1, 1, len(state["levels"]))
-    return state | {"contrast": name, "base": place and state["levels"][place - 1]}
+    if name not in ("treatment", "sas"):
+        return state | {"contrast": name}
+    place = len(levels) if name == "sas" else whole(base, "base", 1, 1, max(len(levels), 1))
+    contrast = "numbered" if base is not None or given.endswith("()") else "treatment"
+    return state | {"contrast": contrast, "base": levels[place - 1] if levels else None}
 
 
-def _learn_cut(
+def _learn_interaction(
     training: Training,
-    x: Column,
-    breaks: Column,
-    labels: Column | None = None,
-    include_lowest: Column | None = None,
-    right: Column | None = None,
-    dig_lab: Column | None = None,
+    *x: Column,
+    sep: Column | None = None,
+    drop: Column | None = None,
+    lex_order: Column | None = None,
 ) -> State:
-    edges = np.sort(constants(breaks, "breaks"))
-    if len(edges) == 1:
-        low, high = training.range
-        margin = (high - low or abs(low) or 1.0) / 1000
-        edges = np.linspace(low, high, whole(breaks, "breaks", 0, 2, 10_000) + 1)
-        if low == high:
-            edges = np.linspace(low - margin, high + margin, len(edges))
-        edges[[0, -1]] = low - margin, high + margin
-    if (edges[1:] == edges[:-1]).any():
-        raise Misuse("the breaks are not all different")
-    closed, lowest = flag(right, "right", True), flag(include_lowest, "include.lowest", False)
-    names: list[str] | None = _interval_names(edges, closed, lowest, whole(dig_lab, "dig.lab", 3, 1, 17))
-    if labels is not None:
-        names = None if labels.kind == "boolean" and labels.values.tolist() == [0] else words(labels, "labels")
-    if names is not None and len(names) != len(edges) - 1:
-        raise Misuse(f"there are {len(edges) - 1} intervals but {len(names)} labels")
-    return {"edges": edges, "right": closed, "lowest": lowest, "labels": names and tuple(names)}
-
-
-def _interval_names(edges: Floats, right: bool, lowest: bool, digits: int) -> list[str]:
-    for shown in range(digits, max(digits, 12) + 1):
-        texts = [f"{edge + 0.0:.{shown}g}".replace("inf", "Inf") for edge in edges]
-        if len(set(texts)) == len(texts):
-            break
-    else:
-        return [f"Range_{number}" for number in range(1, len(edges))]
-    if texts[0] == "-Inf" and texts[-1] == "Inf":
-        texts[-1] = " Inf"  # R pads the two infinities to one width
-    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(texts)]
-    if lowest:
-        end = 0 if right else -1
-        names[end] = f"[{names[end][1:-1]}]"
-    return names
-
-
-def _cut(state: State, x: Column) -> Column:
-    values, edges, right = vector(x), state["edges"], state["right"]
-    places = interval_of(values, edges, right)
-    if state["lowest"]:
-        places[values == edges[0 if right else -1]] = 1 if right else len(edges) - 1
-    if state["labels"] is None:
-        return Column("number", np.array([np.nan, *range(1, len(edges)), np.nan]).take(places), constant=x.constant)
-    levels = tuple(dict.fromkeys(state["labels"]))
-    return Column("text", np.insert(translation(state["labels"], levels), 0, -1).take(places), levels, x.constant)
-
-
-def _learn_interaction(training: Training, *x: Column, sep: Column | None = None, drop: Column | None = None) -> State:
     if any(part.constant for part in x):
         raise Misuse("it combines columns, not constants")
-    parts = [_learn_factor(Training(training.reduce, place), part) for place, part in enumerate(x)]
-    return {"parts": parts, "separator": "." if sep is None else "".join(words(sep, "sep"))}
+    flag(drop, "drop", False)  # the design drops unused levels anyway
+    return {
+        "parts": [_learn_levels(Training(training.reduce, place), part) for place, part in enumerate(x)],
+        "separator": "." if sep is None else "".join(words(sep, "sep")),
+        "lexical": flag(lex_order, "lex.order", False),
+    }
 
 
 def _interaction(state: State, *x: Column) -> Column:
     parts = [_factor(learnt, part) for learnt, part in zip(state["parts"], x, strict=True)]
-    count = prod(len(part.levels) for part in parts)
-    if count > MAX_COMBINATIONS:
-        raise Misuse(f"it has {count:,} combinations of levels; the limit is {MAX_COMBINATIONS:,}")
-    codes, missing = np.zeros(len(parts[0].values), np.int32), False
-    for part in reversed(parts):
-        codes = codes * len(part.levels) + part.values
-        missing = missing | part.missing()  # type: ignore[assignment]
-    names = tuple(state["separator"].join(each[::-1]) for each in product(*(part.levels for part in reversed(parts))))
+    names = _combinations(tuple(part.levels for part in parts), state["separator"], state["lexical"])
+    codes = np.zeros(len(parts[0].values), code_type(len(names)))
+    missing = np.zeros(len(codes), bool)
+    for part in parts if state["lexical"] else reversed(parts):
+        codes *= min(len(part.levels), len(names))
+        codes += part.values
+        missing |= part.missing()
+    codes[missing] = -1
+    return Column("text", codes, names)
+
+
+@lru_cache(maxsize=4)
+def _combinations(levels: tuple[tuple[str, ...], ...], separator: str, lexical: bool) -> tuple[str, ...]:
+    if (count := prod(map(len, levels))) > MAX_LEVELS:
+        raise Misuse(f"it has more than {MAX_LEVELS:,} combinations of levels")
+    order = 1 if lexical else -1
+    names = tuple(separator.join(each[::order]) for each in product(*levels[::order]))
     if len(set(names)) < count:
         raise Misuse("two combinations would have the same name; choose another sep")
-    return Column("text", np.where(missing, -1, codes).astype(code_type(count)), names)
+    return names
 
 
 _FACTOR = Function(_factor, _learn_factor)
@@ -213,6 +214,9 @@ FUNCTIONS = {
     "relevel": Function(_factor, _learn_relevel),
     "C": Function(_factor, _learn_contrast),
     "interaction": Function(_interaction, _learn_interaction),
-    "cut": Function(_cut, _learn_cut),
+    "addNA": Function(_add_missing, lambda training, x: _learn_levels(training, x)),
+    "droplevels": _FACTOR,
 }
-TAKE_LABELS = FUNCTIONS.keys() - {"cut"}
+# as.numeric() of a factor. Only factor() itself renumbers the levels to leave out those that no row has.
+CODES = Function(_codes, lambda training, x: _learn_levels(training, x))
+CODES_OF_USED = Function(_codes, lambda training, x: _learn_levels(training, x, used=True))

@@ -28,7 +28,17 @@ def _summary(measure: Callable[[Training], Any], same_units: bool = True) -> Fun
     return Function(recall, learn)
 
 
-def _learn_quantile(training: Training, x: Column, probs: Column | None = None, na_rm: Column | None = None) -> State:
+def _learn_quantile(
+    training: Training,
+    x: Column,
+    probs: Column | None = None,
+    na_rm: Column | None = None,
+    *,
+    type_: Column | None = None,
+) -> State:
+    flag(na_rm, "na.rm", True)
+    if number(type_, "type", 7) != 7:
+        raise Misuse("only type = 7, R's default, is available")
     shares = np.linspace(0, 1, 5) if probs is None else constants(probs, "probs")
     if shares.min() < 0 or shares.max() > 1:
         raise Misuse("probs must lie between 0 and 1")
@@ -69,6 +79,7 @@ FUNCTIONS = {
     "sum": _summary(lambda x: x.sum, same_units=False),
     "sd": _summary(lambda x: x.spread(x.mean), same_units=False),
     "var": _summary(lambda x: np.square(x.spread(x.mean)), same_units=False),
+    "IQR": _summary(lambda x: np.diff(x.quantiles(np.array([0.25, 0.75]))), same_units=False),
     "quantile": Function(recall, _learn_quantile),
     "scale": Function(_rescale, _learn_scale),
     "normalize": Function(_rescale, _learn_normalize),

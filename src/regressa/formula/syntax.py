@@ -1,9 +1,11 @@
 """Text to a syntax tree, with R's precedence. Each node carries the label that R would print for it."""
 
 import re
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 from regressa.column import r_number
 from regressa.errors import FormulaError
@@ -12,15 +14,19 @@ MAX_LENGTH = 200_000
 MAX_NESTING = 100
 
 _TOKEN = r"""(?xs)(?:\s|\#[^\n]*+)*+(?:
-    (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)(?![\w.])
-  | (?P<name>(?:[^\W\d]|\.|[^\x00-\x7f\s\d‐-‟−×])(?:[\w.]|[^\x00-\x7f\s‐-‟−×])*)
+    (?P<number>(?:0[xX][0-9a-fA-F]{1,16}|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)L?)(?![\w.])
+  | (?P<name>(?:[^\W\d]|\.|[^\x00-\x7f\s\d\u2010-\u201f\u2212\xd7])  # typeset dashes, quotes and signs are not letters
+             (?:[\w.]|[^\x00-\x7f\s\u2010-\u201f\u2212\xd7])*)
   | (?P<quoted>`(?:[^`\\]|\\.)++`)
   | (?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
   | (?P<symbol>%[^%\s]*%|\*\*|::|[<>=!]=|&&|\|\||[-+*/^:~|&!<>=(),])
   | (?P<end>$)
   | (?P<stray>.))"""
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPE = r"(?s)\\(?:[uU]\{([0-9a-fA-F]{1,8})\}|u([0-9a-fA-F]{1,4})|U([0-9a-fA-F]{1,8})|x([0-9a-fA-F]{1,2})|(.))"
+_ESCAPES = dict(zip('abfnrtv\\"', '\a\b\f\n\r\t\v\\"', strict=True))
+_ESCAPED = str.maketrans({character: "\\" + letter for letter, character in _ESCAPES.items()})
 _WORDS = {"TRUE": "TRUE", "True": "TRUE", "FALSE": "FALSE", "False": "FALSE", "NA": "NA", "NULL": "NULL"}
+_WORDS |= {word: word for word in ("NA_real_", "NA_integer_", "NA_character_")}
 _RESERVED = {"TRUE", "FALSE", "NA", "NULL", "NaN", "Inf", "if", "else", "for", "in", "while", "repeat", "function"}
 _RESERVED |= {"next", "break"}
 _PRECEDENCE = {"|": 1, "||": 1, "&": 2, "&&": 2, "+": 5, "-": 5, "*": 6, "/": 6, ":": 8, "^": 10}
@@ -28,16 +34,19 @@ _PRECEDENCE |= dict.fromkeys(("<", ">", "<=", ">=", "==", "!="), 4) | dict.fromk
 _PREFIXES = {"!": 3, "+": 9, "-": 9}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
 
+_Kind: TypeAlias = Literal["name", "number", "text", "word", "call", "chain", "prefix", "group"]
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
     """A chain is operands joined by operators of one precedence, kept flat so that a long sum does not nest."""
 
-    kind: Literal["name", "number", "text", "word", "call", "chain", "prefix", "group"]
+    kind: _Kind
     value: str
     label: str
     operands: tuple["Node", ...] = ()
     tags: tuple[str, ...] = ()  # a chain's operators, or a call's argument names ("" where positional)
+    height: int = 0
 
 
 class _Token(NamedTuple):
@@ -84,11 +93,12 @@ class _Parser:
         if len(text) > MAX_LENGTH:
             raise FormulaError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Use y ~ .")
         self.text = text
-        self.tokens = [
-            _Token(kind, "^" if match[kind] == "**" else match[kind], match.start(kind))
-            for match in re.finditer(_TOKEN, text)
-            if (kind := match.lastgroup)
-        ]
+        self.tokens: list[_Token] = []
+        for match in re.finditer(_TOKEN, text):
+            kind = match.lastgroup or "end"
+            self.tokens.append(_Token(kind, "^" if match[kind] == "**" else match[kind], match.start(kind)))
+            if kind == "stray":  # parsing stops here, and each further unclosed quote would scan all the rest
+                break
         self.place = 0
         self.depth = 0
 
@@ -128,14 +138,24 @@ class _Parser:
         shown = re.sub(r"\s", " ", self.text[first : at + 30])
         raise FormulaError(f"{reason} (character {at + 1}):\n  {shown}\n  {' ' * (at - first)}^")
 
+    def limit(self, nesting: int) -> None:
+        if nesting > MAX_NESTING:
+            self.fail(f"The formula nests more than {MAX_NESTING} levels deep; compute a column beforehand")
+
+    def branch(self, kind: _Kind, value: str, label: str, operands: list[Node], tags: Sequence[str] = ()) -> Node:
+        """A left operand deepens the tree without deepening the parser's own calls, so both are limited."""
+        height = 1 + max((operand.height for operand in operands), default=0)
+        self.limit(height)
+        return Node(kind, value, label, tuple(operands), tuple(tags), height)
+
     def expression(self, above: int) -> Node:
         """Everything that binds more tightly than the precedence `above`."""
         self.depth += 1
-        if self.depth > MAX_NESTING:
-            self.fail(f"The formula nests more than {MAX_NESTING} levels deep; compute a column beforehand")
+        self.limit(self.depth)
         node = self.operand()
         while (level := _PRECEDENCE.get(self.token.text, 0)) > above:
-            operands, operators, label = [node], [], [node.label]
+            operands, label = [node], [node.label]
+            operators: list[str] = []
             while _PRECEDENCE.get(self.token.text) == level:
                 if operators and level == _PRECEDENCE["<"]:
                     self.fail("Comparisons do not chain; write a < x & x < b")
@@ -143,7 +163,7 @@ class _Parser:
                 operands.append(self.expression(level - (operator == "^")))  # ^ groups from the right
                 operators.append(operator)
                 label += [operator if operator in _UNSPACED else f" {operator} ", operands[-1].label]
-            node = Node("chain", "", "".join(label), tuple(operands), tuple(operators))
+            node = self.branch("chain", "", "".join(label), operands, operators)
         self.depth -= 1
         return node
 
@@ -153,26 +173,26 @@ class _Parser:
             self.unexpected()
         self.advance()
         if kind == "number":
-            value = float(text.removesuffix("L"))
-            return Node("number", repr(value), f"{value:.0f}L" if text.endswith("L") else r_number(value))
+            digits = text.removesuffix("L")
+            value = float.fromhex(digits) if "x" in digits.lower() else float(digits)
+            return Node("number", repr(value), r_number(value) if digits == text else _integer(value))
         if kind == "text":
             content = _unescape(text)
-            shown = content.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
-            return Node("text", content, f'"{shown}"')
+            return Node("text", content, f'"{content.translate(_ESCAPED)}"')
         if kind == "quoted":
             name = _unescape(text)
             return Node("name", name, "`.`" if name == "." else quote(name))
         if text == "(":
             inner = self.expression(0)
             self.expect(")")
-            return Node("group", "", f"({inner.label})", (inner,))
+            return self.branch("group", "", f"({inner.label})", [inner])
         if kind == "symbol":
             inner = self.expression(_PREFIXES[text])
-            return Node("prefix", text, text + inner.label, (inner,))
+            return self.branch("prefix", text, text + inner.label, [inner])
         if self.token.text in ("(", "::"):
             return self.call(text)
         if text in _WORDS:
-            return Node("word", _WORDS[text], _WORDS[text])
+            return Node("word", _WORDS[text], _WORDS[text].partition("_")[0])  # R prints every kind of NA alike
         return Node("name", text, text if text == "Inf" else quote(text))
 
     def call(self, name: str) -> Node:
@@ -183,7 +203,8 @@ class _Parser:
                 self.unexpected()
             package, name = f"{name}::", self.advance().text
         self.expect("(")
-        operands, tags, shown = [], [], []
+        operands: list[Node] = []
+        tags, shown = [], []
         while self.token.text != ")":
             if operands:
                 self.expect("," if self.token.kind != "end" else ")")
@@ -196,8 +217,21 @@ class _Parser:
             tags.append(tag)
             shown.append(f"{quote(tag)} = {operands[-1].label}" if tag else operands[-1].label)
         self.advance()
-        return Node("call", name, f"{package}{name}({', '.join(shown)})", tuple(operands), tuple(tags))
+        return self.branch("call", name, f"{package}{name}({', '.join(shown)})", operands, tags)
+
+
+def _integer(value: float) -> str:
+    """A term's label drops the L of an integer, as R's does."""
+    return f"{value:.0f}" if value.is_integer() and value < 2**31 else r_number(value)
 
 
 def _unescape(quoted: str) -> str:
-    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), quoted[1:-1], flags=re.DOTALL)
+    def character(match: re.Match[str]) -> str:
+        if match[5] is not None:
+            return _ESCAPES.get(match[5], match[5])
+        code = int(match[match.lastindex or 0], 16)
+        if code > sys.maxunicode or 0xD800 <= code <= 0xDFFF:
+            raise FormulaError(f"The escape {match[0]} is not a character. Write the character itself.")
+        return chr(code)
+
+    return re.sub(_ESCAPE, character, quoted[1:-1])

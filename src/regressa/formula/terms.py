@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from operator import or_
+from operator import and_, or_
 
 from regressa.errors import FormulaError
 from regressa.formula.syntax import Node, name_node
 
 MAX_TERMS = 50_000
-_MAX_PAIRS = 2_000_000
+MAX_ORDER = 100
+_MAX_WORK = 4_000_000  # terms made along the way, most of which may cancel or repeat
 
 Term = tuple[int, ...]  # places in the list of variables
 
@@ -28,9 +29,13 @@ def expand(response: Node | None, right: Node, dot: Sequence[str]) -> Terms:
     algebra = _Algebra(dot)
     left = algebra.variable(response) if response else 0
     found = [term for term in algebra.encode(right, adding=True) if term != left]
+    if max(map(int.bit_count, found), default=0) > MAX_ORDER:
+        raise FormulaError(f"An interaction has more than {MAX_ORDER} variables. Cross fewer variables.")
     variables = tuple(algebra.nodes)
     terms = [_places(term) for term in sorted(found, key=int.bit_count)]
     offsets = {place for place, node in enumerate(variables) if node.kind == "call" and node.value == "offset"}
+    if lost := offsets - {place for term in terms for place in term} - ({0} if response else set()):
+        raise FormulaError(f"{variables[min(lost)].label} cannot be subtracted. Leave it out, or write + offset(-x).")
     for term in terms:
         if len(term) > 1 and offsets & set(term):
             label = ":".join(variables[place].label for place in term)
@@ -50,22 +55,22 @@ def uses_contrasts(terms: Sequence[Term], factors: set[int], intercept: bool) ->
     A factor has contrasts where the rest of its term is empty or lies within an earlier term (Chambers and Hastie,
     Statistical Models in S, 2.4.1). Without an intercept, the first factor of all is coded in full.
     """
-    earlier: set[Term] = {()}
-    containing: dict[int, list[Term]] = {}
+    if not factors:
+        return [set() for _ in terms]
+    containing: dict[int, int] = {}  # for each variable, the earlier terms that have it, as bits
     result = []
-    for term in terms:
-        coded = set()
-        for factor in factors.intersection(term):
-            rest = tuple(place for place in term if place != factor)
-            if rest in earlier or any(set(rest) <= set(other) for other in containing.get(rest[0], ())):
-                coded.add(factor)
+    for index, term in enumerate(terms):
+        coded = {
+            factor
+            for factor in factors.intersection(term)
+            if reduce(and_, (containing.get(place, 0) for place in term if place != factor), -1)
+        }
         if not intercept and factors.intersection(term):
             coded.discard(min(factors.intersection(term)))
             intercept = True
         result.append(coded)
-        earlier.add(term)
         for place in term:
-            containing.setdefault(place, []).append(term)
+            containing[place] = containing.get(place, 0) | 1 << index
     return result
 
 
@@ -78,6 +83,16 @@ class _Algebra:
         self.places: dict[str, int] = {}
         self.intercept = True
         self.dotted = False
+        self.work = 0
+
+    def spend(self, work: int) -> None:
+        self.work += work
+        if self.work > _MAX_WORK:
+            raise FormulaError(f"Expanding the formula takes more than {_MAX_WORK:,} steps. Cross fewer variables.")
+
+    def interact(self, left: list[int], right: list[int]) -> list[int]:
+        self.spend(len(left) * len(right))
+        return _distinct(one | other for one in left for other in right)
 
     def variable(self, node: Node) -> int:
         if node.label not in self.places:
@@ -91,6 +106,7 @@ class _Algebra:
             return self.encode(node.operands[0], adding)
         if node.label == ".":
             self.dotted = True
+            self.spend(10 * len(self.dot))
             return [self.variable(Node("name", ".", "`.`") if name == "." else name_node(name)) for name in self.dot]
         if node.kind == "number" and float(node.value) in (0, 1):
             self.intercept = adding == bool(float(node.value))
@@ -132,14 +148,18 @@ class _Algebra:
         left = self.encode(node.operands[0], adding)
         for operator, operand in zip(node.tags, node.operands[1:], strict=True):
             right = self.encode(operand, adding)
+            if not left or not right:  # R would silently drop the other side too
+                raise FormulaError(
+                    f"In {node.label}, one side of {operator} has no terms. For arithmetic write I({node.label})."
+                )
             if operator == ":":
-                left = _interact(left, right)
+                left = self.interact(left, right)
             elif operator == "*":
-                left = _distinct([*left, *right, *_interact(left, right)])
+                left = _distinct([*left, *right, *self.interact(left, right)])
             elif operator == "/":
-                left = _distinct([*left, *_interact([reduce(or_, left, 0)], right)])
+                left = _distinct([*left, *self.interact([reduce(or_, left, 0)], right)])
             else:
-                left = _interact(left, [reduce(or_, right, 0)])
+                left = self.interact(left, [reduce(or_, right, 0)])
         return left
 
     def power(self, node: Node, adding: bool) -> list[int]:
@@ -152,14 +172,10 @@ class _Algebra:
                 f"In {node.label}, the power must be a whole number. For arithmetic use I({node.label})."
             )
         for _ in range(min(int(float(exponent.value)), len(terms)) - 1):
-            result = _interact(terms, result)
+            result, previous = self.interact(terms, result), result
+            if result == previous:
+                break
         return result
-
-
-def _interact(left: list[int], right: list[int]) -> list[int]:
-    if len(left) * len(right) > _MAX_PAIRS:
-        _limit(len(left) * len(right))
-    return _distinct(one | other for one in left for other in right)
 
 
 def _distinct(terms: Iterable[int]) -> list[int]:

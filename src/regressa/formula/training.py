@@ -34,7 +34,7 @@ class Training:
 
     @cached_property
     def _outline(self) -> tuple[float, float, float, float, int]:
-        def work(x: Floats, counts: Floats | None) -> tuple[float, ...]:
+        def work(x: Floats, counts: Floats | None) -> tuple[Any, ...]:
             count, total = (len(x), x.sum()) if counts is None else (counts.sum(), x @ counts)
             return count, total, x.min(initial=np.inf), x.max(initial=-np.inf), len(x)
 
@@ -78,7 +78,9 @@ class Training:
             before, count = self.total(lambda x: [x < within[0], (x >= within[0]) & (x <= within[1])])
         if not count:
             raise Misuse("no value lies between the boundary knots")
-        place = (count - 1) * shares
+        if count > 2**53:
+            raise Misuse("the frequency weights add up to more rows than can be counted exactly")
+        place = (1 + (count - 1) * shares) - 1  # rounded as in R, which decides the side of a value at a cut
         low, high = np.split(self._ranked(before + np.concatenate([np.floor(place), np.ceil(place)])), 2)
         part = place - np.floor(place)
         return np.where(low == high, low, (1 - part) * low + part * high)

@@ -41,6 +41,8 @@ def _extreme(pick: Any, pick_present: Any) -> Function:
 
 
 def _log(x: Column, base: Column | None = None) -> Column:
+    if base is not None and base.constant and base.kind == "number" and base.values.tolist() in ([2], [10]):
+        return elementwise(np.log2 if base.values[0] == 2 else np.log10, x)  # exact at whole powers, as in R
     return elementwise(np.log, x) if base is None else elementwise(lambda v, b: np.log(v) / np.log(b), x, base)
 
 

@@ -17,6 +17,7 @@ from regressa.families.overdispersed import NegativeBinomial, Tweedie
 from regressa.models.fit import Fit, load
 from regressa.models.glm import glm
 from regressa.models.glm_fit import GlmFit
+from regressa.models.grouped_fits import GroupedFits
 from regressa.models.lm import LmFit, lm
 from regressa.models.multinomial import MultinomialFit, multinomial
 from regressa.models.nested import anova
@@ -32,6 +33,7 @@ __all__ = [
     "Fit",
     "FormulaError",
     "GlmFit",
+    "GroupedFits",
     "Link",
     "LmFit",
     "ModelFileError",

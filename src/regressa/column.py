@@ -54,6 +54,8 @@ def spell(kind: Kind, values: Floats) -> list[str]:
     if kind == "timestamp":
         moments = np.round(values * 1e6).astype("datetime64[us]")
         return [str(moment).replace("T", " ").removesuffix(".000000").removesuffix(" 00:00:00") for moment in moments]
+    if abs(values).max(initial=0) < 1e18 and (values == np.floor(values)).all():
+        return list(map(str, values.astype(np.int64).tolist()))
     return [str(int(value)) if abs(value) < 1e19 and value == int(value) else r_number(value) for value in values]
 
 

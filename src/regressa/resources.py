@@ -19,6 +19,7 @@ class Resources:
     threads: int
     memory: int
     progress: bool | None = None
+    scheduler: str | None = None
 
 
 _chosen: ContextVar[Resources | None] = ContextVar("regressa_resources", default=None)
@@ -30,7 +31,11 @@ def current() -> Resources:
 
 @contextmanager
 def options(
-    *, threads: int | None = None, memory: int | str | None = None, progress: bool | None = None
+    *,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    progress: bool | None = None,
+    scheduler: str | None = None,
 ) -> Iterator[None]:
     """Set the resources for the work inside a `with` block, in this thread.
 
@@ -38,6 +43,7 @@ def options(
         threads: Threads to use; by default the cores that the process may use. It never changes a result.
         memory: Memory to plan for, in bytes or as text like 4GB; by default what the process may use.
         progress: Whether long work shows a progress bar; by default it does in a terminal or notebook.
+        scheduler: The address of a Dask scheduler, whose workers then read the files, one each, and do the work.
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise OptionError(f"threads must be a whole number of at least 1, not {threads!r}.")
@@ -49,6 +55,7 @@ def options(
             int(threads or outer.threads),
             outer.memory if memory is None else _bytes(memory),
             outer.progress if progress is None else progress,
+            scheduler or outer.scheduler,
         )
     )
     try:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from regressa import resources
+from regressa import progress, resources
+from regressa.progress import job
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
@@ -167,10 +168,14 @@ def computing(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
     @wraps(function)
     def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         before = _lower(_blas()[1])
+        job.depth += 1
         try:
             with _one_thread, np.errstate(all="ignore"):
                 return function(*arguments, **options)
         finally:
+            job.depth -= 1
+            if job.began and not job.depth:
+                progress.finish()
             _restore(before)
 
     return guarded

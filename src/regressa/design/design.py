@@ -8,6 +8,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.column import Kind
+from regressa.design.absorbed import with_absorbed
 from regressa.design.layout import Layout, Variable, lay_out
 from regressa.design.recipe import Recipe
 from regressa.formula.arguments import State
@@ -28,7 +29,11 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.variables, self.recipe.terms, self.recipe.intercept)
+        absorbed = tuple(place for place, _ in self.recipe.absorbed)
+        layout = lay_out(
+            self.variables[: len(self.variables) - len(absorbed)], self.recipe.terms, self.recipe.intercept
+        )
+        return with_absorbed(layout, self.variables, absorbed) if absorbed else layout
 
     @property
     def size(self) -> int:

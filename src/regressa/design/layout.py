@@ -54,6 +54,9 @@ class Layout:
     number_of: Integers  # the product in each column, or -1 for an indicator
     contrasts: dict[int, Floats]  # for factors that act as numbers: a row for each column
 
+    hidden = 0  # the leading columns that belong to absorbed factors
+    iterative = False  # whether those are too many to cross-tabulate
+
     @cached_property
     def working_size(self) -> int:
         return self.dense + sum(block.cells for block in self.blocks)

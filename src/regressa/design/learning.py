@@ -51,7 +51,7 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
     kinds = {name: column.kind for name, column in table.columns.items()}
     design = Design(recipe, kinds, learnt, response, variables, _NOTHING, _NOTHING)
     tiles = Tiles(design, table, "complete").remember()
-    census, counts = tiles.sum(_count)
+    census, counts = tiles.sum(count_rows)
     _require_rows(census, table)
     used = {label: _used(variable, seen) for (label, variable), seen in zip(tiles.factors.items(), counts, strict=True)}
     if used != tiles.factors or census.counted < census.complete:
@@ -60,8 +60,8 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
         tiles = Tiles(design, table).remember()
     _require_estimable(design, census)
     tiles.rows = "counted"
-    tiles.design = Design(recipe, kinds, learnt, design.response, variables, *_scaling(tiles))
-    _require_memory(tiles.design)
+    tiles.design = Design(recipe, kinds, learnt, design.response, variables, *scaling(tiles))
+    require_memory(tiles.design)
     return tiles.plan(), census
 
 
@@ -101,7 +101,7 @@ def _describe(expression: Expression, no_rows: Batch, learnt: dict[str, State], 
     return Variable(label, column.kind == "text", column.levels, state.get("contrast", "treatment"), state.get("base"))
 
 
-def _count(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
+def count_rows(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
     recipe, factors = tile.tiles.design.recipe, tile.tiles.factors
     expressions = {expression.label: expression for expression in recipe.for_fitting}
     counts = tuple(
@@ -141,7 +141,8 @@ def _require_rows(census: Census, table: Table) -> None:
 
 def _require_estimable(design: Design, census: Census) -> None:
     recipe, rows = design.recipe, census.observations
-    for variable in design.variables:
+    regressors = design.variables[: len(design.variables) - len(recipe.absorbed)]
+    for variable in regressors:
         count = len(variable.levels)
         if variable.factor and count < 2:
             raise DataError(
@@ -151,19 +152,19 @@ def _require_estimable(design: Design, census: Census) -> None:
         if variable.factor and count > max(100, 0.9 * rows):
             raise DataError(
                 f"{variable.label} has {count:,} levels in {rows:,.0f} rows, so it looks like an identifier. "
-                f"Leave it out, as in y ~ . - {variable.label}, or make it a number if it is one."
+                f"Leave it out, as in y ~ . - {variable.label}, make it a number if it is one, or absorb it after |."
             )
-    widths = term_widths(design.variables, recipe.terms, recipe.intercept)
+    widths = term_widths(regressors, recipe.terms, recipe.intercept)
     columns = sum(widths) + recipe.intercept
     if columns > rows:
         widest = max(range(len(widths)), key=widths.__getitem__)
         most = f" ({recipe.term_labels[widest]} has {widths[widest]:,})" if widths[widest] > 1 else ""
         raise DataError(
-            f"The model has {columns:,} coefficients{most}, but there are only {rows:,.0f} usable rows. Use fewer terms."
+            f"The model has {columns:,} coefficients{most}, but only {rows:,.0f} usable rows. Use fewer terms."
         )
 
 
-def _require_memory(design: Design) -> None:
+def require_memory(design: Design) -> None:
     layout = design.layout
     needed, allowed = 8 * 8 * layout.working_size * layout.core_size, resources.current().memory
     if needed > allowed:
@@ -173,21 +174,31 @@ def _require_memory(design: Design) -> None:
         )
 
 
-def _scaling(tiles: Tiles) -> tuple[Floats, Floats]:
+def scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     """The centres and scales that bring each product to a range of about one.
 
     A centre need only lie among the values, so a few rows serve, unless a product does not vary in them. Short binary
     numbers keep the arithmetic exact.
     """
-    layout, tile = tiles.design.layout, tiles.first()
-    every = slice(None, None, tile.count // _SCALING_ROWS + 1)
-    chosen = every if tile.kept is None else np.flatnonzero(tile.kept)[every]
-    few = [tile.variable(place)[..., chosen] for place in range(len(layout.variables))]
+    layout, table = tiles.design.layout, tiles.table
     places = [place for place, product in enumerate(layout.products) if product]
     centre, scale = np.zeros(len(layout.products)), np.ones(len(layout.products))
     if not places:
         return centre, scale
-    values = np.array([numbers_of(layout, few.__getitem__, layout.products[place]) for place in places])
+    numeric = {place for product in layout.products for place, _ in product}
+
+    def few(tile: Tile) -> Floats:
+        every = slice(None, None, tile.count // _SCALING_ROWS + 1)
+        chosen = every if tile.kept is None else np.flatnonzero(tile.kept)[every]
+        variables = {place: tile.variable(place)[..., chosen] for place in numeric}
+        return np.array([numbers_of(layout, variables.__getitem__, layout.products[place]) for place in places])
+
+    some = tiles
+    if table.rows > 2**14:
+        some = Tiles(tiles.design, table.runs(range(0, table.rows - 16, table.rows // 15)[:15], 16))
+    values = np.concatenate(list(some.each(few)), axis=1)
+    if not values.shape[1]:
+        values = np.zeros((len(places), 1))
     lows, highs, totals = values.min(axis=1), values.max(axis=1), values.sum(axis=1)
 
     def ends(tile: Tile) -> Floats:
@@ -197,6 +208,7 @@ def _scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     if len(flat := (lows == highs).nonzero()[0]):
         found = np.array(list(tiles.each(ends)))
         lows[flat], highs[flat] = found[..., 0].min(axis=0), found[..., 1].max(axis=0)
+        totals[flat] = np.clip(values[flat, 0], lows[flat], highs[flat]) * values.shape[1]
     centred = layout.dense * tiles.design.recipe.intercept
     for place, low, high, total in zip(places, lows.tolist(), highs.tolist(), totals.tolist(), strict=True):
         spread = high - low if place < centred and high > low else max(high, -low)

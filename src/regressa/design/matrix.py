@@ -8,7 +8,7 @@ import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
 from regressa.design.layout import Layout, Product
-from regressa.linalg.gram import Gram, Inverse
+from regressa.linalg.gram import UNCOUPLED, Gram, Inverse
 
 _EXPANDED_CELLS = 2**19
 _NO_TAIL = np.empty(0)
@@ -77,7 +77,11 @@ class BlockMatrix:
     def expanded(self) -> Iterator[tuple[slice, Floats]]:
         """The kept rows as dense pieces, with a row of the array for each column."""
         rows = np.arange(self.rows) if self.kept is None else np.flatnonzero(self.kept)
-        step = max(_EXPANDED_CELLS // max(self.layout.working_size, 1), self.design.size)
+        step = max(
+            _EXPANDED_CELLS // max(self.layout.working_size, 1),
+            min(self.design.size, 2**24 // (self.design.size + 1)),
+            1,
+        )
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             yield part, self.expand(part if self.kept is None else rows[part])
@@ -128,7 +132,17 @@ class BlockMatrix:
         working, left, diagonal = np.zeros(size), np.zeros((size, core)), np.zeros(size)
         spread = self._spread(vector), self._spread(1.0 if weights is None else weights)
         fitting.products(*self._arguments(), *spread, working, left, diagonal)
-        return working[self.layout.position], Gram(left, diagonal[core:], self.layout.position)
+        gram = Gram(left, diagonal[core:], self.layout.position, UNCOUPLED if self.layout.iterative else None)
+        return working[self.layout.position], gram
+
+    def absorbed_times(self, weights: Floats | None, effects: Floats) -> Floats:
+        """D'WD times effects, for the absorbed factors' indicators D."""
+        from regressa.design.kernels import absorbed
+
+        blocks, result = self._arguments()[2], np.zeros(effects.shape)
+        blocks = blocks[blocks[:, 0] >= self.layout.core_size] - [self.layout.core_size, 0, 0, 0, 0]
+        absorbed.multiply(blocks, self._spread(1.0 if weights is None else weights), effects, result)
+        return result
 
     def transposed_many(self, vectors: Floats) -> Floats:
         """X'v for each row v of an array, in one read of X."""
@@ -142,6 +156,8 @@ class BlockMatrix:
 
     def quadratic(self, form: Form) -> Floats:
         """x'Vx for each row x."""
+        if self.layout.iterative:  # the factors' own columns are indicators
+            return sum((self.times(column) ** 2 for column in form.inverse.root.T), self.times(form.inverse.extra))
         if form.delicate:
             return np.concatenate([np.empty(0), *(form.of_columns(piece) for _, piece in self.expanded())])
         from regressa.design.kernels import inference

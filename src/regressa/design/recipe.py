@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
+from regressa.design.absorbed import absorbed_factor, split_absorbed
 from regressa.errors import FormulaError
 from regressa.formula.expressions import Expression, resolve
 from regressa.formula.syntax import Node, parse_expression, parse_formula, quote
@@ -27,6 +28,7 @@ class Recipe:
     offsets: tuple[Expression, ...]
     weights: Expression | None
     frequencies: Expression | None
+    absorbed: tuple[tuple[int, str], ...] = ()  # their places among the variables, and how they were written
 
     @cached_property
     def for_prediction(self) -> tuple[Expression, ...]:
@@ -77,21 +79,25 @@ def _recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str],
     taken = set(response.columns() if response else ())
     if (frequencies := options.get(FREQUENCIES)) and frequencies.column:
         taken.add(frequencies.column)
+    right, after_bar = split_absorbed(right)
+    absorbed = [absorbed_factor(node, known) for node in after_bar]
+    taken |= {name for factor in absorbed for name in factor.columns()}
     found = expand(left, right, [name for name in known if name not in taken])
     mentioned = [resolve(node, known) for node in found.variables]
     used = {place: new for new, place in enumerate(sorted({place for term in found.terms for place in term}))}
-    seen = {name for expression in (*mentioned, *options.values()) for name in expression.columns()}
+    seen = {name for expression in (*mentioned, *absorbed, *options.values()) for name in expression.columns()}
     return Recipe(
         formula,
         extras,
         tuple(name for name in known if name in seen),
         response,
-        tuple(mentioned[place] for place in used),
+        (*(mentioned[place] for place in used), *absorbed),
         tuple(tuple(used[place] for place in term) for term in found.terms),
-        found.intercept,
+        found.intercept or bool(absorbed),
         tuple(mentioned[place] for place in found.offsets) + ((options[OFFSET],) if OFFSET in options else ()),
         options.get(WEIGHTS),
         frequencies,
+        tuple(enumerate((node.label for node in after_bar), start=len(used))),
     )
 
 

@@ -1,5 +1,6 @@
 """Which rows of a run are kept, and the refusal of values that no model can use."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from regressa.arrays import Array, Mask
 from regressa.data.table import Batch
 from regressa.errors import DataError, listing
+from regressa.formula.arguments import State
 from regressa.formula.expressions import Expression
 from regressa.formula.factors import as_text
 
@@ -31,7 +33,7 @@ def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
             continue
         missing = values == -1 if factor else _any_column(np.isnan(values))
         if expression.column is None:
-            missing &= _inputs_missing(expression, batch)
+            missing &= _inputs_missing(expression, batch, tiles.design.learnt)
         dropped |= missing
         faults.append((expression, values < 0 if factor else _any_column(~np.isfinite(values))))
     weightless = np.zeros(len(batch), bool)
@@ -64,8 +66,13 @@ def _any_column(mask: Mask) -> Mask:
     return mask if mask.ndim == 1 else mask.any(axis=0)
 
 
-def _inputs_missing(expression: Expression, batch: Batch) -> Mask:
-    missing = np.full(len(batch), any(part.label == "NA" for part in expression.walk()))
+def _inputs_missing(expression: Expression, batch: Batch, learnt: Mapping[str, State]) -> Mask:
+    """An NA that ifelse chooses counts as an input."""
+    missing = np.zeros(len(batch), bool)
+    for part in expression.walk():
+        for branch, outcome in (("yes", True), ("no", False)):
+            if branch in part.options and part.options[branch].label.strip("()").split("_")[0] == "NA":
+                missing |= (part.arguments[0].evaluate(batch, learnt).values != 0) == outcome
     for name in expression.columns():
         missing |= batch[name].missing()
     return missing

@@ -27,22 +27,29 @@ class Tile:
         recipe = tiles.design.recipe
         self.kept = tiles.recall(batch.start, "", lambda: screen(self, tiles)) if kept is None else kept
         self.count = len(batch) if self.kept is None else int(np.count_nonzero(self.kept))
-        offsets = [self.of_kept(self.value(offset)) for offset in recipe.offsets]
+        offsets = [self._numbers(offset) for offset in recipe.offsets]
         self.offset: Floats | None = reduce(add, offsets) if offsets else None
+        self._y: Floats | None = None
         self.trials: Floats | None = None
         self.prior: Floats | None = None
         self.frequency: Floats | None = None
         self.weights: Floats | None = None
         if tiles.rows == "complete predictors" or recipe.response is None:
             return
-        self.y: Floats = self.of_kept(self.value(recipe.response)).astype(float, copy=False)
-        if self.y.ndim == 2:
-            self.trials = self.y[0] + self.y[1]
-            self.y = np.divide(self.y[0], self.trials, out=np.zeros(self.count), where=self.trials > 0)
-        self.prior = recipe.weights and self.of_kept(self.value(recipe.weights))
-        self.frequency = recipe.frequencies and self.of_kept(self.value(recipe.frequencies))
+        if tiles.design.response and not tiles.design.response.factor and tiles.design.response.levels:
+            successes, failures = self._numbers(recipe.response)
+            self.trials = successes + failures
+            self._y = np.divide(successes, self.trials, out=np.zeros(self.count), where=self.trials > 0)
+        self.prior = recipe.weights and self._numbers(recipe.weights)
+        self.frequency = recipe.frequencies and self._numbers(recipe.frequencies)
         weights = [each for each in (self.trials, self.prior, self.frequency) if each is not None]
         self.weights = reduce(mul, weights) if weights else None
+
+    @property
+    def y(self) -> Floats:
+        if self._y is None:
+            self._y = self._numbers(self.tiles.design.recipe.response)  # type: ignore[arg-type]
+        return self._y
 
     def value(self, expression: Expression) -> Array:
         """Over all the run's rows. A factor comes as codes into the design's levels."""
@@ -54,6 +61,9 @@ class Tile:
                 values = self.tiles.recall(batch.start, label, lambda: self.tiles.evaluate(expression, batch))
             self._values[label] = values
         return values
+
+    def _numbers(self, expression: Expression) -> Floats:
+        return self.of_kept(self.value(expression)).astype(float, copy=False)  # a boolean may have come as codes
 
     def variable(self, place: int) -> Array:
         return self.value(self.tiles.design.recipe.variables[place])
@@ -76,8 +86,8 @@ class Tile:
         kept[kept] = chosen
         tile = copy(self)
         tile.kept, tile.count, tile._matrix = kept, int(np.count_nonzero(chosen)), None
-        for name in ("y", "trials", "prior", "frequency", "weights", "offset"):
-            if (values := getattr(self, name, None)) is not None:
+        for name in ("_y", "trials", "prior", "frequency", "weights", "offset"):
+            if (values := getattr(self, name)) is not None:
                 setattr(tile, name, values[chosen])
         return tile
 

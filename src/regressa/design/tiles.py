@@ -16,7 +16,7 @@ from regressa.design.screening import UNSEEN
 from regressa.design.tile import Tile as Tile
 from regressa.formula.expressions import Expression
 from regressa.formula.factors import as_text
-from regressa.sweep import add_up, each_run
+from regressa.sweep import add_up, each_run, sum_runs
 
 Result = TypeVar("Result")
 Kept: TypeAlias = Literal["counted", "complete", "complete predictors"]
@@ -55,9 +55,9 @@ class Tiles:
         """Choose the kind of matrix and the rows in a tile, from the data's shape alone."""
         layout, rows = self.design.layout, self.table.rows
         columns = self.design.size + 1
-        self.dense = rows * columns <= _SMALL_CELLS and rows * columns**2 <= _SMALL_WORK
+        self.dense = rows * columns <= _SMALL_CELLS and rows * columns**2 <= _SMALL_WORK and not layout.iterative
         # Long enough that adding up the tiles' cross-products costs less than making them.
-        size = max(self.size, min(layout.working_size * layout.core_size // 4, 2**18))
+        size = max(self.size, min(layout.working_size * max(layout.core_size, 24) // 4, 2**18))
         size = _even(rows, size)
         if size != self.size:
             self.size = size
@@ -69,8 +69,8 @@ class Tiles:
         """Keep computed variables between sweeps, factors first, within a share of the columns' own size."""
         recipe, rows = self.design.recipe, max(self.table.rows, 1)
         widths = {variable.label: max(len(variable.levels), 1) for variable in self.design.variables}
-        room = min(max(self.table.row_bytes / 6, 2**22 / rows), resources.current().memory / 16 / rows)  # bytes a row
-        self._remembered = {""}
+        room = min(max(self.table.row_bytes / 6, 2**22 / rows), min(resources.current().memory / 16, 2**28) / rows)
+        self._remembered = {""}  # which rows are kept
         computed = [expression for expression in recipe.for_fitting if expression.column is None]
         for expression in sorted(computed, key=lambda each: each.label not in self.factors):
             cost = 1 if expression.label in self.factors else 8 * widths.get(expression.label, 1)
@@ -100,7 +100,7 @@ class Tiles:
     def sample(self) -> "Tiles | None":
         """Short runs from all over a large table, to fit first for a start. None where that would not pay."""
         wanted = max(self.table.rows // 16, 2**14, 50 * self.design.size)
-        if self.dense or self._make or 6 * wanted > self.table.rows:
+        if self.dense or self._make or self.design.layout.iterative or 6 * wanted > self.table.rows:
             return None
         wanted = min(wanted, 2**18)
         starts = range(0, self.table.rows - _SAMPLED_RUN, self.table.rows // (wanted // _SAMPLED_RUN))
@@ -150,14 +150,18 @@ class Tiles:
     def sum(self, work: Callable[[Tile], Result]) -> Result:
         if self.table.rows <= self.size and self._small:
             return work(self._small[0])
-        return add_up(self.each(work))
+        return sum_runs(self.table, lambda batch: work(self.tile(batch)), self.size, add_up)
 
     def fold(self, empty: Callable[[], Result], work: Callable[[Tile], Callable[[Result], None]]) -> Result:
         """For a sum too large to make for each tile: `work` gives what adds a tile's share to it, in turn."""
-        total = empty()
-        for add_to in self.each(work):
-            add_to(total)
-        return total
+
+        def total(adders: Iterator[Callable[[Result], None]]) -> Result:
+            result = empty()
+            for add_to in adders:
+                add_to(result)
+            return result
+
+        return sum_runs(self.table, lambda batch: work(self.tile(batch)), self.size, total)
 
     def thinned(self, work: Callable[[Tile], Any], most: int) -> Floats:
         """Some arrays' entries for evenly spaced observations, at most about `most`, each as often as it counts."""
@@ -182,6 +186,22 @@ class Tiles:
         for batch, values in self.each(lambda tile: (tile.batch, tile.for_all_rows(work(tile), count))):
             result[:, batch.start : batch.stop] = values
         return result
+
+
+class Memo:
+    """A function of a tile whose arrays are kept for later sweeps, if one for every row fits in memory."""
+
+    def __init__(self, tiles: Tiles, work: Callable[[Tile], Floats | None]) -> None:
+        self.work, self.fits = work, 8 * tiles.table.rows <= min(resources.current().memory // 16, 2**27)
+        self._kept: dict[int, Floats | None] = {}
+
+    def keep(self, tile: Tile, values: Floats | None) -> Floats | None:
+        if self.fits:
+            self._kept[tile.batch.start] = values
+        return values
+
+    def __call__(self, tile: Tile) -> Floats | None:
+        return self._kept[tile.batch.start] if tile.batch.start in self._kept else self.keep(tile, self.work(tile))
 
 
 def _even(rows: int, size: int) -> int:

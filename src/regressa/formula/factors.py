@@ -14,6 +14,7 @@ from regressa.formula.bases import interval_of
 from regressa.formula.training import Training
 
 MAX_LEVELS = 200_000
+MAX_IDENTIFIERS = 20_000_000  # whole numbers, which may name groups to absorb
 CONTRASTS = ("treatment", "sum", "poly", "helmert", "sas")
 _LOOKUP_SPAN = 2**20
 
@@ -46,11 +47,15 @@ def _learn_levels(training: Training, x: Column, used: bool = False) -> State:
             found = [found[int(code)] for code in training.distinct()]
     else:
         values = training.distinct()
-        if len(values) > MAX_LEVELS:
-            raise Misuse(f"it has {len(values):,} different values, and the limit is {MAX_LEVELS:,}; try cut()")
+        fractions = (values != np.floor(values)).any()
+        if len(values) > (limit := MAX_LEVELS if fractions else MAX_IDENTIFIERS):
+            raise Misuse(f"it has {len(values):,} different values, and the limit is {limit:,}; try cut()")
         found = spell(x.kind, values)
-        state |= {"values": values, "codes": translation(found, tuple(dict.fromkeys(found)))[:-1]}
-    state["found"] = state["levels"] = tuple(dict.fromkeys(found))
+        state |= {"values": values, "codes": np.arange(len(found), dtype=code_type(len(found)))}
+        if fractions:  # those that differ past the fifteenth digit share a level
+            found, spelt = list(dict.fromkeys(found)), found
+            state["codes"] = translation(spelt, found)[:-1]
+    state["found"] = state["levels"] = tuple(found)
     return state
 
 
@@ -116,11 +121,14 @@ def _known_codes(x: Floats, values: Floats, codes: Integers) -> Integers | None:
         return None
     span = values[-1] - values[0]
     if span < min(_LOOKUP_SPAN, 16 * len(x)) and (values == np.floor(values)).all():
-        table = np.zeros(int(span) + 1, np.intp)
-        table[(values - values[0]).astype(np.intp)] = np.arange(len(values))
-        places = table.take((x - values[0]).astype(np.intp), mode="clip")
-    else:
-        places = interval_of(x, values[1:])
+        table = np.full(int(span) + 1, -1, codes.dtype)
+        table[(values - values[0]).astype(np.intp)] = codes
+        shifted = x - values[0]
+        places = shifted.astype(np.intp)
+        found = table.take(places, mode="clip")
+        if (places == shifted).all() and places.view(np.uintp).max(initial=0) <= span and found.min(initial=0) >= 0:
+            return found
+    places = interval_of(x, values[1:])
     found = codes.take(places)
     if (other := values.take(places) != x).any():
         if not np.isnan(x[other]).all():

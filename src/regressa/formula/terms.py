@@ -123,7 +123,7 @@ class _Algebra:
         if node.tags[0] in ("|", "||"):
             raise FormulaError(
                 f"In {node.label}, | is not a term here: this model has no random effects. "
-                "Use factor(g) for a group's effects, or I(a | b) for a logical or."
+                "Write y ~ x | g for a group's fixed effects, or I(a | b) for a logical or."
             )
         if node.tags[0] in ("+", "-"):
             return self.add(node, adding)

@@ -67,7 +67,7 @@ class Training:
 
     def distinct(self) -> Floats:
         runs = self.reduce(lambda x, _: _distinct(x), self.argument, False)
-        return np.unique(np.concatenate(runs))
+        return _distinct(np.concatenate(runs))
 
     def quantiles(self, shares: Floats, within: tuple[float, float] = (-np.inf, np.inf)) -> Floats:
         """R's default (type 7) quantiles of the values in a range."""
@@ -139,5 +139,10 @@ def _cumulate(runs: list[tuple[Floats, Floats | None]]) -> tuple[Floats, Floats]
 
 
 def _distinct(x: Floats) -> Floats:
+    if len(x) > 1000 and (span := x.max() - (low := x.min())) < len(x):  # ticking off whole numbers beats sorting
+        shifted, seen = x - low, np.zeros(int(span) + 1, bool)
+        if low == np.floor(low) and abs(low) < 2**52 and ((places := shifted.astype(np.intp)) == shifted).all():
+            seen[places] = True
+            return np.flatnonzero(seen) + low
     ordered = np.sort(x)  # several times faster than np.unique's hashing
     return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(x)]]

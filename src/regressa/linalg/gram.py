@@ -4,12 +4,16 @@ The indicators of one factor are orthogonal, so the largest factor's block is a 
 eliminated first, which leaves a dense problem the size of the other columns alone.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from regressa.arrays import Floats, Integers
+from regressa.errors import OptionError
+from regressa.threads import ordered_map
 
 
 class Parts(NamedTuple):
@@ -22,6 +26,16 @@ class Parts(NamedTuple):
     core: Floats
 
 
+class Coupling:
+    """Inverts a matrix whose tail holds several factors, which their diagonals alone do not describe."""
+
+    def invert(self, columns: Integers) -> "Inverse | None":
+        raise OptionError("This is not available with absorbed factors of so many levels. Use the family's usual link.")
+
+
+UNCOUPLED = Coupling()
+
+
 @dataclass(slots=True)
 class Gram:
     """In a matrix's own working order: `position` is where each model column lies, if not in its own place."""
@@ -29,6 +43,7 @@ class Gram:
     left: Floats  # the columns before the diagonal block; its square top is symmetric
     tail: Floats  # the diagonal block
     position: Integers | None = None
+    absorber: Coupling | None = None
 
     def __iadd__(self, other: "Gram") -> "Gram":
         self.left += other.left
@@ -57,7 +72,7 @@ class Gram:
         return whole
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Inverse:
     """diag(extra) + root root'. The rows of columns that are left out are zero."""
 
@@ -69,6 +84,10 @@ class Inverse:
 
     def diagonal(self) -> Floats:
         return self.extra + np.vecdot(self.root, self.root)
+
+    def telling_diagonal(self) -> Floats:
+        """As much of the diagonal as is needed to judge the condition."""
+        return self.diagonal()
 
     def dense(self) -> Floats:
         return np.diag(self.extra) + self.root @ self.root.T
@@ -108,6 +127,8 @@ class Symmetric:
 
 def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Inverse | None:
     """The inverse over some columns by Cholesky, or None if the matrix is not positive definite."""
+    if gram.absorber:
+        return gram.absorber.invert(columns)
     size = len(gram.left if gram.position is None else gram.position)
     try:
         if gram.position is None and len(columns) == size and ridge is None:
@@ -118,18 +139,59 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
         if not (diagonal > 0).all():
             return None
         whitened = cross / np.sqrt(diagonal)[:, None]
-        corner = invert_triangle(np.linalg.cholesky(core - whitened.T @ whitened).T)
+        taken = sum(_in_parts(lambda rows: whitened[rows].T @ whitened[rows], whitened))
+        corner = invert_triangle(np.linalg.cholesky(core - taken).T)
     except np.linalg.LinAlgError:
         return None
-    extra, root = np.zeros(size), np.zeros((size, len(rest)))
-    extra[lead], root[rest], root[lead] = 1 / diagonal, corner, (cross / -diagonal[:, None]) @ corner
-    return Inverse(extra, root)
+    return _Eliminated(size, lead, rest, diagonal**-0.5, whitened, corner)
+
+
+def _in_parts(work: Callable[[slice], Floats], matrix: Floats) -> Iterable[Floats]:
+    """Over a tall matrix's rows, on several threads where that pays. The parts depend on its shape alone."""
+    step = max(len(matrix) // 4 + 1, 2**25 // max(matrix.shape[1], 1) ** 2)
+    return ordered_map(work, [slice(start, start + step) for start in range(0, max(len(matrix), 1), step)])
+
+
+class _Eliminated(Inverse):
+    """Its root costs twice what the factorisation does, and a Newton step needs none, so it is made on demand."""
+
+    def __init__(
+        self, size: int, lead: Integers, rest: Integers, scale: Floats, whitened: Floats, corner: Floats
+    ) -> None:
+        extra = np.zeros(size)
+        extra[lead] = scale * scale
+        vars(self).update(extra=extra, _parts=(lead, rest, scale, whitened, corner))
+
+    _parts: tuple[Integers, Integers, Floats, Floats, Floats]
+
+    @cached_property
+    def root(self) -> Floats:  # type: ignore[override]
+        lead, rest, scale, whitened, corner = self._parts
+        root = np.zeros((len(self.extra), len(rest)))
+        root[rest] = corner
+        root[lead] = np.vstack(list(_in_parts(lambda rows: whitened[rows] @ corner * -scale[rows, None], whitened)))
+        return root
+
+    def solve(self, vector: Floats) -> Floats:
+        lead, rest, scale, whitened, corner = self._parts
+        result, scaled = np.zeros(len(vector)), scale * vector[lead]
+        result[rest] = corner @ ((vector[rest] - scaled @ whitened) @ corner)
+        result[lead] = scale * (scaled - whitened @ result[rest])
+        return result
+
+    def telling_diagonal(self) -> Floats:
+        # The diagonal block is orthogonal, so every near dependence shows in the other columns.
+        result, (_, rest, _, _, corner) = self.extra.copy(), self._parts
+        result[rest] = np.vecdot(corner, corner)
+        return result
 
 
 def invert_factor(triangle: Floats, columns: Integers) -> Inverse | None:
     """The inverse of R'R over some of R's columns, without squaring R's condition."""
+    if len(triangle) < len(columns):
+        return None
     upper = np.linalg.qr(triangle[:, columns], mode="r")
-    if len(upper) < len(columns) or not (abs(upper.diagonal()) > 0).all():
+    if not (abs(upper.diagonal()) > 0).all():
         return None
     root = np.zeros((triangle.shape[1], len(columns)))
     root[columns] = invert_triangle(upper)
@@ -152,7 +214,7 @@ def condition(gram: Gram, inverse: Inverse | None) -> float:
     """The sum of the variance inflations: within a factor p of the condition number at the best scaling."""
     if inverse is None:
         return np.inf
-    total = float(gram.diagonal().dot(inverse.diagonal()))
+    total = float(gram.diagonal().dot(inverse.telling_diagonal()))
     return max(total, 1.0) if total == total else np.inf
 
 

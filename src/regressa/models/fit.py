@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,12 +26,13 @@ from regressa.families.links import Link
 from regressa.metrics import Errors
 from regressa.models import storage
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread
+from regressa.solvers.connections import Absorption
 from regressa.threads import computing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-for _part in (Design, Variable, Origin, Census):
+for _part in (Design, Variable, Origin, Census, Absorption):
     storage.saveable(_part)
 
 
@@ -141,9 +142,8 @@ class Fit(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle refers to a file as the fit does, but takes no frame along."""
-        state = storage.encode(self, lambda value: {"type": "kept", "value": value})
-        by_file = self._source and isinstance(self._source.data, File) and not self._source.arrays
-        return _unpickle, (state, self._source if by_file else None)
+        by_file = type(self._source) is Source and isinstance(self._source.data, File) and not self._source.arrays
+        return storage.unpickled, (storage.pickled(self), self._source if by_file else None)
 
     def _scores(self, tiles: Tiles) -> dict[str, float]:
         def work(tile: Tile) -> tuple[Errors, float]:
@@ -193,7 +193,7 @@ class Fit(ABC):
             if all(value is None for value in replaced.values()):
                 return found
             data = found.source.data
-        if own and own.arrays and data is own.data:  # arrays that came with these very rows still apply
+        if type(own) is Source and own.arrays and data is own.data:  # arrays that came with these very rows still apply
             self._training(None, rows)
             replaced = {
                 key: own.arrays.get(array_name(key)) if value is None else value for key, value in replaced.items()
@@ -247,10 +247,6 @@ class Fit(ABC):
 
 def _is_number(text: str) -> bool:
     return text.strip().lstrip("+-").replace(".", "", 1).replace(",", "", 1).isdigit()
-
-
-def _unpickle(state: Any, source: Source | None) -> Fit:
-    return replace(storage.decode(state, lambda entry: entry["value"]), _source=source)
 
 
 @computing

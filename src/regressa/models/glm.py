@@ -1,22 +1,25 @@
 """Generalized linear models."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.design import Design
-from regressa.design.recipe import PerRow
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.errors import OptionError, listing, suggestion
 from regressa.families.base import Family, eta_range
 from regressa.families.catalogue import family_of, link_of
 from regressa.families.discrete import Binomial, Poisson
 from regressa.families.links import Link
 from regressa.inference.rows import Glm
+from regressa.models.by import fit_by
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_fit import GlmFit
+from regressa.models.grouped_fits import GroupedFits
 from regressa.models.response import check_response
 from regressa.models.training import Training, for_inference, prepare
 from regressa.solvers.glm import log_likelihood
@@ -26,6 +29,21 @@ from regressa.threads import computing
 AnyFit = TypeVar("AnyFit", bound=GlmFit)
 
 
+@overload
+def glm(formula: str, data: Data, *, by: str | Sequence[str], **options: Any) -> GroupedFits: ...
+@overload
+def glm(
+    formula: str,
+    data: Data,
+    *,
+    family: str | Family = ...,
+    link: str | Link | None = ...,
+    weights: PerRow = ...,
+    freq_weights: PerRow = ...,
+    offset: PerRow = ...,
+    start: Sequence[float] | Mapping[str, float] | None = ...,
+    firth: bool = ...,
+) -> GlmFit: ...
 @computing
 def glm(
     formula: str,
@@ -38,7 +56,8 @@ def glm(
     offset: PerRow = None,
     start: Sequence[float] | Mapping[str, float] | None = None,
     firth: bool = False,
-) -> GlmFit:
+    by: Sequence[str] | str | None = None,
+) -> GlmFit | GroupedFits:
     """Fit a generalized linear model by maximum likelihood.
 
     Args:
@@ -52,6 +71,7 @@ def glm(
         offset: A known part of the linear predictor: a column or an expression, such as log(years).
         start: Coefficients to start from, in order. Never required.
         firth: Use Firth's bias reduction, which gives finite estimates where binomial or Poisson data separate.
+        by: Fit the model to each group of this column, or of several.
     """
     chosen = family_of(family)
     joined = link_of(link, chosen)
@@ -60,8 +80,12 @@ def glm(
             "firth=True needs the binomial or Poisson family, with a link that has no boundary; "
             f"this is the {chosen.name} family with the {joined.name} link."
         )
-    training = prepare(formula, data, weights, freq_weights, offset)
-    return fit_glm(GlmFit, training, Method(chosen, bool(firth)), joined, start)
+    method = Method(chosen, bool(firth))
+    if by is None:
+        return fit_glm(GlmFit, prepare(formula, data, weights, freq_weights, offset), method, joined, start)
+    per_row = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
+    plain = (chosen, joined) if method.is_plain and start is None else None
+    return fit_by(lambda training: fit_glm(GlmFit, training, method, joined, start), formula, data, by, per_row, plain)
 
 
 def fit_glm(
@@ -74,17 +98,28 @@ def fit_glm(
     tiles, origin, source = training
     check_response(tiles, method.family)
     if method.firth:
+        if tiles.design.recipe.absorbed:
+            raise OptionError("firth=True does not go with absorbed factors. Write them as terms: + factor(g).")
         for_inference(tiles)
     solved = method.solve(tiles, link, None if start is None else _working_start(start, tiles.design))
     optimum, likelihood, theta_error = solved
     loglik = log_likelihood(likelihood, optimum, origin.census.observations)
     sums = Statistics(optimum.deviance, method.null_deviance(solved), optimum.pearson, loglik, optimum.iterations)
-    model = Glm(optimum.estimates, likelihood.family, link)
+    estimates = optimum.estimates
+    if (
+        likelihood.linear
+        and optimum.problem
+        and len(null := optimum.problem.rank.null)
+        and not tiles.design.layout.iterative
+    ):
+        estimates = replace(estimates, null=null)
+    model = Glm(estimates, likelihood.family, link)
     return kind(tiles.design, origin, model, sums, method, theta_error, _source=source)
 
 
 def _working_start(start: Sequence[float] | Mapping[str, float], design: Design) -> Floats:
-    names = design.layout.names
+    hidden = design.layout.hidden
+    names = design.layout.names[hidden:]
     if isinstance(start, Mapping):
         for name in start.keys() - set(names):
             raise OptionError(
@@ -95,4 +130,4 @@ def _working_start(start: Sequence[float] | Mapping[str, float], design: Design)
         values = np.array(start, float).reshape(len(names))
     except (TypeError, ValueError):
         raise OptionError(f"start must be {len(names)} numbers, one for each of {listing(names)}.") from None
-    return design.to_working(np.where(np.isfinite(values), values, 0.0))
+    return design.to_working(np.append(np.zeros(hidden), np.where(np.isfinite(values), values, 0.0)))

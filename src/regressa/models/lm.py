@@ -1,17 +1,22 @@
 """Least squares."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self, overload
 
 import numpy as np
 
 from regressa.data.source import Data
-from regressa.design.recipe import PerRow
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.display.summary import figure, p_text
 from regressa.families.catalogue import FAMILIES
 from regressa.families.links import LINKS
 from regressa.inference.distributions import f_tail
+from regressa.models.by import fit_by
 from regressa.models.glm import fit_glm
 from regressa.models.glm_fit import GlmFit
+from regressa.models.grouped_fits import GroupedFits
+from regressa.models.more_rows import with_rows
 from regressa.models.storage import saveable
 from regressa.models.training import prepare
 from regressa.solvers.methods import Method
@@ -41,6 +46,17 @@ class LmFit(GlmFit):
     @property
     def adj_r_squared(self) -> float:
         return 1 - (1 - self.r_squared) * self.df_null / self.df_residual if self.df_residual else np.nan
+
+    @computing
+    def add_rows(
+        self, more: Data, *, weights: PerRow = None, freq_weights: PerRow = None, offset: PerRow = None
+    ) -> Self:
+        """The exact fit to the rows so far and these, without reading the earlier ones.
+
+        New levels get their coefficients. Knots and scales stay as first learnt. The options are for a fit that was
+        given arrays; columns and expressions are read from `more`.
+        """
+        return with_rows(self, more, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
 
     @property
     def _model_df(self) -> int:
@@ -75,10 +91,22 @@ class LmFit(GlmFit):
         return [*facts, ("Observations", str(self.nobs))]
 
 
+@overload
+def lm(formula: str, data: Data, *, by: str | Sequence[str], **options: PerRow) -> GroupedFits: ...
+@overload
+def lm(
+    formula: str, data: Data, *, weights: PerRow = ..., freq_weights: PerRow = ..., offset: PerRow = ...
+) -> LmFit: ...
 @computing
 def lm(
-    formula: str, data: Data, *, weights: PerRow = None, freq_weights: PerRow = None, offset: PerRow = None
-) -> LmFit:
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    offset: PerRow = None,
+    by: Sequence[str] | str | None = None,
+) -> LmFit | GroupedFits:
     """Fit a linear model by least squares.
 
     Args:
@@ -87,6 +115,10 @@ def lm(
         weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
         offset: A known part of the mean: a column or an expression.
+        by: Fit the model to each group of this column, or of several.
     """
-    training = prepare(formula, data, weights, freq_weights, offset)
-    return fit_glm(LmFit, training, Method(FAMILIES["gaussian"]), LINKS["identity"])
+    family, link = FAMILIES["gaussian"], LINKS["identity"]
+    fit = partial(fit_glm, LmFit, method=Method(family), link=link)
+    if by is None:
+        return fit(prepare(formula, data, weights, freq_weights, offset))
+    return fit_by(fit, formula, data, by, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}, (family, link))

@@ -5,7 +5,7 @@ import math
 import os
 import zipfile
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -78,6 +78,15 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     if kind in ("family", "link"):
         return (FAMILIES if kind == "family" else LINKS)[value["name"]]
     return fetch(value)
+
+
+def pickled(fit: Any) -> Any:
+    """What a model file would hold, with arrays and users' own objects left for pickle itself."""
+    return encode(fit, lambda value: {"type": "kept", "value": value})
+
+
+def unpickled(state: Any, source: Any) -> Any:
+    return replace(decode(state, lambda entry: entry["value"]), _source=source)
 
 
 def _check_design(design: Design) -> None:

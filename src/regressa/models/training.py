@@ -13,12 +13,13 @@ from regressa.data.files import File
 from regressa.data.source import Data, Source
 from regressa.data.table import Table
 from regressa.design.design import Design
-from regressa.design.learning import Census, learn_design, learn_more
+from regressa.design.learning import Census, count_rows, learn_design, learn_more
 from regressa.design.recipe import (
     FREQUENCIES,
     OFFSET,
     WEIGHTS,
     PerRow,
+    Recipe,
     array_name,
     extra_expression,
     recipe_for,
@@ -54,19 +55,28 @@ def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, off
     if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula):
         raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
     source = Source(data, arrays)
-    recipe = recipe_for(formula, tuple(source.names()), extras)
+    recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
+    return trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
+
+
+def require_response(recipe: Recipe) -> Recipe:
     if recipe.response is None:
-        raise FormulaError(f"The formula needs a response before the ~, as in y {formula.strip()}.")
-    table = source.read(recipe.wanted)
+        raise FormulaError(f"The formula needs a response before the ~, as in y {recipe.formula.strip()}.")
+    return recipe
+
+
+def trained(recipe: Recipe, table: Table, source: Source | None, pandas: bool) -> Training:
     table.survey()
     tiles, census = learn_design(recipe, table)
-    origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), source.pandas)
-    return Training(_ready(tiles), origin, source if source.repeatable else None)
+    origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), pandas)
+    return Training(ready(tiles), origin, source)
 
 
-def _ready(tiles: Tiles) -> Tiles:
+def ready(tiles: Tiles) -> Tiles:
     if not tiles.dense:
         import_aside("regressa.design.kernels.fitting")
+    if tiles.design.layout.iterative and len(tiles.design.recipe.absorbed) > 1 and tiles.rows == "counted":
+        import_aside("regressa.design.kernels.absorbed")
     return tiles
 
 
@@ -137,6 +147,14 @@ def reread(
         raise DataError(
             f"The data {cause}: it differs in {listing(changed)}. Pass the training rows as data=, or refit."
         )
+    if not origin.checksums:  # rows that came in parts, or as one group of many, are known by their sums
+        census = Tiles(found.tiles.design, table, "complete").sum(count_rows)[0]
+        if census.observations != origin.census.observations or not np.allclose(
+            census.response, origin.census.response, 1e-9, 0
+        ):
+            raise DataError(
+                "The data is not what the model was fitted to: its responses differ. Pass the training rows."
+            )
     found.tiles.remember()
     return found
 
@@ -199,7 +217,7 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
     table: Table = source.read(wanted)
     if expressions:
         design = learn_more(design, table, expressions)
-    return Reread(_ready(Tiles(design, table, rows, unseen=unseen).plan()), source, expressions)
+    return Reread(ready(Tiles(design, table, rows, unseen=unseen).plan()), source, expressions)
 
 
 def _are_values(levels: tuple[str, ...]) -> bool:

@@ -8,12 +8,15 @@ from regressa.arrays import Floats, Integers
 from regressa.design.tiles import Tiles
 from regressa.linalg.gram import Gram, Inverse, condition, invert, invert_factor
 from regressa.linalg.rank import Dependence, dependence, suspected_dependence
+from regressa.solvers.absorbing import EXACT, Absorber
+from regressa.solvers.connections import redundancy
 from regressa.solvers.likelihood import triangle
 
 # A column is dependent if what the earlier ones leave of it is this small beside its spread, or beside the rounding
 # of the uncentred values that make it up.
 _BESIDE_SPREAD = 1e-10
 _BESIDE_VALUES = 1e-13
+_BESIDE_ABSORBED = 1e-6  # cross-products alone decide there
 _CLEARLY_FULL = 1e9
 
 
@@ -23,7 +26,8 @@ class Rank(NamedTuple):
     inverse: Inverse  # of X'WX over those columns
     condition: float
     null: Floats  # a row for each column that is dropped
-    probes: Floats  # a row x is beyond the fit's reach if |x . probe| > 1 for either
+    probes: Floats  # a row x is beyond the fit's reach if |x . probe| > 1 for any
+    redundant: int = 0  # absorbed effects among `columns` that the others determine
 
 
 def no_rank(size: int, allowed: Integers) -> Rank:
@@ -42,7 +46,7 @@ def clearly_full(tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> 
     inverse = invert(gram, allowed)
     if inverse is None or (conditioning := condition(gram, inverse)) > _CLEARLY_FULL:
         return None
-    uncentred = conditioning + weight * np.square(tiles.design.column_shift).dot(inverse.diagonal())
+    uncentred = conditioning + weight * np.square(tiles.design.column_shift).dot(inverse.telling_diagonal())
     if not uncentred * (len(allowed) * _BESIDE_VALUES) ** 2 < 1:
         return None
     nothing = np.empty((0, tiles.design.size))
@@ -54,38 +58,88 @@ def find_rank(tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> Ran
 
     Of dependent columns the later is dropped, as in R.
     """
+    if isinstance(gram.absorber, Absorber):
+        return _beside_absorbed(gram, gram.absorber, _raw_norms(tiles, gram, weight), allowed)
     if rank := clearly_full(tiles, gram, weight, allowed):
         return rank
-    norms, raw = np.sqrt(gram.diagonal()), _raw_norms(tiles, gram, weight)
-
-    def tolerance(column: int, combination: Floats) -> float:
-        return max(_BESIDE_SPREAD * norms[column], _BESIDE_VALUES * float(abs(combination) @ raw), 1e-300)
-
-    def keeping(found: Dependence) -> tuple[Dependence, Integers, Floats]:
-        found = Dependence(*(each[usable[found.dropped]] for each in found))
-        limits = np.array([tolerance(column, null) for column, null in zip(*found, strict=True)])
-        return found, np.setdiff1d(allowed, found.dropped), limits
-
     # Cross-products only raise a suspicion. One cheap sweep confirms it, which spares the QR decomposition in the
     # usual cases: empty cells, nested factors and copied columns.
-    usable = np.isin(np.arange(len(norms)), allowed)
-    found, columns, limits = keeping(suspected_dependence(gram, np.where(usable, _BESIDE_VALUES * raw, np.inf)))
-    inverse = invert(gram, columns)
-    filled = norms[found.dropped] > 0
+    judge = _Judge(tiles, gram, weight, allowed)
+    found, columns, limits = judge.keeping(
+        suspected_dependence(gram, np.where(judge.usable, _BESIDE_VALUES * judge.raw, np.inf))
+    )
+    inverse, filled = invert(gram, columns), judge.norms[found.dropped] > 0
     probe = _mixtures(np.count_nonzero(filled))[0] @ (found.null[filled] / limits[filled, None])
-    confirmed = condition(gram, inverse) < 1e11 and (raw * raw * _variances(inverse)).max() * _BESIDE_VALUES**2 < 1
-    if not (confirmed and tiles.sum(lambda tile: tile.total(tile.x.times(probe) ** 2)) <= 4 * filled.sum()):
-        upper = triangle(tiles, lambda tile: tile.weights)
-        found, columns, limits = keeping(dependence(upper * usable, tolerance))
-        inverse = invert_factor(upper, columns)
+    if (
+        inverse
+        and condition(gram, inverse) < 1e11
+        and (judge.raw**2 * inverse.telling_diagonal()).max() * _BESIDE_VALUES**2 < 1
+        and tiles.sum(lambda tile: tile.total(tile.x.times(probe) ** 2)) <= 4 * filled.sum()
+    ):
+        return judge.rank(found, columns, limits, inverse)
+    return rank_of_triangle(tiles, gram, weight, allowed, triangle(tiles, lambda tile: tile.weights))
+
+
+def rank_of_triangle(tiles: Tiles, gram: Gram, weight: float, allowed: Integers, upper: Floats) -> Rank:
+    """From the R of a QR decomposition, which resolves what cross-products cannot."""
+    judge = _Judge(tiles, gram, weight, allowed)
+    found, columns, limits = judge.keeping(dependence(upper * judge.usable, judge.tolerance))
+    inverse = invert_factor(upper, columns)
     assert inverse is not None
-    noise = 1e-7 * abs(found.null).max(axis=1, initial=0) + 100 * limits / np.sqrt(weight)
-    probes = _mixtures(len(noise)) @ (found.null / noise[:, None]) / np.sqrt(max(len(noise), 1))
-    return Rank(columns, found.dropped, inverse, condition(gram, inverse), found.null, probes[: 2 * bool(len(noise))])
+    return judge.rank(found, columns, limits, inverse)
 
 
-def _variances(inverse: Inverse | None) -> Floats:
-    return np.array([np.inf]) if inverse is None else inverse.diagonal()
+class _Judge:
+    def __init__(self, tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> None:
+        self.gram, self.weight, self.allowed = gram, weight, allowed
+        self.norms, self.raw = np.sqrt(gram.diagonal()), _raw_norms(tiles, gram, weight)
+        self.usable = np.isin(np.arange(len(self.norms)), allowed)
+
+    def tolerance(self, column: int, combination: Floats) -> float:
+        return max(_BESIDE_SPREAD * self.norms[column], _BESIDE_VALUES * float(abs(combination) @ self.raw), 1e-300)
+
+    def keeping(self, found: Dependence) -> tuple[Dependence, Integers, Floats]:
+        """The dependence among the allowed columns in their order, the columns that stay, and each tolerance."""
+        order = np.argsort(found.dropped)
+        found = Dependence(*(each[order[self.usable[found.dropped[order]]]] for each in found))
+        limits = np.array([self.tolerance(column, null) for column, null in zip(*found, strict=True)])
+        return found, np.setdiff1d(self.allowed, found.dropped), limits
+
+    def rank(self, found: Dependence, columns: Integers, limits: Floats, inverse: Inverse) -> Rank:
+        noise = 1e-7 * abs(found.null).max(axis=1, initial=0) + 100 * limits / np.sqrt(self.weight)
+        probes = _mixtures(len(noise)) @ (found.null / noise[:, None]) / np.sqrt(max(len(noise), 1))
+        conditioning = condition(self.gram, inverse)
+        return Rank(columns, found.dropped, inverse, conditioning, found.null, probes[: 2 * bool(len(noise))])
+
+
+def _beside_absorbed(gram: Gram, absorber: Absorber, raw: Floats, allowed: Integers) -> Rank:
+    """Of the regressors, by what the factors leave of them. Redundant effects stay, at their least squares."""
+    hidden, norms = absorber.layout.hidden, np.sqrt(gram.diagonal())
+    usable = np.isin(np.arange(hidden, len(norms)), allowed[allowed >= hidden])
+    scale = np.where(usable & (norms > _BESIDE_VALUES * raw)[hidden:], 1 / norms[hidden:], 0.0)
+    # A rough projection is enough to show that no regressor is anywhere near dependent.
+    chosen, dropped, null = np.flatnonzero(usable), allowed[:0], np.empty((0, len(norms)))
+    left = absorber.project(1e-4 if absorber.wanted is None else EXACT)[1] * np.outer(scale, scale)
+    least = np.linalg.eigvalsh(left[np.ix_(chosen, chosen)]).min(initial=1.0)
+    if least < 0.03:
+        values, vectors = np.linalg.eigh(absorber.project()[1] * np.outer(scale, scale))
+        found = dependence(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, lambda *_: _BESIDE_ABSORBED)
+        dropped, recipes = (each[usable[found.dropped]] for each in found)
+        units, least = np.where(scale > 0, scale, 1.0), values[values > _BESIDE_ABSORBED**2].min(initial=1.0)
+        null = absorber.combinations((recipes * units / units[dropped, None]).T).T
+    columns = np.append(np.arange(hidden), hidden + np.setdiff1d(chosen, dropped))
+    inverse, free = absorber.invert(columns), redundancy(absorber)
+    assert inverse is not None
+    probes = _mixtures(len(null)) @ (null / (1e-4 * abs(null).max(axis=1, keepdims=True)))
+    return Rank(
+        columns,
+        np.append(hidden + dropped, np.zeros(len(free.basis), np.intp)),
+        inverse,
+        1e3 / least,
+        np.vstack([null, free.basis]),
+        np.vstack([probes[: 2 * bool(len(null))], free.probes]),
+        free.count,
+    )
 
 
 def _raw_norms(tiles: Tiles, gram: Gram, weight: float) -> Floats:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats, Integers, Mask
+from regressa.design.absorbed import AbsorbingLayout
 from regressa.design.tiles import Tile
-from regressa.errors import ConvergenceError, listing
-from regressa.linalg.gram import Inverse
+from regressa.errors import ConvergenceError, DataError, listing
+from regressa.linalg.gram import Gram, Inverse
 from regressa.solvers.aliasing import Rank, no_rank
 from regressa.solvers.boundary import barrier_for, is_near_edge, solve_on_edge
+from regressa.solvers.connections import Absorption, cells_of, certain_groups, connectivity, emptied_columns, uncertain
 from regressa.solvers.likelihood import InterceptOnly, Likelihood
 from regressa.solvers.newton import Point, Solution, newton
 from regressa.solvers.search import Problem, search, set_up
@@ -30,6 +32,8 @@ class Estimates:
     condition: float
     limit: Limit | None = None
     edge_rows: int = 0
+    absorption: Absorption | None = None
+    null: Floats | None = None  # see Rank; a linear model keeps it, to take in more rows
 
 
 class Optimum(NamedTuple):
@@ -40,19 +44,71 @@ class Optimum(NamedTuple):
     pearson: float
     iterations: int
     problem: Problem | None
+    information: Gram | None = None
 
 
 def estimates_from(rank: Rank, found: Solution, limit: Limit | None = None, edge_rows: int = 0) -> Estimates:
     assert found.inverse is not None
     estimated = np.zeros(len(found.coefficients), bool)
     estimated[rank.columns] = True
-    return Estimates(found.coefficients, found.inverse, estimated, rank.probes, rank.condition, limit, edge_rows)
+    inverse = Inverse(found.inverse.extra, found.inverse.root)
+    return Estimates(found.coefficients, inverse, estimated, rank.probes, rank.condition, limit, edge_rows)
 
 
 def maximise(likelihood: Likelihood, columns: Integers | None = None, start: Floats | None = None) -> Optimum:
     """Over the given columns, or all."""
-    design = likelihood.tiles.design
-    problem: Problem | None = set_up(likelihood, np.arange(design.size) if columns is None else columns)
+    layout = likelihood.tiles.design.layout
+    columns = np.arange(len(layout.names)) if columns is None else columns
+    if isinstance(layout, AbsorbingLayout) and np.count_nonzero(columns < layout.hidden) > 1 - (layout.hidden == 1):
+        return _maximise_absorbing(likelihood, layout, columns, start)
+    return _maximise(set_up(likelihood, columns), start)
+
+
+def _maximise_absorbing(
+    likelihood: Likelihood, layout: AbsorbingLayout, columns: Integers, start: Floats | None
+) -> Optimum:
+    """Groups whose responses are all at one end are set aside first, since there may be thousands."""
+    certain = np.zeros(layout.working_size - layout.first_cell)
+    if likelihood.has_limit:
+        certain = certain_groups(likelihood.tiles, likelihood.ends)
+    rest, emptied = likelihood, np.empty(0, np.intp)
+    if certain.any():
+        rest = likelihood.on(likelihood.tiles.where(lambda tile: uncertain(tile, layout, certain)))
+        present = rest.tiles.sum(
+            lambda tile: sum(np.bincount(c, minlength=len(certain)) for c in cells_of(tile, layout))
+        )
+        if not np.any(present):
+            raise DataError("Every absorbed group's responses are all the same, so nothing is left to estimate from.")
+        emptied = emptied_columns(layout, np.equal(present, 0))
+    problem = set_up(rest, np.setdiff1d(columns, emptied) if len(emptied) else columns)
+    optimum = _maximise(problem, start)
+    estimates, limit, beyond = optimum.estimates, optimum.estimates.limit, 0.0
+    if certain.any():
+        aside = likelihood.tiles.where(lambda tile: ~uncertain(tile, layout, certain))
+        beyond, rows = aside.sum(lambda tile: (likelihood.deviance_at_ends(tile), tile.count_up(np.ones(tile.count))))
+        # The groups' own directions outweigh any other; two of them differ where a new row's groups pull both ways.
+        first, rays = (limit.direction, limit.rays) if limit else (0 * estimates.working, 0 * estimates.working[None])
+        pulls = [layout.from_cells(certain * np.where(certain > 0, tilt, 1.0)) for tilt in (1.1, 0.9)]
+        limit = Limit(
+            first + (2 + len(layout.names) ** 0.5 * np.linalg.norm(first)) * pulls[0],
+            np.vstack([rays + 1e3 * pull for pull in pulls]),
+            limit.ends if limit else 0 * first,
+            int(rows) + (limit.rows if limit else 0),
+        )
+    estimated = estimates.estimated.copy()
+    estimated[emptied] = True
+    assert rest.opened is not None
+    gram = optimum.information if layout.iterative and optimum.information else rest.opened.gram
+    exact = not layout.iterative or len(layout.spans) == 1
+    linked = connectivity(layout, gram)
+    absorption = Absorption(problem.rank.redundant, exact, linked, certain)
+    estimates = replace(estimates, estimated=estimated, limit=limit, absorption=absorption)
+    return optimum._replace(estimates=estimates, deviance=optimum.deviance + beyond, pearson=optimum.pearson + beyond)
+
+
+def _maximise(first: Problem, start: Floats | None) -> Optimum:
+    likelihood, design = first.likelihood, first.likelihood.tiles.design
+    problem: Problem | None = first
     assert problem is not None
     rank, limit, edge_rows, beyond = problem.rank, None, 0, 0.0
     found = search(problem, start, patient=False)
@@ -73,9 +129,8 @@ def maximise(likelihood: Likelihood, columns: Integers | None = None, start: Flo
             raise not_converged(design.layout.names, found.step)
     iterations += found.iterations * (found.iterations != iterations)
     estimates = estimates_from(rank, found, limit, edge_rows)
-    return Optimum(
-        estimates, max(found.point.deviance, 0.0) + beyond, found.point.pearson + beyond, iterations, problem
-    )
+    deviance, pearson = max(found.point.deviance, 0.0) + beyond, found.point.pearson + beyond
+    return Optimum(estimates, deviance, pearson, iterations, problem, found.point.information)
 
 
 def resume(near: Optimum, likelihood: Likelihood, columns: Integers, start: Floats) -> Optimum:
@@ -86,12 +141,13 @@ def resume(near: Optimum, likelihood: Likelihood, columns: Integers, start: Floa
         found = newton(likelihood, start, problem.space, patient=False)
         if found.inverse and not is_near_edge(problem, found.coefficients):
             estimates = estimates_from(problem.rank._replace(columns=columns), found)
+            estimates = replace(estimates, absorption=known.absorption)
             return Optimum(estimates, max(found.point.deviance, 0.0), found.point.pearson, found.iterations, problem)
     return maximise(likelihood, columns, start)
 
 
 def not_converged(names: tuple[str, ...], step: Floats) -> ConvergenceError:
-    moving = [names[column] for column in np.flatnonzero(abs(step) >= abs(step).max(initial=0) / 10)]
+    moving = dict.fromkeys(names[j] for j in np.flatnonzero(abs(step) >= abs(step).max(initial=0) / 10))
     return ConvergenceError(
         f"The fit did not converge: {listing(moving)} kept moving. The likely cause is a link that cannot reach the "
         "means of some rows, such as a log link where responses are negative, or an extreme outlier. Try the family's "

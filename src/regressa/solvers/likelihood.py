@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
-from typing import NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.design.tiles import Tile, Tiles
+from regressa.design.tiles import Memo, Tile, Tiles
 from regressa.families.base import Curvature, Family, Terms, eta_range, mean_range
 from regressa.families.continuous import Gamma, Gaussian
 from regressa.families.links import Identity, Link, Log
 from regressa.linalg.gram import Gram, Triangle
+from regressa.solvers.absorbing import NEGLIGIBLE, Absorber
 from regressa.solvers.newton import Point
 from regressa.sweep import add_up
 
@@ -84,6 +85,9 @@ class Likelihood:
         unweighted = self.linear or (curvature == "expected" and (type(self.family), type(self.link)) == (Gamma, Log))
         known = self.opened.gram if unweighted and self.opened else None
 
+        coupled = curvature and not known and self.tiles.design.layout.iterative
+        weights_of = Memo(self.tiles, partial(self._weights, coefficients, curvature)) if coupled else None
+
         def work(tile: Tile) -> Point:
             eta = self.eta(tile, coefficients)
             inside = (low == -np.inf or eta.min(initial=np.inf) > low) and (
@@ -94,17 +98,36 @@ class Likelihood:
                 return Point(np.inf, np.zeros(len(coefficients)), None, 0.0)
             pearson = tile.total(squared_pearson(terms)) if wants_pearson and curvature else 0.0
             weights = None if terms.curvature is None else tile.weigh(terms.curvature)
+            if weights_of:
+                weights_of.keep(tile, weights)
             return Point(deviance, *self.products(tile, tile.weigh(terms.score), weights), pearson)
 
         point = self.tiles.sum(work)
-        return point._replace(information=known) if known else point
+        if known:
+            if isinstance(known.absorber, Absorber):
+                known.absorber.negligible = NEGLIGIBLE * point.deviance
+            return point._replace(information=known)
+        if point.information and weights_of:
+            self.couple(point.information, weights_of, point.deviance)
+        return point
+
+    def couple(self, gram: Gram, weights_of: Callable[[Tile], Floats | None], deviance: float) -> None:
+        """Let cross-products that leave out those among absorbed factors be inverted all the same."""
+        if gram.absorber:
+            gram.absorber = Absorber(self.tiles, gram, weights_of, deviance)
+
+    def _weights(self, coefficients: Floats, curvature: Curvature, tile: Tile) -> Floats | None:
+        weights = self.terms(tile, self.eta(tile, coefficients), curvature).curvature
+        return None if weights is None else tile.weigh(weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a worker needs, without the sums that the solver holds."""
+        return vars(self) | {"opened": None}
 
     def factor(self, coefficients: Floats) -> Floats:
-        def weights(tile: Tile) -> Floats | None:
-            expected = self.terms(tile, self.eta(tile, coefficients), "expected").curvature
-            return None if expected is None else tile.weigh(expected)
-
-        upper = triangle(self.tiles, weights)
+        if self.tiles.design.layout.iterative:
+            return np.zeros((1, len(coefficients)))  # too wide for a QR decomposition, so it counts as singular
+        upper = triangle(self.tiles, partial(self._weights, coefficients, "expected"))
         return upper if self.ridge is None else np.vstack([upper, np.diag(np.sqrt(self.ridge))])
 
 

@@ -26,6 +26,11 @@ class Method(NamedTuple):
     family: Family
     firth: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is maximum likelihood in the coefficients alone."""
+        return not (self.firth or (isinstance(self.family, NegativeBinomial) and self.family.theta is None))
+
     def solve(self, tiles: Tiles, link: Link, start: Estimates | Floats | None = None) -> Solved:
         start = start.working if isinstance(start, Estimates) else start
         if isinstance(self.family, NegativeBinomial) and self.family.theta is None:

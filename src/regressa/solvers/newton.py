@@ -92,9 +92,9 @@ def newton(
         if inverse is None:
             break
         step = inverse.solve(point.score)
-        decrement, longest = abs(float(step.dot(point.score))), max(map(abs, step.tolist()), default=0.0)
+        decrement, longest = abs(float(step.dot(point.score))), _sizes(step)[0]
         deviance = max(point.deviance, 0.0)
-        magnitude = sum(map(abs, coefficients.tolist())) + space.resolution
+        magnitude = _sizes(coefficients)[1] + space.resolution
         # What rounding alone does to the fitted values and to the coefficients sets a floor under the tolerance.
         unit, kappa = sqrt(deviance / space.weight), sqrt(space.condition)
         floor = min(16 * EPSILON * (magnitude + kappa * unit), 1e-6 * space.reach)
@@ -133,6 +133,14 @@ def newton(
     return Solution(coefficients, point, None, step, iteration)
 
 
+def _sizes(vector: Floats) -> tuple[float, float]:
+    """The largest entry, and a bound on a row's sum of entries. Python is quicker than NumPy on a few."""
+    if len(vector) > 100:
+        return (largest := float(abs(vector).max())), min(float(abs(vector).sum()), 100 * largest)
+    sizes = list(map(abs, vector.tolist()))
+    return max(sizes, default=0.0), sum(sizes)
+
+
 def examine(objective: Objective, coefficients: Floats, space: Space) -> tuple[Point, Inverse | None]:
     """A point with its expected information, and the inverse of that in full accuracy."""
     point = objective.evaluate(coefficients, "expected")
@@ -152,7 +160,8 @@ def _invert(
         curvature = "expected"
     assert point.information is not None
     inverse = invert(point.information, space.columns, objective.ridge)
-    if (conditioning := condition(point.information, inverse)) <= _STEERABLE:
+    conditioning = 1.0 if inverse and point.information.absorber else condition(point.information, inverse)
+    if conditioning <= _STEERABLE:
         return point, curvature, inverse, conditioning
     if curvature == "observed":
         return _invert(objective, coefficients, objective.evaluate(coefficients, "expected"), "expected", space)

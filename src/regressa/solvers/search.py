@@ -43,9 +43,9 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
     intercept = tiles.design.recipe.intercept and len(columns) > 0 and columns[0] == 0
     sample = None if likelihood.linear else tiles.sample()
     rank = None
-    if sample:  # columns that are independent in a sample are so in all the rows
+    if sample and not tiles.design.layout.hidden:  # columns that are independent in a sample are so in all the rows
         opened = opening(likelihood, sample, whole, intercept)
-        rank, share = clearly_full(sample, opened.gram, opened.weight, columns), opened.weight / whole.weight
+        rank = clearly_full(sample, opened.gram, opened.weight, columns)
     if rank is None:
         known = likelihood.opened
         likelihood.opened = opened = known if known and intercept else opening(likelihood, tiles, whole, intercept)
@@ -54,7 +54,7 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
         rank = find_rank(tiles, opened.gram, opened.weight, columns)
     space = space_for(likelihood, whole, rank)
     guess, inverse = first_guess(likelihood, whole, rank, opened, intercept), None
-    if sample and share > 0:
+    if sample and (share := sample.sum(lambda tile: tile.weight) / whole.weight) > 0:
         guess, inverse = warm_start(likelihood.family, likelihood.link, sample, guess, whole, space, share)
     return Problem(likelihood, whole, rank, space, guess, inverse)
 

@@ -11,6 +11,7 @@ from regressa.families.base import Curvature, Family, Terms, mean_range
 from regressa.families.continuous import Gaussian
 from regressa.families.links import LINKS, Identity, Link, Log, Power
 from regressa.linalg.gram import Gram, Inverse, invert
+from regressa.solvers.absorbing import Absorber
 from regressa.solvers.aliasing import Rank
 from regressa.solvers.likelihood import Likelihood, Opening, Shrunk
 from regressa.solvers.newton import Space, newton
@@ -67,7 +68,11 @@ def space_for(likelihood: Likelihood, whole: Outline, rank: Rank) -> Space:
     return Space(
         rank.columns,
         rank.condition,
-        trusted=1e6 if tiles.table.rows * tiles.design.size**2 < 1e9 else 1e10,
+        trusted=np.inf
+        if tiles.design.layout.iterative
+        else 1e6
+        if tiles.table.rows * tiles.design.size**2 < 1e9
+        else 1e10,
         weight=whole.weight * whole.slope**2 / whole.variance,
         resolution=abs(whole.eta) + abs(whole.mean / whole.slope) + max(-whole.offset[0], whole.offset[2]),
         reach=np.inf if has_units(likelihood.link) else _REACH,
@@ -101,14 +106,18 @@ def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline, intercept: boo
         right, gram = tile.x.products(tile.weigh(target), tile.weights)
         return Opening(gram, right, tile.weight)
 
-    return tiles.sum(work)
+    opened = tiles.sum(work)
+    likelihood.couple(opened.gram, lambda tile: tile.weights, whole.weight * whole.spread / whole.slope**2)
+    if likelihood.linear and isinstance(opened.gram.absorber, Absorber):
+        opened.gram.absorber.wanted = opened.right
+    return opened
 
 
 def first_guess(likelihood: Likelihood, whole: Outline, rank: Rank, opened: Opening, intercept: bool) -> Floats:
     guess = rank.inverse.solve(opened.right)
     if intercept:
         if not (has_units(likelihood.link) or _from_logs(likelihood, whole)):
-            guess *= _REACH / max(_REACH, *map(abs, guess.tolist()))
+            guess *= _REACH / max(_REACH, abs(guess).max())
         guess[0] += whole.eta - whole.offset[1]
     return guess
 
@@ -126,6 +135,8 @@ def start_at_data(likelihood: Likelihood, whole: Outline, space: Space) -> Float
         target = terms.curvature * (eta if tile.offset is None else eta - tile.offset) + terms.score
         return tile.x.products(tile.weigh(target), tile.weigh(terms.curvature))
 
+    if likelihood.tiles.design.layout.iterative:
+        return None
     right, gram = likelihood.tiles.sum(work)
     inverse = invert(gram, space.columns)
     return inverse and inverse.solve(right)

@@ -1,21 +1,52 @@
-"""The one operation on data: map a function over runs of rows, and take the results in a fixed order."""
+"""The one operation on data: map a function over runs of rows, and take the results in a fixed order.
+
+Threads run it over a table in memory or in a spill, and a cluster's workers over their partitions.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, TypeVar
 
+from regressa import progress
 from regressa.data.table import Batch, Table
 from regressa.threads import ordered_map
 
 Result = TypeVar("Result")
+Total = TypeVar("Total")
 
 
 def each_run(table: Table, work: Callable[[Batch], Result], size: int) -> Iterator[Result]:
     """The bounds of the runs depend on the data alone, so the results do not depend on the threads."""
-    if table.rows <= size:
-        return iter([work(Batch(table, 0, table.rows))])
-    return ordered_map(
-        lambda start: work(Batch(table, start, min(start + size, table.rows))), range(0, table.rows, size)
-    )
+    if is_spread(table):
+        return chain.from_iterable(_on_cluster(table, work, size, list))
+    return _runs(table, range(table.rows), work, size)
+
+
+def sum_runs(
+    table: Table, work: Callable[[Batch], Result], size: int, total: Callable[[Iterator[Result]], Total]
+) -> Total:
+    """`total` adds up the runs' results where the rows lie, so that only sums travel."""
+    if is_spread(table):
+        return add_up(_on_cluster(table, work, size, total))
+    return total(_runs(table, range(table.rows), work, size))
+
+
+def is_spread(table: Table) -> bool:
+    return hasattr(table, "each_partition")
+
+
+def _on_cluster(
+    table: Any, work: Callable[[Batch], Result], size: int, total: Callable[[Iterator[Result]], Total]
+) -> Iterator[Total]:
+    return table.each_partition(lambda partition, rows: total(_runs(partition, rows, work, size)))
+
+
+def _runs(table: Table, rows: range, work: Callable[[Batch], Result], size: int) -> Iterator[Result]:
+    if len(rows) <= size:
+        return iter([work(Batch(table, rows.start, rows.stop))])
+    starts = rows[::size]
+    results = ordered_map(lambda start: work(Batch(table, start, min(start + size, rows.stop))), starts)
+    return progress.track(results, len(starts), "pass")
 
 
 def add_up(results: Iterable[Result]) -> Result:

@@ -109,6 +109,8 @@ def products(
                 for i in range(rows):
                     sums[mine[i]] += heavy[i] * own[i]
             for b in range(a):
+                if blocks[b, 0] >= left.shape[1]:  # absorbed factors are not cross-tabulated with each other
+                    break
                 table, others, theirs = flat[first * left.shape[1] + blocks[b, 0] :], codes[b], values[b]
                 for i in range(rows):
                     table[mine[i] * width + others[i]] += heavy[i] * theirs[i]

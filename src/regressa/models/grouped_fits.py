@@ -1,0 +1,270 @@
+"""The result of `by=`: a mapping from groups to fits."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Array, Floats
+from regressa.column import Kind
+from regressa.data.output import Frame, frame, unique_names
+from regressa.data.source import Data, Source
+from regressa.design.learning import Census
+from regressa.design.recipe import OFFSET, PerRow
+from regressa.display.summary import Grid, Summary, figure
+from regressa.errors import DataError, OptionError, OutputError, RegressaError, listing
+from regressa.inference.distributions import wald_columns
+from regressa.linalg.gram import Inverse
+from regressa.models import storage
+from regressa.models.coefficient_fit import Statistics
+from regressa.models.glm_core import GlmCore
+from regressa.models.grouping import Labels, Parts, PartSource, value_of
+from regressa.models.training import Unseen, read_new, require_choice
+from regressa.solvers.grouped import Batched, eta_by_group
+from regressa.threads import computing, import_aside
+
+_SHOWN = 20
+
+
+class MissingGroup(RegressaError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@storage.saveable
+class Shared(NamedTuple):
+    """The groups that were solved together. They differ from one of their fits only in these numbers."""
+
+    template: GlmCore
+    batched: Batched
+    counts: Floats  # for each group: its rows, the complete ones, those that count, observations, and the census's sums
+
+    def fit(self, group: int) -> GlmCore:
+        like, (_, working, roots, conditions, sums) = self.template, self.batched
+        rows, complete, counted, observations = self.counts[group, :4].tolist()
+        census = Census(int(complete), int(counted), observations, 0, self.counts[group, 4:])
+        inverse = Inverse(np.zeros(working.shape[1]), roots[group])
+        estimates = replace(like._model.estimates, working=working[group], inverse=inverse, condition=conditions[group])
+        return replace(
+            like,
+            _origin=replace(like._origin, rows=int(rows), census=census),
+            _model=replace(like._model, estimates=estimates),
+            _sums=Statistics(*sums[group, :4].tolist(), int(sums[group, 4])),
+        )
+
+    def tidy(self, groups: Array, level: float, exponentiate: bool) -> dict[str, Any]:
+        like, (_, working, roots, _, sums) = self.template, self.batched
+        design, size = like._design, working.shape[1]
+        df = self.counts[groups, 3] - size if like._test_df < np.inf else np.full(len(groups), np.inf)
+        natural = design.to_natural(roots[groups].transpose(1, 0, 2).reshape(size, -1)).reshape(size, -1, size)
+        errors = np.linalg.norm(natural, axis=2).T * np.sqrt(np.where(df < np.inf, sums[groups, 2] / df, 1.0))[:, None]
+        estimates, df = design.to_natural(working[groups].T).T.ravel(), np.repeat(df, size)
+        columns: dict[str, Floats] = {}
+        for each in np.unique(df):
+            for name, values in wald_columns(estimates[df == each], errors.ravel()[df == each], each, level).items():
+                columns.setdefault(name, np.empty(len(df)))[df == each] = values
+        if exponentiate:
+            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        return {"term": np.tile(np.array(design.layout.names, object), len(groups))} | columns
+
+
+storage.saveable(Batched)
+
+
+@storage.saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFits(Mapping[Any, Any]):
+    """A fit for each group that has one, keyed by its value, or by a tuple of them. `errors` has the others."""
+
+    by: Labels
+    formula: str
+    _kinds: Mapping[str, Kind]
+    _checksums: Mapping[str, int]
+    _labels: tuple[Labels, ...]
+    _outcomes: tuple[Any, ...]  # for each group: its fit, why it has none, or None if it is among the shared
+    _shared: Shared | None
+    _pandas: bool
+    _source: Source | None = field(default=None, kw_only=True, metadata={"saved": False})
+
+    @property
+    def errors(self) -> dict[Any, str]:
+        return {key: each for key, each in zip(self._keys, self._outcomes, strict=True) if isinstance(each, str)}
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self._places:
+            raise MissingGroup(f"There is no group {key!r}. The groups are: {listing(map(repr, self._keys))}.")
+        if isinstance(error := self._outcomes[self._places[key]], str):
+            raise MissingGroup(f"The group {key!r} has no fit. {error}")
+        return self._fit(self._places[key])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key, each in zip(self._keys, self._outcomes, strict=True) if not isinstance(each, str))
+
+    def __len__(self) -> int:
+        return sum(not isinstance(each, str) for each in self._outcomes)
+
+    @computing
+    def tidy(self, *, level: float = 0.95, vcov: Any = None, cluster: Any = None, exponentiate: bool = False) -> Frame:
+        """Every group's `tidy`, after the group's values. A group without a fit has one row, with its `error`."""
+        together = vcov is None and cluster is None
+        options = {"level": level, "vcov": vcov, "cluster": cluster, "exponentiate": exponentiate}
+        shared = np.flatnonzero([together and each is None for each in self._outcomes])
+        parts = []
+        if self._shared and len(shared):
+            columns = self._shared.tidy(shared, level, exponentiate)
+            parts.append((np.repeat(shared, len(columns["term"]) // len(shared)), columns))
+        alone = np.delete(np.arange(len(self._labels)), shared)
+        return self._stack(parts, alone, lambda fit: _columns(fit.tidy(**options)))
+
+    @computing
+    def glance(self) -> Frame:
+        """A row of statistics for each group."""
+        everyone = np.arange(len(self._labels))
+        return self._stack([], everyone, lambda fit: {name: [value] for name, value in fit._statistics().items()})
+
+    @computing
+    def predict(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Floats:
+        """Each row's prediction by its own group's fit; NaN where the group is missing, or has no fit."""
+        require_choice("unseen", unseen, ("error", "nan"))
+        if data is None and self._source is None:
+            raise DataError("These fits do not hold their training rows. Pass rows to predict.")
+        parts = self._parts if data is None and self._parts else Parts(Source(data), self._kinds, self.by, {})
+        known = {labels: place for place, labels in enumerate(self._labels)}
+        places = np.array([*(known.get(labels, -2) for labels in parts.grouping.labels), -1], np.int32)
+        if unseen == "error" and (places == -2).any():
+            labels = listing(parts.grouping.labels[int(np.argmax(places == -2))])
+            raise DataError(f'There is no fit for {listing(self.by)} = {labels}. Correct it, or pass unseen="nan".')
+        groups = places.take(parts.grouping.codes)
+        result = self._predict_shared(parts, groups, data is None, unseen, offset)
+        for place in (place for place in places.tolist() if place >= 0):
+            if not isinstance(self._outcomes[place], str | None):
+                rows, fit = parts.rows(self._labels[place]), self._fit(place)
+                own = offset if np.ndim(offset) == 0 else np.asarray(offset)[rows]
+                options = {"unseen": unseen} | ({} if offset is None else {"offset": own})
+                values = fit.predict(None if data is None else parts.frame(self._labels[place]), **options)
+                if values.ndim > 1:
+                    raise OptionError("These fits predict several columns, which may differ. Use fits[group].predict.")
+                result[rows] = values
+        return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all the fits to one file. `regressa.load` reads it."""
+        if self._source and self._source.includes(path):
+            raise OutputError(f"'{path}' is the data that the models were fitted to. Write to another file.")
+        storage.write(self, path)
+
+    def summary(self) -> Summary:
+        shown = [place for place, each in enumerate(self._outcomes) if not isinstance(each, str)][:_SHOWN]
+        fits = [self._fit(place) for place in shown]
+        terms = list(dict.fromkeys(term for fit in fits for term in fit.coef))[:8]
+        rows = [
+            (*self._labels[place], str(fit.nobs), *(figure(fit.coef[t], 4) if t in fit.coef else "" for t in terms))
+            for place, fit in zip(shown, fits, strict=True)
+        ]
+        grid = Grid((*self.by, "rows", *terms), rows, "l" * len(self.by) + "r" * (1 + len(terms)))
+        notes = [f"No fit for {key!r}: {error}" for key, error in list(self.errors.items())[:5]]
+        facts = [("Groups", f"{len(self):,} fitted, {len(self._labels) - len(self):,} failed")]
+        call = [("Formula", " ".join(self.formula.split())), ("By", ", ".join(self.by))]
+        return Summary(fits[0]._title(), call, grid, facts, [*notes, "tidy() and glance() have every group in full."])
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return storage.unpickled, (storage.pickled(self), None)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @cached_property
+    def _keys(self) -> list[Any]:
+        values = [[value_of(self._kinds[name], labels[k]) for labels in self._labels] for k, name in enumerate(self.by)]
+        return values[0] if len(values) == 1 else list(zip(*values, strict=True))
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, key in enumerate(self._keys)}
+
+    @cached_property
+    def _parts(self) -> Parts | None:
+        return self._source and Parts(self._source, self._kinds, self.by, self._checksums)
+
+    def _fit(self, place: int) -> Any:
+        fit = self._shared.fit(place) if self._shared and self._outcomes[place] is None else self._outcomes[place]
+        return replace(fit, _source=self._parts and PartSource(self._parts, self._labels[place]))
+
+    def _predict_shared(self, parts: Parts, groups: Array, fitted: bool, unseen: Unseen, offset: PerRow) -> Floats:
+        if not self._shared:
+            return np.full(len(groups), np.nan)
+        like, working = self._shared.template, self._shared.batched.working
+        if fitted:
+            like = replace(
+                like, _source=parts.source, _origin=replace(like._origin, checksums=tuple(self._checksums.items()))
+            )
+            tiles = like._with_response(
+                parts.source.data, "complete", unseen, {OFFSET: offset, "weights": None, "freq_weights": None}
+            ).tiles
+        else:
+            tiles = read_new(like._design, parts.source.data, "complete predictors", unseen, {OFFSET: offset}).tiles
+        import_aside("regressa.design.kernels.grouped")
+        codes = np.maximum(groups, 0)
+
+        def work(tile: Any) -> Floats:
+            return like.link.inverse(
+                eta_by_group(tile, tile.of_kept(codes[tile.batch.start : tile.batch.stop]), working)[1]
+            )
+
+        return np.where((groups >= 0) & self._shared.batched.settled.take(codes), tiles.per_row(work)[0], np.nan)
+
+    def _stack(
+        self, parts: list[tuple[Array, Mapping[str, Any]]], alone: Array, columns_of: Callable[[Any], Mapping[str, Any]]
+    ) -> Frame:
+        for place in progress.track(alone.tolist(), len(alone), "groups"):
+            try:
+                error = self._outcomes[place]
+                columns = {"error": [error]} if isinstance(error, str) else columns_of(self._fit(place))
+            except DataError as refusal:
+                columns = {"error": [str(refusal)]}
+            parts.append((np.full(len(next(iter(columns.values()))), place), columns))
+        owners = np.concatenate([places for places, _ in parts])
+        order = np.argsort(owners, kind="stable")
+        names = [*dict.fromkeys(name for _, columns in parts for name in columns if name != "error"), "error"]
+        table: dict[str, Any] = {}
+        for name in names:
+            blank = None if name in ("term", "level", "error") else np.nan
+            pieces = [
+                np.asarray(columns[name], object if blank is None else None)
+                if name in columns
+                else np.full(len(places), blank)
+                for places, columns in parts
+            ]
+            values = np.concatenate(pieces)[order]
+            table[name] = values.tolist() if blank is None else values
+        keys, rows = self._keys if len(self.by) > 1 else [(key,) for key in self._keys], owners[order].tolist()
+        titles = unique_names([*names, *self.by])[len(names) :]
+        return frame(
+            {title: [keys[row][k] for row in rows] for k, title in enumerate(titles)} | table, pandas=self._pandas
+        )
+
+    def _verify(self) -> None:
+        if len(self._outcomes) != len(self._labels) or any(len(labels) != len(self.by) for labels in self._labels):
+            raise ValueError("the groups do not match their fits")
+        if self._shared and self._shared.batched.working.shape != (
+            len(self._labels),
+            self._shared.template._design.size,
+        ):
+            raise ValueError("the coefficients do not match the groups")
+        for outcome in (*self._outcomes, self._shared and self._shared.template):
+            if not isinstance(outcome, str | None):
+                outcome._verify()
+        repr(self)
+
+
+def _columns(table: Frame) -> dict[str, Any]:
+    return {name: table[name].to_numpy() for name in table.columns}

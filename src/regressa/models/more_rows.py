@@ -1,0 +1,87 @@
+"""A linear model that takes in further rows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+
+from regressa.data.source import Data
+from regressa.design.growing import grown
+from regressa.design.learning import Census
+from regressa.design.recipe import PerRow, array_name
+from regressa.design.tiles import Tile
+from regressa.errors import OptionError
+from regressa.linalg.gram import Inverse
+from regressa.metrics import Errors
+from regressa.models.coefficient_fit import Statistics
+from regressa.models.glm_core import GlmCore
+from regressa.models.training import read_new, ready
+from regressa.solvers.updating import Past, past_of, translation, update
+
+Linear = TypeVar("Linear", bound=GlmCore)
+
+
+def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
+    design, origin, estimates = fit._design, fit._origin, fit._model.estimates
+    given = dict(design.recipe.extras)
+    for option, value in options.items():
+        if value is None and given.get(option) == array_name(option) and array_name(option) not in design.recipe.names:
+            raise OptionError(f"The fit was given an array as its {option}, so add_rows needs {option}= too.")
+    read = read_new(design, more, "counted", "error", options).tiles
+    read.table.survey()
+    tiles, census = grown(read.design, read.table)
+    if tiles.design.layout.iterative:
+        raise OptionError(
+            "With absorbed factors of so many levels, a fit keeps too little to add rows. Fit to all rows."
+        )
+    past = past_of(estimates, np.empty((0, design.size)) if estimates.null is None else estimates.null)
+    before = Errors(origin.census.response[0], 0.0, fit.null_deviance, 0.0, 0.0)
+    if design.recipe.intercept:
+        before = before._replace(mean=past.x[:, 0].dot(past.y) / before.weight)
+    if tiles.design.variables != design.variables:
+        past = Past(past.x @ translation(design, tiles.design), past.y)
+
+    def work(tile: Tile) -> tuple[Errors, float]:
+        y = tile.y if tile.offset is None else tile.y - tile.offset
+        return Errors.of(y, 0 * y, tile.weights), tile.count_up(np.log(tile.precision))
+
+    parts = list(ready(tiles).each(work))
+    whole = reduce(Errors.merged, (errors for errors, _ in parts), before)
+    rank, working, gain = update(tiles, past, whole.weight)
+    counts = (old + new for old, new in zip(origin.census[:3], census[:3], strict=True))
+    census = Census(*counts, 0, origin.census.response + census.response)  # type: ignore[call-arg]
+    deviance, null = (
+        fit.deviance + gain,
+        whole.variation if design.recipe.intercept else fit.null_deviance + whole.squared,
+    )
+    # What the weights add to the likelihood is all that it holds beside the deviance.
+    from_weights = fit.loglik - _loglik(fit.deviance, fit.nobs) if "weights" in given else 0.0
+    loglik = _loglik(deviance, census.observations) + from_weights + sum(logs for _, logs in parts) / 2
+    estimates = replace(
+        estimates,
+        working=working,
+        inverse=Inverse(rank.inverse.extra, rank.inverse.root),
+        estimated=np.isin(np.arange(len(working)), rank.columns),
+        probes=rank.probes,
+        condition=rank.condition,
+        null=rank.null,
+    )
+    if estimates.absorption:
+        levels = sum(len(tiles.design.variables[place].levels) for place, _ in design.recipe.absorbed)
+        estimates = replace(estimates, absorption=estimates.absorption._replace(certain=np.zeros(levels)))
+    missing = tuple((Counter(dict(origin.missing)) + Counter(read.table.missing)).items())
+    return replace(
+        fit,
+        _design=replace(tiles.design, recipe=design.recipe),
+        _origin=replace(origin, rows=origin.rows + read.table.rows, census=census, missing=missing, checksums=()),
+        _model=replace(fit._model, estimates=estimates),
+        _sums=Statistics(deviance, null, deviance, float(loglik), 1),
+        _source=None,
+    )
+
+
+def _loglik(deviance: float, observations: float) -> float:
+    return -observations / 2 * (np.log(2 * np.pi * deviance / observations) + 1)

@@ -16,6 +16,11 @@ class Answer:
     se: np.ndarray | None = None
     columns: list[str] | None = None  # if only these columns' coefficients are reported
 
+    def of_first(self, count: int) -> "Answer":
+        """Of the first columns alone, without the intercept."""
+        kept = slice(None) if len(self.coef) == count else slice(1, 1 + count)
+        return Answer(self.coef[kept], None if self.se is None else self.se[kept])
+
 
 @dataclass(frozen=True)
 class Converged:

@@ -51,6 +51,8 @@ def run(work: Work, tools: list[str]) -> Race:
             continue
         runs = (timing.measure(partial(fit, frames[library]), large=work.large) for library in adapter.FRAMES)
         times, answers = zip(*runs, strict=True)
+        if work.many_levels:
+            answers = [answer.of_first(len(work.numeric)) for answer in answers]
         faults = (converged.disagreement(answer, any_convention=tool != OURS) for answer in answers)
         entry = race.entries[tool] = Entry(times, answers[0].se is not None, next(filter(None, faults), None))
         print(f"{work.name}: {tool} {entry.seconds:.3g} s {entry.disagreement or ''}", file=sys.stderr)

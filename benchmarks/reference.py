@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 from benchmarks import matrices
 from benchmarks.answers import Converged
@@ -16,6 +16,8 @@ LAST_STEP = 1e-6  # in standard errors
 
 def converge(work: Work, frame: pd.DataFrame) -> Converged:
     design = matrices.Design(work, frame)
+    if work.many_levels:
+        return _with_many_levels(work, design, matrices.response(work, frame))
     x, y = design.dense(), matrices.response(work, frame)
     restore = np.eye(x.shape[1])  # from coefficients of standardised columns to those of the frame's
     for j in map(design.owners.index, work.numeric):
@@ -30,6 +32,27 @@ def converge(work: Work, frame: pd.DataFrame) -> Converged:
     restore = np.kron(np.eye(equations), restore)
     se, *other_se = (np.sqrt(np.diag(restore @ covariance @ restore.T)) for covariance in covariances)
     return Converged(restore @ coef, se, other_se, design.owners * equations)
+
+
+def _with_many_levels(work: Work, design: matrices.Design, y: np.ndarray) -> Converged:
+    """Linear or Poisson, on the sparse matrix. The first factor is coded in full, and its diagonal block eliminated."""
+    codes = design.columns[work.factors[0]].codes
+    first = sparse.csr_array((np.ones(len(y)), codes, np.arange(len(y) + 1)))
+    rest = design.sparse()[:, np.flatnonzero(np.array(design.owners[1:]) != work.factors[0])]
+    count, linear = len(work.numeric), work.family == "gaussian"
+    effects, coef = np.zeros(first.shape[1]), np.zeros(rest.shape[1])
+    for _ in range(100):
+        eta = first @ effects + rest @ coef
+        weights, residuals = (np.ones_like(y), y - eta) if linear else (np.exp(eta), y - np.exp(eta))
+        weighted, diagonal = rest.multiply(weights[:, None]).tocsr(), first.T @ weights
+        cross, own = (first.T @ weighted).toarray(), first.T @ residuals / diagonal
+        covariance = np.linalg.inv((rest.T @ weighted).toarray() - cross.T @ (cross / diagonal[:, None]))
+        step = covariance @ (rest.T @ residuals - cross.T @ own)
+        coef, effects = coef + step, effects + own - cross @ step / diagonal
+        if np.all(np.abs(step) < LAST_STEP * np.sqrt(np.diag(covariance))):
+            dispersion = residuals @ residuals / (len(y) - len(coef) - len(effects)) if linear else 1
+            return Converged(coef[:count], np.sqrt(np.diag(covariance)[:count] * dispersion), [], work.numeric)
+    raise ArithmeticError("The reference fit did not converge.")
 
 
 def _newton(derivatives: Callable, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """The workloads: each is a model, a seeded table and a target, described in no tool's own terms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,8 @@ class Work:
     response: str = "y"
     exposure: str | None = None
     large: bool = True
+    many_levels: bool = False  # too many for a dense reference, so only the numeric columns' answers are checked
+    absorbed: bool = False
 
     @property
     def numeric(self) -> list[str]:
@@ -41,6 +43,8 @@ class Work:
     @property
     def formula(self) -> str:
         """The model as R would write it."""
+        if self.absorbed:
+            return f"{self.response} ~ {' + '.join(self.numeric)} | {' + '.join(self.factors)}"
         spelling = {c: f"factor({c})" for c in self.coded} | {c: f"log({c})" for c in self.logged}
         terms = [spelling.get(column, column) for column in self.columns]
         offset = [f"offset(log({self.exposure}))"] if self.exposure else []
@@ -77,8 +81,35 @@ def catalogue(motor: Path) -> dict[str, Work]:
             "negbin", "negative binomial, 500,000 x (10 + 1 factor)", 3, "negative_binomial", 500_000, 10, (12,)
         ),
         _simulated("multinomial", "4 classes, 500,000 x (10 + 1 factor)", 3, "multinomial", 500_000, 10, (12,)),
+        _absorbed("absorbed-linear", "absorbed 20,000 + 1,000 levels, linear, 1,000,000 x 5", "gaussian"),
+        _absorbed("absorbed-poisson", "absorbed 20,000 + 1,000 levels, Poisson, 1,000,000 x 5", "poisson"),
+        replace(
+            _simulated(
+                "levels", "Poisson, 1,000,000 x (5 + 2,000 + 500 levels)", 3, "poisson", 1_000_000, 5, (2000, 500)
+            ),
+            many_levels=True,
+        ),
     ]
     return {work.name: work for work in works}
+
+
+def _absorbed(name: str, title: str, family: str) -> Work:
+    """With integer identifiers, as panels have."""
+    work = _simulated(name, title, 3, family, 1_000_000, 5, (20_000, 1000))
+
+    def load() -> pl.DataFrame:
+        return work.load().with_columns(pl.col(*work.factors).to_physical().cast(pl.Int64))
+
+    return replace(work, load=load, many_levels=True, absorbed=True)
+
+
+def on_cluster() -> Work:
+    return _simulated("cluster", "logistic on two Dask workers, 4,000,000 x 20", 5, "binomial", 4_000_000, 20)
+
+
+def in_groups() -> list[Work]:
+    titles = {"gaussian": "5,000 linear fits of 200 x 4", "binomial": "5,000 logistic fits of 200 x 4"}
+    return [_simulated("groups", title, 20, family, 1_000_000, 4) for family, title in titles.items()]
 
 
 def _simulated(
@@ -107,7 +138,8 @@ def _simulate(family: str, rows: int, numeric: tuple[str, ...], factors: dict[st
         columns[name] = 10 ** rng.uniform(-1, 2) * (standard + rng.uniform(0, 4))
 
     for name, count in factors.items():
-        shares = 1 / np.arange(1, count + 1)  # Zipf's law
+        # Zipf's law; with thousands of levels a gentler one, so that hardly any lacks events, which peers refuse.
+        shares = 1 / np.arange(1, count + 1) if count < 500 else 1 / (np.arange(count) + count / 2)
         codes = rng.choice(count, rows, p=rng.permutation(shares) / shares.sum())
         signal += rng.normal(0, 0.15, (equations, count))[:, codes]
         columns[name] = _categorical(codes, count)
@@ -134,5 +166,5 @@ def _response(rng: np.random.Generator, family: str, signal: np.ndarray) -> np.n
 
 def _categorical(codes: np.ndarray, count: int) -> pl.Series:
     # Padded, so that tools that sort the levels and tools that keep their order agree.
-    levels = [f"L{level:03}" for level in range(count)]
+    levels = [f"L{level:05}" for level in range(count)]
     return pl.Series(levels, dtype=pl.Enum(levels)).gather(codes)

@@ -18,6 +18,7 @@ MODULES = {
     "pyfixest": "pyfixest",
     "statsmodels": "statsmodels",
     "polars-ols": "polars_ols",
+    "dask-glm": "dask_glm",
 }
 
 

@@ -17,6 +17,7 @@ SETTINGS = {
     "gamma": {"gradient_tol": 1e-5},
     "factors": {"gradient_tol": 1e-3},
     "motor": {"gradient_tol": 1e-6},
+    "levels": {"gradient_tol": 1e-3},
     "ols": {"gradient_tol": 1e-1},
     "small": {"gradient_tol": 1e-3},
 }

@@ -12,6 +12,9 @@ SETTINGS = {
     "factors": {"iwls_tol": 1e-4, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
     "motor": {"iwls_tol": 1e-6, "demeaner": pf.MapDemeaner(fixef_tol=1e-2)},
     "ols": {},
+    "absorbed-linear": {"demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
+    "absorbed-poisson": {"iwls_tol": 1e-3, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
+    "levels": {"iwls_tol": 1e-3, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
     "small": {"iwls_tol": 1e-5},
 }
 LEAN = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
@@ -19,7 +22,7 @@ LEAN = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True, "f
 
 def fit(work: Work, frame, **options) -> Answer:
     formula = f"{work.response} ~ {' + '.join(work.numeric)}"
-    data = matrices.predictors(work, frame).assign(**{work.response: frame[work.response]})
+    data = frame if work.absorbed else matrices.predictors(work, frame).assign(**{work.response: frame[work.response]})
     if work.factors:
         formula += f" | {' + '.join(work.factors)}"
     if work.exposure:

@@ -15,6 +15,7 @@ SETTINGS = {
     "gamma": {"tol": 1e-4},
     "factors": {"tol": 1e-2, "sparse": True},
     "motor": {"tol": 1e-5, "sparse": True},
+    "levels": {"tol": 1e-3, "sparse": True},
     "ols": {},
     "small": {"tol": 1e-4},
     "multinomial": {"tol": 1e-4},

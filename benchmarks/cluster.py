@@ -1,0 +1,35 @@
+"""Time a logistic fit on a Dask cluster of two worker processes, from data that the workers already hold."""
+
+from functools import partial
+
+from benchmarks import adapters, reference, timing
+from benchmarks.adapters import OURS
+from benchmarks.race import Entry, Race
+from benchmarks.works import Work
+
+PEER = "dask-glm"
+
+
+def run(work: Work, tools: list[str]) -> Race:
+    import dask.dataframe as dd
+    from distributed import Client, wait
+
+    whole, race = work.frames()["pandas"], Race(work.title, work.target)
+    converged = reference.converge(work, whole)
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50) as client:
+        size = len(whole) // 4
+        pieces = client.scatter([whole.iloc[start : start + size] for start in range(0, len(whole), size)])
+        frame = dd.from_delayed(pieces, meta=whole.iloc[:0]).persist()
+        fits = {OURS: partial(adapters.load(OURS).fit, work, frame)} if OURS in tools else {}
+        if PEER in tools:
+            # Its arrays are made before the clock starts, which favours it.
+            x = frame[work.numeric].assign(one=1.0).to_dask_array(lengths=True).persist()
+            y = frame[work.response].to_dask_array(lengths=True).persist()
+            wait([x, y])
+            fits[PEER] = partial(adapters.load(PEER).fit, work, (x, y), **adapters.load(PEER).SETTINGS[work.name])
+        wait(frame)
+        for tool, fit in fits.items():
+            seconds, answer = timing.measure(fit)
+            fault = converged.disagreement(answer, any_convention=tool != OURS)
+            race.entries[tool] = Entry((seconds,), answer.se is not None, fault)
+    return race

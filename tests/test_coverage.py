@@ -40,7 +40,11 @@ MODELS = {
     "gamma": ("gamma", LOG, lambda r, eta: r.gamma(3, np.exp(eta) / 3)),
     "inverse gaussian": ("inverse_gaussian", LOG, lambda r, eta: r.wald(np.exp(eta), 8)),
     "quasipoisson": ("quasipoisson", {}, lambda r, eta: r.negative_binomial(np.exp(eta + 1.5) / 2, 1 / 3)),
-    "quasibinomial": ("quasibinomial", TEN, lambda r, eta: r.binomial(10, r.beta(8 * expit(eta), 8 * expit(-eta))) / 10),
+    "quasibinomial": (
+        "quasibinomial",
+        TEN,
+        lambda r, eta: r.binomial(10, r.beta(8 * expit(eta), 8 * expit(-eta))) / 10,
+    ),
     "tweedie": ("tweedie(1.5)", {}, lambda r, eta: r.gamma(r.poisson(2 * np.exp(eta / 2)), np.exp(eta / 2) / 2)),
     "multinomial": ("multinomial", {}, classes),
 }
@@ -93,8 +97,8 @@ def interval_hit(kind, random):
     return holds(fit.tidy(cluster=ways) if ways else fit.tidy(vcov=kind), SLOPES)
 
 
-INTERVALS = dict.fromkeys(["wald", "confidence", "effects", "HC0", "HC1", "HC2", "HC3", "one-way", "two-way"], 400)
-INTERVALS |= {"profile": 200, "bootstrap": 150}
+INTERVALS = dict.fromkeys(["wald", "confidence", "effects", "HC0", "HC1", "HC2", "HC3", "one-way", "two-way"], 800)
+INTERVALS |= {"profile": 400, "bootstrap": 300}
 
 
 def coverage(kind, samples):
@@ -122,13 +126,13 @@ def test_intervals_cover(kind):
 
 @pytest.mark.parametrize("name", list(MODELS)[:-1])
 def test_prediction_intervals_cover(name):
-    assert 0.93 <= prediction_coverage(name, 25) <= (0.97 if name in CONTINUOUS else 1)
+    assert 0.93 <= prediction_coverage(name, 50) <= (0.97 if name in CONTINUOUS else 1)
 
 
+@pytest.mark.parametrize("n", [50, 200, 2000])
 @pytest.mark.parametrize("name", MODELS)
-def test_clean_samples_are_rarely_flagged(name):
-    found = [each for n, samples in ((50, 80), (200, 50), (2000, 20)) for each in false_flags(name, n, samples)]
-    assert np.mean([bool(each) for each in found]) < 0.1
+def test_clean_samples_are_rarely_flagged(name, n):
+    assert np.mean([bool(each) for each in false_flags(name, n, 100)]) < 0.1
 
 
 def normal(random, eta):
@@ -137,17 +141,33 @@ def normal(random, eta):
 
 PLANTED = {
     "outlier": ("lm", "bonferroni", lambda r, eta, d: normal(r, eta) + 8 * (np.arange(len(eta)) == 7)),
-    "outlying count": ("large poisson", "bonferroni", lambda r, eta, d: r.poisson(np.exp(eta + 4 + 2 * (eta == eta[7])))),
-    "outlying amount": ("gamma", "bonferroni", lambda r, eta, d: r.gamma(3, np.exp(eta) / 3) + 20 * np.exp(eta) * (eta == eta[7])),
+    "outlying count": (
+        "large poisson",
+        "bonferroni",
+        lambda r, eta, d: r.poisson(np.exp(eta + 4 + 2 * (eta == eta[7]))),
+    ),
+    "outlying amount": (
+        "gamma",
+        "bonferroni",
+        lambda r, eta, d: r.gamma(3, np.exp(eta) / 3) + 20 * np.exp(eta) * (eta == eta[7]),
+    ),
     "curved fit": ("lm", "reset", lambda r, eta, d: normal(r, eta + eta**2)),
     "curved term": ("lm", "curvature", lambda r, eta, d: normal(r, eta + d["u"] ** 2 / 4)),
     "rising variance": ("lm", "breusch_pagan", lambda r, eta, d: r.normal(eta, np.exp(d["x"] / 3))),
     "skew": ("lm", "shapiro_wilk", lambda r, eta, d: eta + r.gamma(3, size=len(eta))),
     "heavy tails": ("lm", "shapiro_wilk", lambda r, eta, d: eta + r.standard_t(3, len(eta))),
-    "autocorrelation": ("lm", "durbin_watson", lambda r, eta, d: eta + np.convolve(normal(r, 0 * eta), [1, 0.4], "same")),
+    "autocorrelation": (
+        "lm",
+        "durbin_watson",
+        lambda r, eta, d: eta + np.convolve(normal(r, 0 * eta), [1, 0.4], "same"),
+    ),
     "overdispersed counts": ("large poisson", "dispersion", lambda r, eta, d: spread_counts(r, np.exp(eta + 1), 4)),
     "overdispersed shares": ("binomial counts", "dispersion", lambda r, eta, d: MODELS["quasibinomial"][2](r, eta)),
-    "excess zeros": ("large poisson", "zeros", lambda r, eta, d: r.poisson(np.exp(eta + 1)) * (r.random(len(eta)) > 0.2)),
+    "excess zeros": (
+        "large poisson",
+        "zeros",
+        lambda r, eta, d: r.poisson(np.exp(eta + 1)) * (r.random(len(eta)) > 0.2),
+    ),
     "wrong link": ("binomial counts", "link", lambda r, eta, d: r.binomial(10, -np.expm1(-np.exp(2 * eta - 0.5))) / 10),
     "bad calibration": ("logistic", "hosmer_lemeshow", lambda r, eta, d: r.binomial(1, np.where(eta > 0, 0.9, 0.1))),
     "curved classes": ("multinomial", "hosmer_lemeshow", lambda r, eta, d: classes(r, 2 * np.sign(eta))),
@@ -191,4 +211,4 @@ if __name__ == "__main__":
     for name in list(MODELS)[:-1]:
         print(f"prediction, {name}: {prediction_coverage(name, 100):.1%}", flush=True)
     for kind, samples in INTERVALS.items():
-        print(f"covered, {kind}: {coverage(kind, 2 * samples):.1%}", flush=True)
+        print(f"covered, {kind}: {coverage(kind, samples):.1%}", flush=True)

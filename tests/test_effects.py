@@ -37,7 +37,9 @@ def by_differences(fit, low, high, gap=1.0):
     estimates = fit._model.estimates
 
     def effect(shift):
-        moved = replace(fit, _model=replace(fit._model, estimates=replace(estimates, working=estimates.working + shift)))
+        moved = replace(
+            fit, _model=replace(fit._model, estimates=replace(estimates, working=estimates.working + shift))
+        )
         return np.mean(moved.predict(high) - moved.predict(low)) / gap
 
     # Along the covariance's own axes, the variance is the sum of the squared derivatives.
@@ -102,7 +104,7 @@ def test_factors_made_in_the_formula(right, name, values):
 
 
 def test_linear_effects_are_the_coefficients():
-    fit = rg.lm("y ~ x + I(2 * x) + z + g", DATA, weights="w")
+    fit = rg.lm("y ~ x + I(2 * x) + z + g", DATA, weights="w / 2")
     effects, table = fit.marginal_effects(["z", "g"], cluster="many"), fit.tidy(cluster="many")[3:]
     for name in ("estimate", "std_error", "p_value"):
         assert_allclose(effects[name], table[name])
@@ -121,17 +123,32 @@ def test_effect_through_an_empty_cell_is_unknown():
 @pytest.mark.parametrize("level", ["a", "c"])
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_effects_in_a_limit(level, family):
-    fit = rg.glm(f'none ~ x + g', DATA.with_columns(none=pl.col("y") * (pl.col("g") != level)), family=family)
+    fit = rg.glm("none ~ x + g", DATA.with_columns(none=pl.col("y") * (pl.col("g") != level)), family=family)
     assert fit.marginal_effects("g")["estimate"][-1] == pytest.approx(change(fit, "g", "a", "c")[0])
     assert_allclose(last(fit.marginal_effects("x")), slope(fit, "x"), rtol=1e-4)
 
 
 def test_refusals():
     fit = rg.glm("y ~ log(z) + g", DATA, family="binomial")
-    for arguments in (("z", 1), ("z", 1, -1), ("g", "a", "new"), ("w", 1, 2), ("z", "a", "b"), ("z", 1, None), ("z", [1], [2])):
+    for arguments in (
+        ("z", 1),
+        ("z", 1, -1),
+        ("g", "a", "new"),
+        ("w", 1, 2),
+        ("z", "a", "b"),
+        ("z", 1, None),
+        ("z", [1], [2]),
+    ):
         with pytest.raises(rg.RegressaError):
             fit.contrast(*arguments)
     for call in (fit.marginal_effects, fit.confint):
         for wrong in (3, [["z"]], "nothing"):
             with pytest.raises(rg.OptionError):
                 call(wrong)
+
+
+def test_slope_at_the_end_of_a_domain():
+    assert np.isnan(rg.lm("w ~ sqrt(y)", DATA).marginal_effects()["estimate"][0])
+    fit = rg.lm("w ~ I(y^1.5)", DATA)
+    expected = 1.5 * DATA["y"].mean() * list(fit.coef.values())[1]
+    assert fit.marginal_effects()["estimate"][0] == pytest.approx(expected, rel=1e-3)

@@ -86,8 +86,8 @@ def test_loaded_fit_takes_its_rows_again(case, tmp_path):
     loaded = rg.load(tmp_path / "fit.model")
     for member in MEMBERS.values():
         assert_allclose(numbers(member(loaded, data=DATA)), numbers(member(fit)))
-        with pytest.raises(rg.RegressaError, match="data="):
-            member(loaded)
+    with pytest.raises(rg.RegressaError, match="data="):
+        loaded.drop1()
 
 
 def test_many_tiles_agree_with_dense(monkeypatch):
@@ -100,7 +100,7 @@ def test_many_tiles_agree_with_dense(monkeypatch):
         monkeypatch.setattr("regressa.design.tiles._SMALL_CELLS", cells)
         fit = rg.glm("y ~ ns(x, df = 2) + factor(g)", data, family="poisson", weights="w")
         tables = [MEMBERS[name](fit) for name in ("HC3", "clusters", "effects")]
-        results.append([*tables, fit.influence(), fit.check()[:-1], fit.predict(interval="confidence")])
+        results.append([*tables, fit.influence(), MEMBERS["check"](fit), fit.predict(interval="confidence")])
     for tiled, dense in zip(*results, strict=True):
         assert_allclose(numbers(tiled), numbers(dense), rtol=1e-5, atol=1e-8)
 
@@ -110,7 +110,15 @@ def test_hypothesis():
     table = fit.hypothesis("x = z", "2 * gb + x:gc = 1", vcov="HC3")
     assert table["p_value"][-1] == pytest.approx(ANSWERS["hypothesis"])
     assert table["estimate"][0] == pytest.approx(fit.coef["x"] - fit.coef["z"])
-    for equations in (["x * z = 0"], ["nothing = 0"], ["x = x"], ["x = 0", "2 * x = 1"], ["x > 0"], [""], ["x / 0 = 1"]):
+    for equations in (
+        ["x * z = 0"],
+        ["nothing = 0"],
+        ["x = x"],
+        ["x = 0", "2 * x = 1"],
+        ["x > 0"],
+        [""],
+        ["x / 0 = 1"],
+    ):
         with pytest.raises(rg.OptionError):
             fit.hypothesis(*equations)
 
@@ -222,3 +230,59 @@ def test_prediction_interval_reads_the_trials():
 def test_classes():
     fit = rg.glm("yes ~ x", DATA, family="binomial")
     assert list(fit.predict(scale="class", threshold=0.4)) == list(fit.predict() > 0.4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma"])
+def test_row_of_leverage_one_keeps_the_models_variance(family, matrix):
+    data = DATA.with_columns(own=np.arange(36) == 0, n=pl.col("wide") + 1)
+    fit, rest = (rg.glm(f"n ~ {x}", rows, family=family) for x, rows in (("x + own", data), ("x", data[1:])))
+    errors = fit.tidy(vcov="HC3")["std_error"]
+    assert_allclose(errors[:2], rest.tidy(vcov="HC3")["std_error"], rtol=1e-5)
+    assert errors[2] == pytest.approx(fit.se["ownTRUE"], rel=0.2)
+    assert np.isnan(fit.influence()["cooks_distance"][0])
+
+
+def test_ways_to_name_clusters():
+    fit = rg.lm("y ~ x", DATA.with_columns(long=pl.col("firm") + 2**60, part=pl.col("firm") / 7))
+    for same in ("firm + year", "~ firm + year", ("part", DATA["year"].to_numpy()), ["long", "year"]):
+        assert_allclose(fit.vcov(cluster=same), fit.vcov(cluster=["firm", "year"]))
+    for wrong in ([None], ["firm", None], "firm + year + g", [], "gap", 3, DATA["firm"].to_numpy() * 100 + 2**60):
+        with pytest.raises(rg.RegressaError):
+            fit.vcov(cluster=wrong)
+
+
+def test_two_ways_in_several_passes(monkeypatch):
+    fit = rg.lm("y ~ x", DATA)
+    expected = fit.vcov(cluster=["firm", "year"])
+    monkeypatch.setattr("regressa.inference.groups._SORTED_AT_ONCE", 7)
+    assert_allclose(fit.vcov(cluster=["firm", "year"]), expected)
+
+
+def test_bootstrap_without_the_reference_level_gives_no_draw():
+    data = DATA.with_columns(rare=pl.Series(["a"] + ["b", "c"] * 17 + ["b"]))
+    draws = rg.lm("y ~ rare + x", data).bootstrap(60).draws
+    missing = np.isnan(draws)
+    assert 10 < missing[:, 0].sum() < 35
+    assert (missing[:, :3] == missing[:, :1]).all()
+    assert not missing[:, 3].any()
+
+
+def test_cluster_bootstrap_is_near_the_sandwich():
+    fit = rg.lm("y ~ 1", DATA)
+    assert_allclose(fit.bootstrap(499, cluster="firm").vcov(), fit.vcov(cluster="firm") * 8 / 9, rtol=0.2)
+
+
+@pytest.mark.parametrize("family", ["poisson", "tweedie(1.5)"])
+def test_far_prediction_is_as_vague_as_its_mean(family):
+    fit = rg.glm("count ~ x", DATA, family=family)
+    mean, new = (fit.predict({"x": [30, 300]}, interval=kind)["upper"] for kind in ("confidence", "prediction"))
+    assert (new >= mean - 0.5).all()
+
+
+def test_prediction_interval_keeps_an_offset_array():
+    fit = rg.lm("y ~ x", DATA, offset=np.arange(36.0))
+    assert_allclose(fit.predict(interval="prediction", weights=2.0)["estimate"], fit.predict())
+
+
+def test_nested_fits_on_tables_of_different_length():
+    assert rg.anova(rg.lm("y ~ gap", DATA), rg.lm("y ~ poly(gap, 2)", DATA.drop_nulls()))["df"][1] == 1

@@ -99,22 +99,20 @@ class CompoundPoisson(Law):
 
 
 class Counts(Law):
-    """Of y times `size`. With less variance than a count can have, a gamma law stands in."""
+    """Of y times `size`. A gamma law stands in for amounts that are not whole, or that vary less than counts can."""
 
     def tails(self, y: Floats, mean: Floats, variance: Floats, size: Floats) -> tuple[Floats, Floats]:
         from scipy.special import betainc, gammainc, gammaincc
 
         count, expected, ratio = y * size, mean * size, variance * size / mean
-        if (ratio > _WIDER).any():
-            ratio = np.maximum(ratio, _WIDER)
-            shape = expected / (ratio - 1)
-            below, above = betainc(shape, count, 1 / ratio), betainc(count + 1, shape, 1 - 1 / ratio)
-        elif (ratio * _WIDER < 0.5).any():
-            below, above = GammaLaw().tails(np.where(y > 0, y, mean / 2), mean, variance, size)
-            above = np.where(y > 0, above, 1 - below)
-        else:
-            below, above = gammaincc(count, expected), gammainc(count + 1, expected)
-        return np.where(y > 0, below, 0), above
+        smooth = (y > 0) & ((ratio < 0.5) | (abs(count - np.rint(count)) > 1e-6))
+        wide = ~smooth & (ratio > _WIDER)
+        plain, tails = ~smooth & ~wide, np.empty((2, len(y)))
+        tails[:, smooth] = GammaLaw().tails(y[smooth], mean[smooth], variance[smooth], size[smooth])
+        tails[:, plain] = gammaincc(count[plain], expected[plain]), gammainc(count[plain] + 1, expected[plain])
+        shape, chance = expected[wide] / (ratio[wide] - 1), 1 / ratio[wide]
+        tails[:, wide] = betainc(shape, count[wide], chance), betainc(count[wide] + 1, shape, 1 - chance)
+        return np.where(y > 0, tails[0], 0), tails[1]
 
     def quantile(self, share: float, mean: Floats, variance: Floats, size: Floats) -> Floats:
         from scipy.stats import nbinom
@@ -155,6 +153,7 @@ class Shares(Law):
             done = (total >= share) | (count >= n)
             result[rows[done]] = count / n[done]
             log_chance += np.log((n - count) * (a + count) / ((count + 1) * (b + n - count - 1)))
-            rows, n, a, b, log_chance, total = (each[~done] for each in (rows, n, a, b, log_chance, total))
+            rows = rows[~done]
+            n, a, b, log_chance, total = (each[~done] for each in (n, a, b, log_chance, total))
             count += 1
         return result

@@ -1,43 +1,50 @@
 """The bootstrap over rows or clusters. A resample is a set of frequency weights, so no row is copied."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Array, Floats, Mask
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import ConvergenceError
 from regressa.inference.groups import Groups
+from regressa.solvers.aliasing import find_rank
 
 
-def bootstrap(
-    tiles: Tiles, refit: Callable[[Tiles], Floats], draws: int, seed: int, groups: Groups | None
-) -> list[Floats]:
-    """`refit` of each resample that has a fit."""
-    sizes = dict(tiles.each(lambda tile: (tile.batch.start, tile.count_up(np.ones(tile.count)))))
-    observations, results = sum(sizes.values()), []
+def resamples(tiles: Tiles, draws: int, seed: int, groups: Groups | None) -> Iterator[Tiles]:
+    sizes = dict(tiles.each(lambda tile: (tile.batch.start, float(tile.count_up(np.ones(tile.count))))))
+    chances = np.array(list(sizes.values())) / sum(sizes.values())
     for draw in range(draws):
         random = np.random.default_rng([seed, draw])
         if groups:
-            picks = np.bincount(random.integers(len(groups.rows), size=len(groups.rows)), minlength=len(groups.rows))
+            picks = np.bincount(random.integers(groups.total, size=groups.total), minlength=groups.total)
+            yield tiles.changed(partial(_of_groups, groups, picks))
         else:
-            totals = random.multinomial(int(observations), np.array(list(sizes.values())) / observations)
-            picks = np.array(totals)
-        shares = dict(zip(sizes, picks, strict=False))
+            totals = random.multinomial(round(sum(sizes.values())), chances)
+            yield tiles.changed(partial(_of_rows, dict(zip(sizes, totals.tolist(), strict=True)), (seed, draw)))
 
-        def counts(tile: Tile, draw: int = draw, picks: Floats = picks, shares: dict[int, int] = shares) -> Floats:
-            if groups:
-                return picks.take(groups.codes(tile)) * (1.0 if tile.frequency is None else tile.frequency)
-            own, total = np.random.default_rng([seed, draw, tile.batch.start + 1]), shares[tile.batch.start]
-            if tile.frequency is not None and tile.count:
-                return own.multinomial(total, tile.frequency / tile.frequency.sum()).astype(float)
-            return np.bincount(own.integers(max(tile.count, 1), size=total), minlength=tile.count).astype(float)
 
-        try:
-            results.append(refit(tiles.changed(lambda tile, counts=counts: tile.repeated(counts(tile)))))  # type: ignore[misc]
-        except ConvergenceError:
-            continue
-    return results
+def _of_groups(groups: Groups, picks: Array, tile: Tile) -> Tile:
+    return tile.repeated(picks.take(groups.codes(tile)) * (1.0 if tile.frequency is None else tile.frequency))
+
+
+def _of_rows(totals: dict[int, int], seed: tuple[int, int], tile: Tile) -> Tile:
+    """Each tile has its own stream of random numbers, so that every sweep meets the same resample."""
+    random, total = np.random.default_rng([*seed, tile.batch.start + 1]), totals[tile.batch.start]
+    if tile.frequency is not None and tile.count:
+        counts = random.multinomial(total, tile.frequency / tile.frequency.sum())
+    else:
+        counts = np.bincount(random.integers(max(tile.count, 1), size=total), minlength=tile.count)
+    return tile.repeated(counts.astype(float))
+
+
+def confounded(resample: Tiles, estimated: Mask) -> Mask:
+    """Which of a fit's coefficients a resample cannot determine. Without the reference level, no level's can be."""
+    design = resample.design
+    weight, gram = resample.sum(lambda tile: (tile.weight, tile.x.products(np.zeros(tile.count), tile.weights)[1]))
+    probes = find_rank(resample, gram, weight, np.flatnonzero(estimated[: design.size])).probes
+    lost = abs(design.to_natural(probes.T)).max(axis=1, initial=0) > design.column_scale
+    return np.tile(lost, len(estimated) // design.size)
 
 
 def percentiles(draws: Floats, tail: float) -> tuple[Floats, Floats]:

@@ -171,6 +171,14 @@ def _sides(
         jump = ~(
             abs(up - down) <= 100 * np.minimum(abs(up), abs(down)) + 1e-7 * np.fmax.reduce(abs(middle), None, initial=0)
         )
+        if (edge := np.isnan(up) != np.isnan(down)).any():
+            # Where a function ends as steeply as sqrt does at zero, half the step gives more than half the change.
+            at_top = np.isnan(up).reshape(-1, len(step)).any(axis=0)
+            halfway = Stored(column.kind, [column.values + np.where(at_top, -step, step) / 2])
+            half = _evaluate(tile, name, halfway, [expression])[label] - middle
+            steep = edge & (abs(half) > 0.501 * np.fmax(abs(up), abs(down)))
+            up, down = np.where(steep, np.nan, [up, down])
+            below[label] = np.where(steep, np.nan, below[label])
         if jump.any():
             upper = ~(abs(up) <= abs(down)) & ~np.isnan(down)
             below[label] = np.where(jump & ~upper, middle - up, below[label])

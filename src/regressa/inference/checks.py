@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Mask
 from regressa.design.design import Design
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import listing
@@ -17,7 +17,7 @@ from regressa.families import laws
 from regressa.families.continuous import Gamma
 from regressa.families.overdispersed import NegativeBinomial
 from regressa.families.special import is_whole
-from regressa.inference import departures
+from regressa.inference import departures, scatter
 from regressa.inference.departures import UNTESTABLE, Departure, Examined
 from regressa.inference.gamma_shape import gamma_shape
 from regressa.inference.influence import variance_inflation
@@ -139,7 +139,7 @@ def _verdict(test: str, found: Departure) -> Check:
     return Check(rule.assumption, test, *numbers, "violated", f"{text} {rule.advice}")
 
 
-def _collinearity(design: Design, inverse: Inverse, estimated: Floats) -> Check:
+def _collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
     """Terms that share a column, like x and I(x^2), are correlated by construction, so they count as one."""
     recipe, term_of = design.recipe, design.layout.term_of
     families: list[tuple[set[str], list[int]]] = []
@@ -159,18 +159,18 @@ def _collinearity(design: Design, inverse: Inverse, estimated: Floats) -> Check:
         "Predictions stand, but the separate effects do not: drop or combine some.",
     )
     if not estimated.all():
-        names = listing(design.layout.names[column] for column in np.flatnonzero(~estimated))
-        found = "violated", f"Earlier columns determine {names} exactly. {advice}"
+        aliased = listing(design.layout.names[column] for column in np.flatnonzero(~estimated))
+        found = "violated", f"Earlier columns determine {aliased} exactly. {advice}"
         worst = np.inf
     elif worst > _INFLATED:
-        names = listing(
+        inflated = listing(
             recipe.term_labels[terms[0]]
             for (_, terms), factor in zip(families, factors, strict=True)
             if factor > _INFLATED
         )
         found = (
             "violated",
-            f"Other terms nearly determine {names}, which inflates variances up to {worst:,.0f} times. {advice}",
+            f"Other terms nearly determine {inflated}, which inflates variances up to {worst:,.0f} times. {advice}",
         )
     else:
         found = "ok", "Each predictor varies enough apart from the others."
@@ -182,25 +182,25 @@ def check_glm(fit: Examined, linear: bool, deviance: float, theta_error: float) 
     yield _collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
     dispersion = fit.dispersion
     if isinstance(family, Gamma) and fit.df_residual:  # its lower tail needs a better estimate than Pearson's
-        shape = gamma_shape(deviance, fit.observations, tiles.design.recipe.weights and tiles).estimate
+        shape = gamma_shape(deviance, fit.observations, tiles if tiles.design.recipe.weights else None).estimate
         dispersion = fit.observations / fit.df_residual / shape
     tests: dict[str, Callable[[], Departure]] = {
-        "bonferroni": lambda: departures.outliers(fit, dispersion, SIGNIFICANCE),
+        "bonferroni": lambda: scatter.outliers(fit, dispersion, SIGNIFICANCE),
         "reset" if linear else "link": lambda: departures.powers_of_fit(fit, 3 if linear else 2),
         "curvature": lambda: departures.curvature(fit),
     }
     if isinstance(model.law, laws.Normal):
-        tests["breusch_pagan"] = lambda: departures.breusch_pagan(fit)
-        tests["shapiro_wilk"] = lambda: departures.shapiro_wilk(fit)
+        tests["breusch_pagan"] = lambda: scatter.breusch_pagan(fit)
+        tests["shapiro_wilk"] = lambda: scatter.shapiro_wilk(fit)
     if linear and tiles.design.recipe.frequencies is None:  # repeated rows have no order
-        tests["durbin_watson"] = lambda: departures.durbin_watson(fit)
+        tests["durbin_watson"] = lambda: scatter.durbin_watson(fit)
     shares, counts = isinstance(model.law, laws.Shares), isinstance(model.law, laws.Counts)
     estimated_theta = isinstance(family, NegativeBinomial) and theta_error == theta_error
     varied = counts or (shares and tiles.sum(lambda tile: tile.y.dot(1 - tile.y)) > 0)
     if family.fixed_dispersion and varied and not estimated_theta:
-        tests["dispersion"] = lambda: departures.overdispersion(fit)
+        tests["dispersion"] = lambda: scatter.overdispersion(fit)
     if family.fixed_dispersion and counts and all(tiles.each(lambda tile: is_whole(tile.y * tile.precision))):
-        tests["zeros"] = lambda: departures.excess_zeros(fit, theta_error)
+        tests["zeros"] = lambda: scatter.excess_zeros(fit, theta_error)
     if shares:
         tests["hosmer_lemeshow"] = lambda: departures.hosmer_lemeshow(
             tiles, lambda tile: (model.mean(tile), tile.y), fit.dispersion

@@ -8,6 +8,21 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.errors import FormulaError, OptionError, suggestion
 from regressa.formula.syntax import Node, parse_expression
+from regressa.inference.distributions import f_tail, wald_columns
+
+
+def wald_tests(estimate: Floats, covariance: Floats, df: float, level: float) -> dict[str, Floats]:
+    """A row for each departure from a hypothesis, and a last one for all of them if there are several."""
+    columns, count = wald_columns(estimate, np.sqrt(covariance.diagonal()), df, level), len(estimate)
+    z = columns["statistic"]
+    columns["statistic"] = z * z
+    if count == 1:
+        return columns
+    correlation = np.nan_to_num(covariance / np.outer(columns["std_error"], columns["std_error"]))
+    testable = np.linalg.eigvalsh(correlation)[0] > 1e-13  # not so with fewer clusters than equations
+    wald = z @ np.linalg.solve(correlation, z) if testable else np.nan
+    joint = {"statistic": wald if df == np.inf else wald / count, "p_value": f_tail(wald / count, count, df)}
+    return {name: np.append(values, joint.get(name, np.nan)) for name, values in columns.items()}
 
 
 def restriction(text: str, names: Sequence[str]) -> Floats:

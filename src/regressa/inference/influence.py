@@ -9,7 +9,6 @@ from regressa.arrays import Floats, Integers
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference.rows import Glm
 from regressa.linalg.gram import Inverse, invert_triangle
-from regressa.solvers.likelihood import squared_pearson
 
 
 class Influence(NamedTuple):
@@ -28,7 +27,7 @@ def influence_of(tiles: Tiles, model: Glm, dispersion: float, deviance: float, d
         terms, weights = model.terms(tile, eta), tile.precision
         leverage = model.leverage(tile, terms, form)
         free = np.where(leverage < 1, 1 - leverage, np.nan)
-        own, pearson = np.maximum(terms.deviance, 0) * weights, squared_pearson(terms) * weights / free
+        own, pearson = np.maximum(terms.deviance, 0) * weights, terms.squared_pearson * weights / free
         change = own + leverage * pearson
         if model.family.name not in ("binomial", "poisson"):
             change /= (deviance - own / free) / (df - 1) if df > 1 else np.nan
@@ -46,7 +45,7 @@ def variance_inflation(inverse: Inverse, groups: Sequence[Integers]) -> Floats:
     columns = np.concatenate([np.empty(0, np.intp), *groups])
     root = inverse.whole_root()[columns]
     live = root.any(axis=1)  # a coefficient that is held on an edge, or has gone to a limit, has no variance
-    upper = np.linalg.qr(root[live].T, mode="r")
+    upper = _triangle(root[live])
     if len(upper) < upper.shape[1] or not upper.diagonal().all():
         return np.full(len(groups), np.nan)
     precision = np.zeros((len(columns), len(upper)))
@@ -55,6 +54,10 @@ def variance_inflation(inverse: Inverse, groups: Sequence[Integers]) -> Floats:
     for group in groups:
         own = start + np.flatnonzero(live[start : start + len(group)])
         start += len(group)
-        log = sum(np.log(abs(np.linalg.qr(each[own].T, mode="r").diagonal())).sum() for each in (root, precision))
+        log = sum(np.log(abs(_triangle(each[own]).diagonal())).sum() for each in (root, precision))
         result.append(np.exp(2 * log) if len(own) else np.nan)
     return np.array(result, float)
+
+
+def _triangle(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(rows.T, mode="r"))

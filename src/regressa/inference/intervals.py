@@ -8,7 +8,7 @@ from regressa.arrays import Floats
 from regressa.design.matrix import Form
 from regressa.design.tiles import Tile
 from regressa.families.base import mean_range
-from regressa.families.laws import Normal
+from regressa.families.laws import Counts, Normal, Shares
 from regressa.inference.rows import Glm
 
 
@@ -47,7 +47,8 @@ def for_response(model: Glm, tile: Tile, form: Form, dispersion: float, reach: f
     eta, error = on_link_scale(model, tile, form, dispersion, reach)[:2]
     mu = model.link.inverse(eta)
     error = error * abs(model.slope(eta))
-    variance = dispersion * model.family.variance(mu) / size + error * error
+    own = dispersion * model.family.variance(mu) / size
+    variance = own + error * error
     if isinstance(model.law, Normal):
         ends = mu - reach * np.sqrt(variance), mu + reach * np.sqrt(variance)
         return Band(mu, error, *(np.clip(end, *model.family.mean_range) for end in ends))
@@ -59,4 +60,10 @@ def for_response(model: Glm, tile: Tile, form: Form, dispersion: float, reach: f
         lower[usable], upper[usable] = (
             model.law.quantile(p, mu[usable], variance[usable], size[usable]) for p in (tail, 1 - tail)
         )
+    if (vague := error * error > own).any():
+        # A law of so much variance piles up at zero. The interval must then reach as far as the mean itself may lie.
+        reached = np.array(for_mean(model, tile, form, dispersion, reach)[2:])
+        if isinstance(model.law, Counts | Shares):
+            reached = np.rint(reached * size) / size
+        lower, upper = np.where(vague, [np.fmin(lower, reached[0]), np.fmax(upper, reached[1])], [lower, upper])
     return Band(mu, error, lower, upper)

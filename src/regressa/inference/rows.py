@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,18 @@ Residual: TypeAlias = Literal["deviance", "pearson", "working", "response", "qua
 DELICATE = 1e7  # the condition beyond which a covariance is used only through its root
 
 
+class Expected(NamedTuple):
+    """A family's terms, with the expected curvature."""
+
+    deviance: Floats
+    score: Floats
+    curvature: Floats
+
+    @property
+    def squared_pearson(self) -> Floats:
+        return squared_pearson(Terms(*self))
+
+
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     """A fitted model, without its names or its data."""
@@ -39,7 +51,7 @@ class Model(ABC):
         return np.any([np.zeros(tile.count, bool), *(abs(tile.x.times(p)) > 1 for p in self.estimates.probes)], axis=0)
 
     def along_rays(self, tile: Tile, contrasts: Floats) -> Floats:
-        """For each contrast of the linear predictors, and each row: where it goes in the limit, as in `limiting_signs`."""
+        """For each contrast of the linear predictors, and each row: its limit, as in `limiting_signs`."""
         assert self.estimates.limit is not None
         rays = self.estimates.limit.rays.reshape(-1, contrasts.shape[1], tile.tiles.design.size)
         signs = np.empty((len(contrasts), tile.count))
@@ -61,8 +73,8 @@ class Glm(Model):
 
     @cached_property
     def law(self) -> laws.Law:
-        standing_in = {(0, 1): laws.Shares(), (0, np.inf): laws.GammaLaw()}
-        return self.family.law or standing_in.get(self.family.mean_range, laws.Normal())  # type: ignore[arg-type]
+        standing_in: dict[tuple[float, float], laws.Law] = {(0, 1): laws.Shares(), (0, np.inf): laws.GammaLaw()}
+        return self.family.law or standing_in.get(self.family.mean_range, laws.Normal())
 
     def form(self, layout: Layout) -> Form:
         return Form(layout, self.estimates.inverse, self.estimates.condition > DELICATE)
@@ -88,14 +100,15 @@ class Glm(Model):
     def at_end(self, eta: Floats) -> Mask:
         return (eta == self.bounds[0]) | (eta == self.bounds[1])
 
-    def terms(self, tile: Tile, eta: Floats) -> Terms:
-        """With the expected curvature. A row whose mean is at an end of its range carries no information."""
+    def terms(self, tile: Tile, eta: Floats) -> Expected:
+        """A row whose mean is at an end of its range carries no information."""
         deviance, score, weight = self.family.terms(self.link, tile.y, eta, "expected")
+        assert weight is not None
         if not (self.estimates.limit or self.estimates.edge_rows):
-            return Terms(deviance, score, weight)
+            return Expected(deviance, score, weight)
         ended, mu = self.at_end(eta), self.link.inverse(eta)
         final = np.where(mu == tile.y, 0.0, np.nan_to_num(self.family.deviance(tile.y, mu), nan=np.inf, posinf=np.inf))
-        return Terms(np.where(ended, final, deviance), np.where(ended, 0.0, score), np.where(ended, 0.0, weight))  # type: ignore[arg-type]
+        return Expected(np.where(ended, final, deviance), np.where(ended, 0.0, score), np.where(ended, 0.0, weight))
 
     def slope(self, eta: Floats) -> Floats:
         return np.where(np.isinf(eta), 0.0, self.link.slope(eta, self.link.inverse(eta)))
@@ -103,10 +116,11 @@ class Glm(Model):
     def scores(self, tile: Tile) -> Floats:
         return (self.terms(tile, self.eta(tile)).score * tile.precision)[None]
 
-    def leverage(self, tile: Tile, terms: Terms, form: Form) -> Floats:
+    def leverage(self, tile: Tile, terms: Expected, form: Form) -> Floats:
         """Of one copy of each row."""
         leverage = tile.x.quadratic(form) * terms.curvature * tile.precision
-        leverage[leverage > 1 - 1e-14 * max(self.estimates.condition, 10) ** 0.5] = 1
+        condition = self.estimates.condition  # rounding grows with it, or with its root where only roots are used
+        leverage[leverage > 1 - 1e-14 * max(condition**0.5 if form.delicate else condition, 100)] = 1
         return leverage
 
     def residuals(self, tile: Tile, kind: Residual, dispersion: float = 1.0, seed: int = 0) -> Floats:
@@ -120,7 +134,7 @@ class Glm(Model):
         if kind == "quantile":
             return self.quantile_residuals(tile, mu, dispersion, np.random.default_rng([seed, tile.batch.start]))
         terms = self.terms(tile, eta)
-        square = np.maximum(terms.deviance, 0) if kind == "deviance" else squared_pearson(terms)
+        square = np.maximum(terms.deviance, 0) if kind == "deviance" else terms.squared_pearson
         return np.copysign(np.sqrt(square * tile.precision), tile.y - mu)
 
     def tails(self, tile: Tile, mu: Floats, dispersion: float) -> tuple[Floats, Floats]:
@@ -155,7 +169,7 @@ class Multinomial(Model):
             pairs = (units[:, None] - units).reshape(-1, self.levels - 1)
             signs = self.along_rays(tile, pairs).reshape(self.levels, self.levels, tile.count)
             beaten = (signs < 0).any(axis=1)
-            undecided = (np.isnan(signs) & ~beaten & ~beaten[:, None]).any(axis=(0, 1))
+            undecided = (np.isnan(signs) & ~beaten & ~np.expand_dims(beaten, 1)).any(axis=(0, 1))
             eta = np.where(undecided, np.nan, np.where(beaten, -np.inf, eta))
         return np.where(self.undetermined(tile), np.nan, log_softmax(eta))
 

@@ -1,6 +1,7 @@
 """Robust and clustered covariances, with the conventions of R's sandwich package (Zeileis, Köll and Graham 2020)."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -16,7 +17,7 @@ from regressa.sweep import add_up
 Scores = Callable[[Tile], Floats]
 
 
-def robust(tiles: Tiles, model: Model, kind: str, inflation: float) -> Symmetric:
+def robust(tiles: Tiles, model: Model, kind: str, inflation: float, dispersion: float) -> Symmetric:
     """`inflation` is HC1's n / (n - k)."""
     root, scores = model.estimates.inverse.whole_root(), model.scores
     if kind in ("HC2", "HC3") and isinstance(model, Glm):
@@ -25,8 +26,9 @@ def robust(tiles: Tiles, model: Model, kind: str, inflation: float) -> Symmetric
         def scores(tile: Tile) -> Floats:
             terms = model.terms(tile, model.eta(tile))
             free = 1 - model.leverage(tile, terms, form)
-            # A row of leverage one has no residual; sandwich gives NaN for every coefficient then.
-            return np.where(free > 0, terms.score * tile.precision / free**power, 0.0)[None]
+            # A row of leverage one has no residual to tell its variance, so it keeps the model's own.
+            assumed = np.sqrt(dispersion * terms.curvature * tile.precision)
+            return np.where(free > 0, terms.score * tile.precision / free**power, assumed)[None]
 
     def each_copy(tile: Tile) -> Floats:
         return scores(tile) if tile.frequency is None else scores(tile) * np.sqrt(tile.frequency)
@@ -41,17 +43,15 @@ def clustered(tiles: Tiles, model: Model, ways: Sequence[Groups], inflation: flo
     def scores(tile: Tile) -> Floats:
         return model.scores(tile) if tile.frequency is None else model.scores(tile) * tile.frequency
 
-    signed = [(1, way) for way in ways] + ([(-1, crossed(tiles, ways))] if len(ways) == 2 else [])
-    parts = (
-        sign * len(way.rows) / (len(way.rows) - 1) * _by_group(tiles, model, root, scores, way) for sign, way in signed
-    )
+    signed = [(1, way) for way in ways] + ([(-1, crossed(tiles, *ways))] if len(ways) == 2 else [])
+    parts = (sign * way.total / (way.total - 1) * _by_group(tiles, model, root, scores, way) for sign, way in signed)
     return Symmetric(root, inflation * add_up(parts))
 
 
 def _by_row(tiles: Tiles, model: Model, root: Floats, scores: Scores) -> Floats:
     """The sum of the rows' squared scores, in the coordinates where the information is the identity."""
     size = tiles.design.size
-    roots = root.reshape(len(root) // max(size, 1), size, root.shape[1])
+    roots = root.reshape(len(root) // size, size, root.shape[1])
     pairs = list(combinations_with_replacement(range(len(roots)), 2))
 
     def whitened(tile: Tile) -> Floats:
@@ -63,35 +63,47 @@ def _by_row(tiles: Tiles, model: Model, root: Floats, scores: Scores) -> Floats:
         values = scores(tile)
         return tuple(tile.x.products(values[a], values[a] * values[b])[1] for a, b in pairs)
 
-    if model.estimates.condition > DELICATE or not size:
+    if model.estimates.condition > DELICATE:
         return tiles.sum(whitened)
     parts = [roots[a].T @ gram.dense() @ roots[b] for (a, b), gram in zip(pairs, tiles.sum(grams), strict=True)]
     return add_up(part if a == b else part + part.T for (a, b), part in zip(pairs, parts, strict=True))
 
 
 def _by_group(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: Groups) -> Floats:
-    layout = tiles.design.layout
-    equations = len(root) // max(tiles.design.size, 1)
-    meat, places = np.zeros((root.shape[1],) * 2), np.arange(len(groups.rows))
-    if np.count_nonzero(alone := groups.rows == 1) > 10_000:  # such groups need no sums of their own
-        meat += _by_row(tiles, model, root, lambda tile: scores(tile) * alone.take(groups.codes(tile)))
-        places = np.where(alone, -1, np.cumsum(~alone) - 1)
-    count = int(places.max()) + 1
-    step = max(min(resources.current().memory // 64, 2**26) // max(equations * layout.working_size, 1), 1)
-    for first in range(0, count * bool(equations), step):
+    """As `_by_row`, of the groups' summed scores. The sums are taken for as many groups at a time as memory allows."""
+    layout, equations = tiles.design.layout, len(root) // tiles.design.size
+    width = equations * layout.working_size
+    spread = np.zeros((equations, layout.working_size, root.shape[1]))
+    spread[:, layout.position] = root.reshape(equations, tiles.design.size, root.shape[1])
+    whitening, delicate = spread.reshape(width, root.shape[1]), model.estimates.condition > DELICATE
+    filled = layout.dense + len(layout.blocks) * tiles.table.rows / groups.total  # about, in each group's sum
+    sparse = not tiles.dense and 4 * filled < layout.working_size
+    step = max(min(resources.current().memory // 64, 2**25) // width, 1)
+    squares = np.zeros((root.shape[1],) * 2 if delicate else (width, width))
+    for first in range(0, groups.numbered, step):
+        shape = equations, min(step, groups.numbered - first), layout.working_size
+        found = tiles.fold(partial(np.zeros, shape), partial(_group_shares, scores, groups, first))
+        sums = found[0] if equations == 1 else np.hstack(list(found))
+        if delicate:
+            sums = sums @ whitening
+        if sparse and not delicate:
+            from regressa.design.kernels.inference import add_squares
 
-        def work(tile: Tile, first: int = first) -> Callable[[Floats], None]:
-            codes, values, x = places.take(groups.codes(tile)) - first, scores(tile), tile.x
-
-            def add_to(total: Floats) -> None:
-                for each, target in zip(values, total, strict=True):
-                    x.add_by_group(codes, each, target)
-
-            return add_to
-
-        shape = equations, min(step, count - first), layout.working_size
-        sums = tiles.fold(lambda shape=shape: np.zeros(shape), work)  # type: ignore[misc]
-        for start in range(0, shape[1], 4096):
-            whitened = np.hstack(sums[:, start : start + 4096, layout.position]) @ root
-            meat += whitened.T @ whitened
+            add_squares(sums, squares)
+        else:
+            squares += sums.T @ sums
+    squares = np.tril(squares) + np.tril(squares, -1).T
+    meat = squares if delicate else whitening.T @ squares @ whitening
+    if groups.alone:
+        meat += _by_row(tiles, model, root, lambda tile: scores(tile) * (groups.codes(tile) < 0))
     return meat
+
+
+def _group_shares(scores: Scores, groups: Groups, first: int, tile: Tile) -> Callable[[Floats], None]:
+    codes, values, x = groups.codes(tile) - first, scores(tile), tile.x
+
+    def add_to(total: Floats) -> None:
+        for each, target in zip(values, total, strict=True):
+            x.add_by_group(codes, each, target)
+
+    return add_to

@@ -4,23 +4,25 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tiles
 from regressa.display.summary import Summary, coefficient_grid, figure
-from regressa.errors import DataError, OptionError, listing
+from regressa.errors import ConvergenceError, OptionError, listing
 from regressa.inference import sandwich
-from regressa.inference.bootstrap import bootstrap
+from regressa.inference.bootstrap import confounded, resamples
 from regressa.inference.checks import Check
-from regressa.inference.distributions import f_tail, two_sided, wald_columns
+from regressa.inference.clusters import Cluster as Cluster
+from regressa.inference.clusters import ways_of
+from regressa.inference.distributions import two_sided, wald_columns
 from regressa.inference.groups import Groups, groups_of
-from regressa.inference.hypotheses import restriction
+from regressa.inference.hypotheses import restriction, wald_tests
 from regressa.inference.rows import Model
 from regressa.linalg.gram import Inverse, Symmetric
 from regressa.models.coefficients import Bootstrap, Coefficients
@@ -32,7 +34,6 @@ from regressa.solvers.separation import Limit
 from regressa.threads import computing
 
 Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
-Cluster: TypeAlias = Sequence[str] | PerRow  # a column, an expression or an array; or a list of two
 
 
 class Statistics(NamedTuple):
@@ -176,25 +177,15 @@ class CoefficientFit(Fit):
         if not equations or not self._names:
             raise OptionError("hypothesis needs an equation in the coefficients, such as 'x1 = x2'.")
         forms, coef = np.array([restriction(text, self._names) for text in equations]), np.asarray(self.coef)
-        if unknown := [self._names[j] for j in np.flatnonzero(forms[:, :-1].any(axis=0) & ~np.isfinite(coef))]:
-            raise OptionError(f"There is no finite estimate of {listing(unknown)}, so a Wald test cannot use it.")
+        if (unknown := forms[:, :-1].any(axis=0) & ~np.isfinite(coef)).any():
+            raise OptionError(f"There is no finite estimate of {self._named(unknown)}, so a Wald test cannot use it.")
+        functionals, count = self._design.functionals(forms[:, :-1]), len(equations)
+        if np.linalg.matrix_rank(functionals / abs(functionals).max(axis=1, keepdims=True)) < count:
+            raise OptionError("Some of these equations follow from the others, or contradict them. Give fewer.")
         matrix, df = self._covariance(vcov, cluster, data)
         estimate = forms[:, :-1] @ np.where(np.isfinite(coef), coef, 0) + forms[:, -1]
-        functionals = self._design.functionals(forms[:, :-1])
-        covariance = matrix.form(functionals)
-        columns = wald_columns(estimate, np.sqrt(covariance.diagonal()), df, level)
-        z, names, counts = columns["statistic"], list(equations), [1] * len(equations)
-        columns["statistic"] = z * z
-        if (count := len(equations)) > 1:
-            if np.linalg.matrix_rank(functionals / abs(functionals).max(axis=1, keepdims=True)) < count:
-                raise OptionError("Some of these equations follow from the others, or contradict them. Give fewer.")
-            correlation = np.nan_to_num(covariance / np.outer(columns["std_error"], columns["std_error"]))
-            testable = np.linalg.eigvalsh(correlation)[0] > 1e-13  # not so with fewer clusters than equations
-            wald = z @ np.linalg.solve(correlation, z) if testable else np.nan
-            joint = {"statistic": wald if df == np.inf else wald / count, "p_value": f_tail(wald / count, count, df)}
-            columns = {name: np.append(values, joint.get(name, np.nan)) for name, values in columns.items()}
-            names, counts = [*names, "all of these"], [*counts, count]
-        return self._table({"term": names, "df": counts} | columns)
+        labels = {"term": [*equations] + ["all of these"] * (count > 1), "df": [1] * count + [count] * (count > 1)}
+        return self._table(labels | wald_tests(estimate, matrix.form(functionals), df, level))
 
     @computing
     def bootstrap(self, draws: int = 999, *, cluster: Cluster = None, seed: int = 0, data: Data = None) -> Bootstrap:
@@ -204,8 +195,7 @@ class CoefficientFit(Fit):
         tiles, ways = self._clusters(cluster, data)
         if len(ways) > 1:
             raise OptionError("The bootstrap resamples one set of clusters. Give one.")
-        found = bootstrap(tiles, lambda resample: self._natural(self._refit(resample)), draws, seed, *ways or [None])
-        values = np.array(found + [np.full(len(self._names), np.nan)] * (draws - len(found)))
+        values = np.array([self._draw(each) for each in resamples(tiles, draws, seed, ways[0] if ways else None)])
         return Bootstrap(self.coef, values, self._labels(), self._origin.pandas)
 
     @computing
@@ -268,23 +258,17 @@ class CoefficientFit(Fit):
         errors = np.where(estimates.estimated, self._design.natural_errors(matrix) * dispersion**0.5, np.nan)
         return np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends)) if estimates.limit else errors
 
+    def _draw(self, resample: Tiles) -> Floats:
+        try:
+            found, own = self._refit(resample), self._model.estimates.estimated
+        except ConvergenceError:
+            return np.full(len(self._names), np.nan)
+        values = self._natural(found)
+        return np.where(confounded(resample, own), np.nan, values) if (own & ~found.estimated).any() else values
+
     def _clusters(self, cluster: Cluster, data: Data) -> tuple[Tiles, list[Groups]]:
-        several = isinstance(cluster, list | tuple) and (len(cluster) != self._origin.rows or len(cluster) <= 2)
-        given = [] if cluster is None else list(cluster) if several else [cluster]
-        if several and not 0 < len(given) <= 2:
-            raise OptionError(
-                f"cluster has {len(given):,} items. Give one or two columns, or a value for each of the "
-                f"{self._origin.rows:,} rows."
-            )
-        if len(given) == 1 and isinstance(given[0], str) and given[0].lstrip().startswith("~"):
-            given = given[0].lstrip("~ ").split("+", 1)  # as sandwich writes two ways
-        names = ["cluster", "second cluster"]
-        tiles, _, others = self._training(data, "counted", dict(zip(names, given, strict=False)))
-        ways = [groups_of(tiles, expression) for expression in others.values()]
-        for expression, way in zip(others.values(), ways, strict=True):
-            if len(way.rows) < 2:
-                raise DataError(f"The cluster {expression.label} has only one group in the rows that the fit uses.")
-        return for_inference(tiles), ways
+        tiles, _, others = self._training(data, "counted", ways_of(cluster, self._origin.rows))
+        return for_inference(tiles), [groups_of(tiles, expression) for expression in others.values()]
 
     def _covariance(self, kind: Vcov | None, cluster: Cluster, data: Data) -> Covariance:
         require_choice("vcov", kind, (None, *get_args(Vcov)))
@@ -296,11 +280,14 @@ class CoefficientFit(Fit):
             raise OptionError(f'{kind} needs one leverage for each row, which this model lacks. Use "HC0" or "HC1".')
         tiles, ways = self._clusters(cluster, data)
         rows, kind = self.nobs, kind or self._clustered_as
-        free = rows - self.rank / self._equations or np.nan
-        if not ways:
-            return Covariance(sandwich.robust(tiles, self._model, kind, rows / free), self._test_df)
-        matrix = sandwich.clustered(tiles, self._model, ways, (rows - 1) / free if kind == "HC1" else 1.0)
-        return Covariance(matrix, min(len(way.rows) for way in ways) - 1)
+        df = min(way.total for way in ways) - 1 if ways else self._test_df
+        if not (self.df_residual and self.rank):  # a saturated fit's residuals are only rounding
+            return Covariance(self._model.estimates.inverse.scaled(np.nan), df)
+        free = self.df_residual / self._equations
+        if ways:
+            inflation = (rows - 1) / free if kind == "HC1" else 1.0
+            return Covariance(sandwich.clustered(tiles, self._model, ways, inflation), df)
+        return Covariance(sandwich.robust(tiles, self._model, kind, rows / free, self.dispersion), df)
 
     def _statistics(self) -> dict[str, Any]:
         names = ("loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "df_null", "dispersion", "nobs")
@@ -312,12 +299,11 @@ class CoefficientFit(Fit):
             ("Residual deviance", f"{figure(self.deviance, 7)} on {self.df_residual} degrees of freedom"),
         ]
 
+    def _named(self, chosen: Mask) -> str:
+        return listing(compress(self._names, chosen))
+
     def _notes(self) -> list[str]:
-        estimates, notes = self._model.estimates, self._row_notes()
-
-        def named(chosen: Any) -> str:
-            return listing(self._names[column] for column in np.flatnonzero(chosen))
-
+        estimates, notes, named = self._model.estimates, self._row_notes(), self._named
         if not estimates.estimated.all():
             notes.append(f"Not estimated (aliased), as earlier columns determine them: {named(~estimates.estimated)}.")
         if limit := estimates.limit:

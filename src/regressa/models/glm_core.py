@@ -9,7 +9,7 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
 from regressa.errors import DataError, OptionError
@@ -120,7 +120,9 @@ class GlmCore(CoefficientFit):
         """The maximum-likelihood estimate of the gamma distribution's shape, and its standard error."""
         if not isinstance(self.family, Gamma):
             raise OptionError(f"gamma_shape needs the gamma family; this fit has the {self.family.name} family.")
-        return gamma_shape(self.deviance, self.nobs, self._design.recipe.weights and self._training(data).tiles)
+        return gamma_shape(
+            self.deviance, self.nobs, self._training(data).tiles if self._design.recipe.weights else None
+        )
 
     _usual_residual: ClassVar[Residual] = "deviance"
 
@@ -134,8 +136,9 @@ class GlmCore(CoefficientFit):
         if kind == "confidence" or (data is None and weights is None):
             tiles, source, _ = self._to_predict(data, unseen, offset)
         else:
-            data = self._training(None).source.data if data is None else data
-            data, own = weights_in(self._design, data)
+            data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
+            if offset is None and self._source and data is self._source.data:  # its own offsets still apply
+                offset = self._source.arrays.get(array_name(OFFSET))
             replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
             tiles, source, _ = read_new(self._design, data, "complete predictors", unseen, replaced)
 
@@ -147,7 +150,7 @@ class GlmCore(CoefficientFit):
             size = tile.of_kept(tile.value(given)) if given and data is not None else tile.precision
             if (size < 0).any():
                 raise DataError(
-                    f"weights must be zero or more, but row {tile.row_number((size < 0).argmax()):,} is not."
+                    f"weights must be zero or more, but row {tile.row_number(int((size < 0).argmax())):,} is not."
                 )
             return intervals.for_response(model, tile, form, dispersion, reach, size)
 

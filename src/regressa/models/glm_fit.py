@@ -1,6 +1,6 @@
 """The fit of a generalized linear model, with what an analyst does after it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -43,7 +43,7 @@ class GlmFit(GlmCore):
     ) -> Frame:
         """Intervals for the named coefficients, or all. Profile ones refit the model a few times for each end."""
         require_choice("method", method, ("wald", "profile", "bootstrap"))
-        names = list(self._names) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        names = _chosen("terms", terms, self._names)
         for name in names:
             if name not in self.coef:
                 raise OptionError(f"The fit has no coefficient {name!r}. {suggestion(str(name), self.coef, 'terms')}")
@@ -118,13 +118,7 @@ class GlmFit(GlmCore):
     ) -> Frame:
         """The average effect on the mean response: a number's slope, and each level's difference from the first."""
         tiles = for_inference(self._training(data).tiles)
-        names = (
-            changes.predictors(tiles)
-            if predictors is None
-            else [predictors]
-            if isinstance(predictors, str)
-            else predictors
-        )
+        names = _chosen("predictors", predictors, changes.predictors(tiles))
         for name in names:
             changes.require_predictor(tiles, name)
         return self._effects(changes.marginal_effects(tiles, self._model, names), level, vcov, cluster, data)
@@ -153,21 +147,22 @@ class GlmFit(GlmCore):
     ) -> Frame:
         (estimate, gradients), estimates = effects.averages, self._model.estimates
         matrix, df = self._covariance(vcov, cluster, data)
-        error = np.sqrt([matrix.form(gradient) for gradient in gradients])
+        blocks = np.array_split(gradients, len(gradients) // 512 + 1)
+        error = np.sqrt(np.concatenate([matrix.form(block).diagonal() for block in blocks]))
         # An effect that rests on rows which the fit cannot determine, such as an empty cell's, has no estimate.
         unknown = abs(gradients @ estimates.probes.T).max(axis=1, initial=0) > abs(gradients).max(axis=1, initial=0)
         if estimates.limit:
             for row, (columns, kind) in enumerate(zip(effects.columns, effects.contrasts, strict=True)):
                 ends = estimates.limit.ends[columns]
                 unknown[row] |= (ends != 0).any() if kind == "slope" else np.isnan(ends).any()
-        columns = wald_columns(np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, error), df, level)
-        return self._table({"term": effects.terms, "contrast": effects.contrasts} | columns)
+        tests = wald_columns(np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, error), df, level)
+        return self._table({"term": effects.terms, "contrast": effects.contrasts} | tests)
 
     def _refits(self, data: Data) -> Refits:
         if self._method.firth and self.link.name != self.family.canonical_link:
             raise OptionError(
-                f"With the {self.link.name} link, Firth's estimates maximise no likelihood, so there is none to test or "
-                f"profile. Use Wald tests, or the {self.family.canonical_link} link."
+                f"With the {self.link.name} link, Firth's estimates maximise no likelihood, so there is none to test "
+                f"or profile. Use Wald tests, or the {self.family.canonical_link} link."
             )
         return Refits(for_inference(self._training(data).tiles), self._model, self._method.firth)
 
@@ -186,3 +181,12 @@ class GlmFit(GlmCore):
         fit = Examined(tiles, self._model, self.dispersion, pearson, self.nobs, self.df_residual, self._test_df)
         linear = self.family.name == "gaussian" and self.link.name == "identity"
         return list(check_glm(fit, linear, sums.deviance, error))
+
+
+def _chosen(option: str, given: object, every: Sequence[str]) -> list[str]:
+    if given is None:
+        return list(every)
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(f"{option} must be a name or a list of names, not {given!r}.")
+    return list(map(str, names))

@@ -131,8 +131,10 @@ def multinomial(formula: str, data: Data, *, weights: PerRow = None, freq_weight
             f"The response {label} has {len(levels):,} different values; a multinomial model takes 2 to {MAX_LEVELS}. "
             "For a measured response use lm or glm."
         )
+    if not design.size:
+        raise FormulaError("A multinomial model needs an intercept or a term.")
     size = design.size * (len(levels) - 1)
-    if size > origin.census.observations * (len(levels) - 1) or 64 * size**2 > resources.current().memory:
+    if 64 * size**2 > resources.current().memory:
         raise DataError(f"The model has {size:,} coefficients, too many for the memory. Use fewer terms or levels.")
     optimum, null = maximise_softmax(tiles, len(levels))
     sums = Statistics(optimum.deviance, null, np.nan, -optimum.deviance / 2, optimum.iterations)

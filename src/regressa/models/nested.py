@@ -4,13 +4,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.tiles import Tile
+from regressa.data.table import Batch
+from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.inference.distributions import deviance_tests
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.training import read_new
 from regressa.solvers.aliasing import find_rank
 from regressa.threads import computing
 
@@ -81,19 +84,35 @@ def _require_nested(small: CoefficientFit, large: CoefficientFit, data: Data) ->
     offsets = [sorted(offset.label for offset in recipe.offsets) for recipe in (inner, outer)]
     if terms[0] <= terms[1] and inner.intercept <= outer.intercept and offsets[0] == offsets[1]:
         return
-    own, tiles = (fit._training(data).tiles for fit in (small, large))
+    tiles, source, _ = large._training(data)
+    if small._origin.rows == large._origin.rows:
+        table = small._training(data).tiles.table
+        own = Tiles(small._design, table, "complete predictors").plan()
+    else:
+        own = read_new(small._design, source.data, "complete predictors", "nan", {}).tiles
     generic = np.random.default_rng(0).uniform(1, 2, own.design.size)
-    values = own.per_row(lambda tile: tile.eta(generic))[0]
-    target = np.full(tiles.table.rows, np.nan)
-    target[~np.isnan(tiles.per_row(lambda tile: tile.y)[0])] = values[~np.isnan(values)]
 
-    def left_over(tile: Tile, coefficients: np.ndarray) -> np.ndarray:
-        return tile.of_kept(target[tile.batch.start : tile.batch.stop]) - tile.eta(coefficients)
+    def left_over(tile: Tile, coefficients: Floats) -> Floats:
+        """What these coefficients of the large model miss of a generic prediction of the small one."""
+        kept = np.ones(len(tile.batch), bool) if tile.kept is None else tile.kept
+        return Tile(own, Batch(own.table, tile.batch.start, tile.batch.stop), kept).eta(generic) - tile.eta(
+            coefficients
+        )
+
+    def squares(coefficients: Floats) -> float:
+        return tiles.sum(lambda tile: tile.total(left_over(tile, coefficients) ** 2))
 
     found, weight = np.zeros(tiles.design.size), tiles.sum(lambda tile: tile.weight)
-    right, gram = tiles.sum(lambda tile: tile.x.products(tile.weigh(left_over(tile, found)), tile.weights))
-    found = find_rank(tiles, gram, weight, np.arange(len(found))).inverse.solve(right)
-    if tiles.sum(lambda tile: tile.total(left_over(tile, found) ** 2)) > 1e-10 * weight * (1 + np.nanvar(values)):
+    whole, gram = squares(found), tiles.sum(lambda tile: tile.x.products(np.zeros(tile.count), tile.weights)[1])
+    inverse = find_rank(tiles, gram, weight, np.arange(len(found))).inverse
+
+    def step(start: Floats) -> Floats:
+        return start + inverse.solve(
+            tiles.sum(lambda tile: tile.x.transposed_times(tile.weigh(left_over(tile, start))))
+        )
+
+    found = step(step(found))  # the second step mends the rounding of the first
+    if not squares(found) <= 1e-12 * (weight + whole):
         raise OptionError(
             f"These fits are not nested: {large.formula} does not contain {small.formula}. Compare their AIC."
         )

@@ -114,3 +114,19 @@ def add_by_group(addresses: Array, scaling: Floats, blocks: Array, groups: Array
                     sums[row, j] += v * x[j, i]
                 for a in range(len(blocks)):
                     sums[row, np.uintp(blocks[a, 0] + codes[a, i])] += v * values[a, i]
+
+
+@compiled("f8[:, ::1], f8[:, ::1]")
+def add_squares(rows: Floats, lower: Floats) -> None:
+    """Add the lower triangle of rows' rows, for rows that are mostly zeros."""
+    places, values = np.empty(rows.shape[1], np.uintp), np.empty(rows.shape[1])
+    for i in range(len(rows)):
+        row, count = rows[i], 0
+        for j in range(len(row)):
+            if row[j] != 0.0:
+                places[count], values[count] = j, row[j]
+                count += 1
+        for a in range(count):
+            target, value = lower[places[a]], values[a]
+            for b in range(a + 1):
+                target[places[b]] += value * values[b]

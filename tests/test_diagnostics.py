@@ -39,3 +39,12 @@ def test_quantile_residuals_of_quasipoisson_amounts():
     x = random.normal(size=5000) / 2
     fit = rg.glm("y ~ x", {"x": x, "y": random.gamma(np.exp(x) / 0.7, 0.7)}, family="quasipoisson")
     assert kstest(fit.residuals("quantile"), "norm").statistic < 0.02
+
+
+def test_underdispersed_counts_are_not_outliers():
+    random, flagged = np.random.default_rng(0), 0
+    for _ in range(100):
+        x = random.normal(size=500)
+        y = random.binomial(np.rint(np.exp(x / 2 + 2)).astype(int), 0.7)
+        flagged += bool(flags(rg.glm("y ~ x", {"x": x, "y": y}, family="quasipoisson")))
+    assert flagged < 10

@@ -99,15 +99,17 @@ class CompoundPoisson(Law):
 
 
 class Counts(Law):
-    """Of y times `size`. A gamma law stands in for amounts that are not whole, or that vary less than counts can."""
+    """Of y times `size`. Continuous laws stand in for amounts that are not whole, or that vary far less."""
 
     def tails(self, y: Floats, mean: Floats, variance: Floats, size: Floats) -> tuple[Floats, Floats]:
-        from scipy.special import betainc, gammainc, gammaincc
+        from scipy.special import betainc, gammainc, gammaincc, ndtr
 
         count, expected, ratio = y * size, mean * size, variance * size / mean
-        smooth = (y > 0) & ((ratio < 0.5) | (abs(count - np.rint(count)) > 1e-6))
-        wide = ~smooth & (ratio > _WIDER)
-        plain, tails = ~smooth & ~wide, np.empty((2, len(y)))
+        smooth = (y > 0) & (abs(count - np.rint(count)) > 1e-6)
+        wide, narrow = ~smooth & (ratio > _WIDER), ~smooth & (ratio < 0.5)
+        plain, tails = ~(smooth | wide | narrow), np.empty((2, len(y)))
+        gap, deviation = (count - expected)[narrow], np.sqrt(expected * ratio)[narrow]
+        tails[:, narrow] = ndtr((gap - 0.5) / deviation), ndtr((-gap - 0.5) / deviation)
         tails[:, smooth] = GammaLaw().tails(y[smooth], mean[smooth], variance[smooth], size[smooth])
         tails[:, plain] = gammaincc(count[plain], expected[plain]), gammainc(count[plain] + 1, expected[plain])
         shape, chance = expected[wide] / (ratio[wide] - 1), 1 / ratio[wide]

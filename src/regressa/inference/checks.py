@@ -177,10 +177,10 @@ def _collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
     return Check("no multicollinearity", "vif", worst, np.nan, worst, *found)
 
 
-def check_glm(fit: Examined, linear: bool, deviance: float, theta_error: float) -> Iterator[Check]:
+def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Check]:
     model, tiles, family = fit.model, fit.tiles, fit.model.family
     yield _collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
-    dispersion = fit.dispersion
+    dispersion, linear = fit.dispersion, model.linear
     if isinstance(family, Gamma) and fit.df_residual:  # its lower tail needs a better estimate than Pearson's
         shape = gamma_shape(deviance, fit.observations, tiles if tiles.design.recipe.weights else None).estimate
         dispersion = fit.observations / fit.df_residual / shape

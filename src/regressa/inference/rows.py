@@ -76,6 +76,10 @@ class Glm(Model):
         standing_in: dict[tuple[float, float], laws.Law] = {(0, 1): laws.Shares(), (0, np.inf): laws.GammaLaw()}
         return self.family.law or standing_in.get(self.family.mean_range, laws.Normal())
 
+    @property
+    def linear(self) -> bool:
+        return self.family.name == "gaussian" and self.link.name == "identity"
+
     def form(self, layout: Layout) -> Form:
         return Form(layout, self.estimates.inverse, self.estimates.condition > DELICATE)
 
@@ -120,7 +124,9 @@ class Glm(Model):
         """Of one copy of each row."""
         leverage = tile.x.quadratic(form) * terms.curvature * tile.precision
         condition = self.estimates.condition  # rounding grows with it, or with its root where only roots are used
-        leverage[leverage > 1 - 1e-14 * max(condition**0.5 if form.delicate else condition, 100)] = 1
+        rounding = 1e-14 * max(condition**0.5 if form.delicate else condition, 100)
+        # Where the weights depend on the fit, the information is that of the solver's last step but one.
+        leverage[leverage > 1 - max(rounding, 0.0 if self.linear else 1e-6)] = 1
         return leverage
 
     def residuals(self, tile: Tile, kind: Residual, dispersion: float = 1.0, seed: int = 0) -> Floats:

@@ -179,8 +179,7 @@ class GlmFit(GlmCore):
         sums, error = self._sums, np.nan if self._theta_error is None else self._theta_error
         pearson = for_inference(tiles).sum(lambda tile: tile.count_up(self._model.residuals(tile, "pearson") ** 2))
         fit = Examined(tiles, self._model, self.dispersion, pearson, self.nobs, self.df_residual, self._test_df)
-        linear = self.family.name == "gaussian" and self.link.name == "identity"
-        return list(check_glm(fit, linear, sums.deviance, error))
+        return list(check_glm(fit, sums.deviance, error))
 
 
 def _chosen(option: str, given: object, every: Sequence[str]) -> list[str]:

@@ -85,13 +85,13 @@ class Tweedie(Family):
         power = self.power
         if not (isinstance(power, Real) and (power == 0 or 1 <= power < np.inf)):
             raise OptionError(f"A Tweedie power must be 0, or at least 1; for claims try 1.5. It is {power!r}.")
-        exact = {0: laws.Normal(), 1: laws.Counts(), 3: laws.InverseGaussianLaw()}
+        exact: dict[float, laws.Law] = {0: laws.Normal(), 1: laws.Counts(), 3: laws.InverseGaussianLaw()}
         vars(self).update(
             name=f"tweedie({power:g})",
             mean_range=(0.0 if power else -np.inf, np.inf),
             convex_links=("log",) * (1 <= power <= 2),
             support="positive" if power >= 2 else "zero or more",
-            law=laws.CompoundPoisson(power) if 1 < power < 2 else exact.get(power, laws.GammaLaw()),  # type: ignore[call-overload]
+            law=laws.CompoundPoisson(power) if 1 < power < 2 else exact.get(power, laws.GammaLaw()),
         )
 
     def allows(self, y: Floats) -> Mask:
@@ -117,3 +117,16 @@ class Tweedie(Family):
         if self.power < 2:
             shape = np.where(y > 0, shape, 1 / (2 - self.power))
         return 2 * mu ** (2 - self.power) * shape
+
+    def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
+        if type(link) is not Log:
+            return super().terms(link, y, eta, curvature)
+        # Powers of the mean come straight from eta, since the variance underflows long before they do.
+        own = np.exp((2 - self.power) * eta)
+        pull = y * np.exp((1 - self.power) * np.where(y == 0, 0.0, eta))
+        deviance = self.deviance(y, np.exp(eta))
+        if self.power < 2:
+            deviance = np.where(y == 0, 2 * own / (2 - self.power), deviance)
+        if curvature == "observed":
+            return Terms(deviance, pull - own, (2 - self.power) * own + (self.power - 1) * pull)
+        return Terms(deviance, pull - own, own if curvature else None)

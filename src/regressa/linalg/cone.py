@@ -5,6 +5,7 @@ non-negative least-squares problem, which an active-set method solves to roundin
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ class Cone:
             self.rows = distinct_rows(np.vstack([self.rows, piece]))
             if len(self.rows) > most:
                 self.rows, self.whole = self.rows[: 4 * size], False
-                break
+                return
+        self.scan = _scan_of(self.rows)
 
     def project(self, targets: Floats) -> Floats:
         """The projections' directions, at length one, or zero."""
@@ -44,7 +46,7 @@ class Cone:
             unsettled = unsettled[found[unsettled].any(axis=1)]
             if self.whole or not len(unsettled):
                 break
-            parts = list(self.scan(lambda rows, trial=found[unsettled]: _most_violated(rows, trial)))  # type: ignore[misc]
+            parts = list(self.scan(partial(_most_violated, found[unsettled])))
             grown = distinct_rows(np.vstack([self.rows, *(rows for rows, _ in parts)]))
             if len(grown) == len(self.rows):
                 break
@@ -55,10 +57,9 @@ class Cone:
         """A direction that is positive on every row that any direction is positive on, and the least such value."""
         direction = np.zeros(self.rows.shape[1])
         while True:
-            level = sum(self.scan(lambda rows, z=direction: rows[rows @ z <= 10 * ROUNDING].sum(axis=0)))  # type: ignore[misc]
+            level = sum(self.scan(partial(_sum_of_level_rows, direction)))
             more = self.project(np.array([level + 0 * direction]))[0]
-            gain = sum(self.scan(lambda rows, z=direction, m=more: _gained(rows @ z, rows @ m)))  # type: ignore[misc]
-            if not gain:
+            if not sum(self.scan(partial(_gained, direction, more))):
                 break
             direction = direction + more
         margins = self.scan(lambda rows: (values := rows @ direction)[values > 10 * ROUNDING].min(initial=np.inf))
@@ -81,13 +82,13 @@ class Cone:
             if len(rows) == rows.shape[1] and np.linalg.cond(rows) < 1e8:
                 edges = np.linalg.inv(rows).T
             else:
-                edges = Cone(lambda work, rows=rows: [work(rows)], rows.shape[1])._probed(functionals[:, inside])  # type: ignore[misc]
+                edges = Cone(_scan_of(rows), rows.shape[1])._probed(functionals[:, inside])
             found.append(np.zeros((len(edges), len(inside))))
             found[-1][:, inside] = edges
         return unit_rows(np.vstack(found))
 
     def _probed(self, functionals: Floats) -> Floats:
-        """The projections of the functionals, then those of the directions across them, which reach the cone's edges."""
+        """The projections of the functionals, then those of directions across them, which reach the cone's edges."""
         targets = distinct_rows(unit_rows(functionals))
         found = unit_rows(self.project(np.vstack([targets, -targets])))
         if 1 < found.shape[1] <= 64 and len(found):
@@ -102,8 +103,18 @@ def unit_rows(rows: Floats) -> Floats:
     return rows[norms > 0] / norms[norms > 0, None]
 
 
-def _gained(before: Floats, more: Floats) -> int:
-    return int(np.count_nonzero((before <= 10 * ROUNDING) & (before + more > 10 * ROUNDING)))
+def _scan_of(rows: Floats) -> Scan:
+    return lambda work: [work(rows)]
+
+
+def _sum_of_level_rows(direction: Floats, rows: Floats) -> Floats:
+    return rows[rows @ direction <= 10 * ROUNDING].sum(axis=0)
+
+
+def _gained(direction: Floats, more: Floats, rows: Floats) -> int:
+    """How many rows become positive when `more` is added to the direction."""
+    before = rows @ direction
+    return int(np.count_nonzero((before <= 10 * ROUNDING) & (before + rows @ more > 10 * ROUNDING)))
 
 
 class _Projection:
@@ -146,7 +157,7 @@ class _Projection:
         return True
 
 
-def _most_violated(rows: Floats, directions: Floats) -> tuple[Floats, Mask]:
+def _most_violated(directions: Floats, rows: Floats) -> tuple[Floats, Mask]:
     values = directions @ rows.T
     if not len(rows):
         return rows, np.zeros(len(directions), bool)

@@ -81,13 +81,7 @@ def find_limit(
         return None
     null = null / abs(null).max(axis=1, keepdims=True)
     null[abs(null) < 1e-13] = 0
-
-    def constraints(vectors: Floats) -> Floats:
-        rows = vectors @ null.T
-        rows[
-            abs(rows) <= _NULL_NOISE * 1e-2 * np.sqrt(rest.rank.condition) * abs(vectors).max(axis=1, keepdims=True)
-        ] = 0
-        return rows
+    constraints = _in_null_space(null, _NULL_NOISE * 1e-2 * np.sqrt(rest.rank.condition))
 
     def scan(work: Callable[[Floats], Any]) -> Iterator[Any]:
         def each(tile: Tile) -> list[Any]:
@@ -115,8 +109,23 @@ def find_limit(
     signs = np.sign(_cleaned(functionals @ rays.T, np.linalg.norm(functionals, axis=1, keepdims=True) * 1e-2))
     up, down = (signs > 0).any(axis=1), (signs < 0).any(axis=1)
     ends = np.where(up & down, np.nan, np.where(up, np.inf, np.where(down, -np.inf, 0.0)))
-    rows = problem.tiles.sum(lambda tile: int(tile.count_up(ruled_out(tile).any(axis=0) * 1.0)))
+    rows = problem.tiles.sum(lambda tile: int(tile.count_up(np.where(ruled_out(tile).any(axis=0), 1.0, 0.0))))
     return Limit(direction, unit_rows(rays @ null), ends, rows), ruled_out, rest.solution.coefficients
+
+
+def _in_null_space(null: Floats, noise: float) -> Callable[[Floats], Floats]:
+    """What gives some vectors' products with the null basis, with those that are only rounding at zero."""
+    from scipy.sparse import csr_array
+
+    # Each level without events has a null vector of one entry, and there may be hundreds.
+    basis = csr_array(null) if np.count_nonzero(null) < null.size / 16 else null
+
+    def products(vectors: Floats) -> Floats:
+        rows = (basis @ vectors.T).T
+        rows[abs(rows) <= noise * abs(vectors).max(axis=1, keepdims=True)] = 0
+        return rows
+
+    return products
 
 
 def _sizes(natural: Callable[[Floats], Floats], columns: Floats) -> Floats:

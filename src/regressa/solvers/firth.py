@@ -30,6 +30,7 @@ class _Adjusted(Likelihood):
     def terms(self, tile: Tile, eta: Floats, curvature: Curvature) -> Terms:
         link = self.link
         held = super().terms(tile, tile.eta(self.at), "expected").curvature
+        assert held is not None
         leverage = tile.x.quadratic(self.form) * held  # for each unit of weight
         deviance, score, weight = super().terms(tile, eta, curvature)
         mu = link.inverse(eta)
@@ -56,13 +57,17 @@ def reduce_bias(problem: Problem, moving: Integers | None = None, start: Floats 
             deviance = likelihood.evaluate(found.coefficients, None).deviance
             return Optimum(estimates, deviance, point.pearson, rounds, problem)
         earlier, step = step, found.coefficients - coefficients
-        # Near the root the steps shrink by a steady ratio, whose remaining sum can be taken at once (Aitken).
-        ratio = step.dot(earlier) / earlier.dot(earlier) if rounds % 4 == 0 else 0.0
-        steady = abs(ratio) < 0.99 and np.linalg.norm(step - ratio * earlier) < 0.05 * (1 - ratio) * np.linalg.norm(
-            step
-        )
-        coefficients = coefficients + step / (1 - ratio if steady else 1)
+        if abs(step).max() > 0.99 * inner.reach:  # on separated data the root is further out the more rows there are
+            inner = replace(inner, reach=2 * inner.reach)
+        coefficients = coefficients + (_with_remainder(step, earlier) if rounds % 4 == 0 else step)
     raise not_converged(design.layout.names, step)
+
+
+def _with_remainder(step: Floats, earlier: Floats) -> Floats:
+    """Near the root the steps shrink by a steady ratio, so their remaining sum can be taken at once (Aitken)."""
+    ratio = step.dot(earlier) / earlier.dot(earlier)
+    steady = np.linalg.norm(step - ratio * earlier) < 0.05 * (1 - ratio) * np.linalg.norm(step)
+    return step / (1 - ratio) if steady and abs(ratio) < 0.99 else step
 
 
 def log_determinant(inverse: Inverse) -> float:

@@ -1,6 +1,7 @@
 """Four data sets, simulated from known coefficients."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def failures(rows: int = 1000, seed: int = 4) -> Frame:
 
 
 class Example(NamedTuple):
-    simulate: Any
+    simulate: Callable[..., Frame]
     formula: str
     family: str
 

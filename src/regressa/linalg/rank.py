@@ -64,8 +64,8 @@ def _latest(null: Floats, norms: Floats) -> Integers:
     for done in range(len(null)):
         sizes = abs(null[done:]) * norms
         sizes /= sizes.max(axis=1, keepdims=True)
-        pivots[done] = column = np.flatnonzero(sizes.max(axis=0) > 1e-7)[-1]
-        best = done + sizes[:, column].argmax()
+        pivots[done] = column = int(np.flatnonzero(sizes.max(axis=0) > 1e-7)[-1])
+        best = done + int(sizes[:, column].argmax())
         null[[done, best]] = null[[best, done]]
         touched = np.flatnonzero(null[:, column])
         touched = touched[touched != done]

@@ -52,7 +52,7 @@ def is_near_edge(problem: Problem, coefficients: Floats) -> bool:
 class _Subspace:
     """An objective of `origin + coordinates @ basis`."""
 
-    ridge = None
+    ridge: Floats | None = None
 
     def __init__(self, inner: Likelihood, origin: Floats, basis: Floats) -> None:
         self.inner, self.origin, self.basis, self.canonical = inner, origin, basis, inner.canonical

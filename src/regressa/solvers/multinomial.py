@@ -81,7 +81,7 @@ class Softmax:
                 for level in range(self.levels)
             )
             pieces = (_kronecker(root[:, rows], x) for root in roots for rows, x in tile.x.expanded())
-            return add_up(Triangle(np.linalg.qr(piece, mode="r")) for piece in pieces if piece.size)
+            return add_up(Triangle(np.asarray(np.linalg.qr(piece, mode="r"))) for piece in pieces if piece.size)
 
         found = self.tiles.sum(work)
         return found.upper if found else np.zeros((1, len(coefficients)))
@@ -154,5 +154,5 @@ def maximise_softmax(tiles: Tiles, levels: int) -> tuple[Optimum, float]:
             found = newton(problem, found.coefficients, space)
     if found.inverse is None:
         raise not_converged(design.layout.names * (levels - 1), found.step)
-    optimum = Optimum(estimates_from(whole, found, limit), max(found.point.deviance, 0.0), 0.0, found.iterations, None)
+    optimum = Optimum(estimates_from(whole, found, limit), max(0.0, found.point.deviance), 0.0, found.iterations, None)
     return optimum, -2 * float(counts[counts > 0].dot(np.log(shares[counts > 0])))

@@ -64,7 +64,7 @@ def _maximise(tiles: Tiles, link: Link, coefficients: Floats, theta: float, mean
         log_change = np.where(change > -0.5, np.log1p(change), np.log((y + theta) / (mu + theta)))
         counts, weights = y, np.ones(tile.count) if tile.weights is None else tile.weights
         if y.max(initial=0) < tile.count and is_whole(y):  # the special functions once for each count
-            weights = np.bincount(np.rint(y).astype(np.intp), weights)
+            weights = np.bincount(np.rint(y).astype(np.intp), weights).astype(float)
             counts = np.arange(len(weights), dtype=float)
         (gaps, slopes), (gap, slope) = digamma_gap(counts + theta), digamma_gap(np.array([theta]))
         first = weights.dot(gap - gaps) + tile.total(log_change - change)

@@ -181,7 +181,7 @@ def test_boundary_optima_meet_the_conditions_of_optimality(family, link):
         assert_allclose(mu, inverse(eta), atol=1e-10)
         assert mu.min() >= 0
         assert family == "poisson" or mu.max() <= 1
-        # The problem is convex, so it is solved if the rows on the edge can balance the gradient (Karush, Kuhn, Tucker).
+        # The problem is convex, so it is solved if rows on the edge balance the gradient (Karush, Kuhn, Tucker).
         failures = (1 - y) / np.maximum(1 - mu, 1e-300) if family == "binomial" else 1
         slope = {"log": mu, "identity": 1, "sqrt": 2 * eta}[link]
         gradient = matrix.T @ (slope * (y / np.maximum(mu, 1e-300) - failures))

@@ -104,7 +104,7 @@ def test_factors_made_in_the_formula(right, name, values):
 
 
 def test_linear_effects_are_the_coefficients():
-    fit = rg.lm("y ~ x + I(2 * x) + z + g", DATA, weights="w / 2")
+    fit = rg.lm("y ~ x + I(2 * x) + z + g", DATA, weights="w")
     effects, table = fit.marginal_effects(["z", "g"], cluster="many"), fit.tidy(cluster="many")[3:]
     for name in ("estimate", "std_error", "p_value"):
         assert_allclose(effects[name], table[name])

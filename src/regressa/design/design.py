@@ -30,9 +30,7 @@ class Design:
     @cached_property
     def layout(self) -> Layout:
         absorbed = tuple(place for place, _ in self.recipe.absorbed)
-        layout = lay_out(
-            self.variables[: len(self.variables) - len(absorbed)], self.recipe.terms, self.recipe.intercept
-        )
+        layout = lay_out(self.variables[: len(self.recipe.regressors)], self.recipe.terms, self.recipe.intercept)
         return with_absorbed(layout, self.variables, absorbed) if absorbed else layout
 
     @property

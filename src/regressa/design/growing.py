@@ -50,11 +50,9 @@ def _with(variable: Variable, more: list[str]) -> Variable:
     levels = tuple(dict.fromkeys([*variable.levels, *more]))
     if len(levels) == len(variable.levels):
         return variable
+    first = int(variable.label.startswith("relevel("))  # its reference stays first
+    old, new = variable.levels[first:], levels[first:]
     with suppress(ValueError):
-        if variable.label.endswith(")") and list(variable.levels) == sorted(variable.levels, key=float):
-            return variable._replace(levels=tuple(sorted(levels, key=float)))
-    kept_first = variable.levels[: variable.label.startswith("relevel(")]
-    others = variable.levels[len(kept_first) :]
-    return variable._replace(
-        levels=kept_first + sort_levels(levels[len(kept_first) :]) if others == sort_levels(others) else levels
-    )
+        if variable.label.endswith(")") and list(old) == sorted(old, key=float):
+            return variable._replace(levels=(*levels[:first], *sorted(new, key=float)))
+    return variable._replace(levels=levels[:first] + sort_levels(new) if old == sort_levels(old) else levels)

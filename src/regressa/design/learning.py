@@ -141,7 +141,7 @@ def _require_rows(census: Census, table: Table) -> None:
 
 def _require_estimable(design: Design, census: Census) -> None:
     recipe, rows = design.recipe, census.observations
-    regressors = design.variables[: len(design.variables) - len(recipe.absorbed)]
+    regressors = design.variables[: len(recipe.regressors)]
     for variable in regressors:
         count = len(variable.levels)
         if variable.factor and count < 2:
@@ -199,7 +199,9 @@ def scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     values = np.concatenate(list(some.each(few)), axis=1)
     if not values.shape[1]:
         values = np.zeros((len(places), 1))
-    lows, highs, totals = values.min(axis=1), values.max(axis=1), values.sum(axis=1)
+    values.sort()
+    count = values.shape[1]
+    lows, lower, middles, upper, highs = values.T[[0, count // 8, count // 2, -1 - count // 8, -1]]
 
     def ends(tile: Tile) -> Floats:
         columns = (tile.of_kept(numbers_of(layout, tile.variable, layout.products[places[k]])) for k in flat)
@@ -208,12 +210,15 @@ def scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     if len(flat := (lows == highs).nonzero()[0]):
         found = np.array(list(tiles.each(ends)))
         lows[flat], highs[flat] = found[..., 0].min(axis=0), found[..., 1].max(axis=0)
-        totals[flat] = np.clip(values[flat, 0], lows[flat], highs[flat]) * values.shape[1]
+        middles[flat] = np.clip(middles[flat], lows[flat], highs[flat])
     centred = layout.dense * tiles.design.recipe.intercept
-    for place, low, high, total in zip(places, lows.tolist(), highs.tolist(), totals.tolist(), strict=True):
+    summaries = (each.tolist() for each in (lows, highs, middles, lower, upper))
+    for place, low, high, middle, first, last in zip(places, *summaries, strict=True):
+        if 1e-100 * (high - low) < last - first < 1e-3 * (high - low):  # a gross outlier must not set the scale
+            low, high = first, last
         spread = high - low if place < centred and high > low else max(high, -low)
         scale[place] = unit = math.ldexp(1.0, min(-math.frexp(spread)[1], 1000))
         if place < centred:
-            steps = total / values.shape[1] * unit * 256
+            steps = middle * unit * 256
             centre[place] = round(steps) / 256 / unit if high > low and math.isfinite(steps) else low
     return centre, scale

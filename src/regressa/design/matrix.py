@@ -151,7 +151,7 @@ class BlockMatrix:
         if self.kept is not None:
             vectors = np.array([self._spread(vector) for vector in vectors])
         working = np.zeros((self.layout.working_size + 3, (len(vectors) + 7) // 8 * 8))
-        inference.transposed_many(*self._arguments(), np.ascontiguousarray(vectors), working)
+        inference.transposed_many(*self._arguments(), np.require(vectors, float, "CW"), working)
         return working[self.layout.position, : len(vectors)].T
 
     def quadratic(self, form: Form) -> Floats:
@@ -167,7 +167,7 @@ class BlockMatrix:
         return result if self.kept is None else result[self.kept]
 
     def add_by_group(self, groups: Array, vector: Floats, sums: Floats) -> None:
-        """Add v x to the row of `sums` for each row's group, in the working order. Groups out of range are passed over."""
+        """Add v x to the row of `sums` for each row's group, in the working order, if the group is in range."""
         from regressa.design.kernels import inference
 
         codes = self._spread(groups + 1.0).astype(np.intp) - 1
@@ -176,7 +176,7 @@ class BlockMatrix:
     def _spread(self, vector: Floats | float) -> Floats:
         """A value for every row, zero where the row is left out."""
         if self.kept is None:
-            return np.ascontiguousarray(vector) if isinstance(vector, np.ndarray) else np.full(self.rows, vector)
+            return np.require(vector, float, "CW") if isinstance(vector, np.ndarray) else np.full(self.rows, vector)
         full = np.zeros(self.rows)
         full[self.kept] = vector
         return full

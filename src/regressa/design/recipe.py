@@ -30,6 +30,11 @@ class Recipe:
     frequencies: Expression | None
     absorbed: tuple[tuple[int, str], ...] = ()  # their places among the variables, and how they were written
 
+    @property
+    def regressors(self) -> tuple[Expression, ...]:
+        """The variables, without the absorbed factors."""
+        return self.variables[: len(self.variables) - len(self.absorbed)]
+
     @cached_property
     def for_prediction(self) -> tuple[Expression, ...]:
         return (*self.variables, *self.offsets)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,9 @@ class Terms(NamedTuple):
 class Observations(Protocol):
     """A run of responses. `weights` is the product of the three kinds; None stands for all ones."""
 
-    y: Floats
+    @property
+    def y(self) -> Floats: ...
+
     trials: Floats | None
     prior: Floats | None
     frequency: Floats | None
@@ -60,11 +62,13 @@ class Family(ABC):
         """The log density of y where its mean is y. Without it, the fit has no log-likelihood or AIC."""
         return np.nan
 
-    def loglik_excess(self, rows: Observations, dispersion: float, link: Link, eta: Callable[[], Floats]) -> float:
-        """The log-likelihood of some rows, plus their deviance over twice the dispersion."""
-        return total(self.saturated_loglik(rows.y, dispersion), rows.weights, len(rows.y))
+    def loglik_excess(
+        self, rows: Observations, dispersion: Floats | float, link: Link, eta: Callable[[], Floats]
+    ) -> Floats | float:
+        """Each row's log-likelihood, plus its deviance over twice the dispersion, both at its weight."""
+        return weighted(self.saturated_loglik(rows.y, dispersion), rows.weights)
 
-    def loglik_dispersion(self, deviance: float, rows: float, weight: float) -> float:
+    def loglik_dispersion(self, deviance: Any, rows: Any, weight: Any) -> Any:
         """The dispersion at which R evaluates the likelihood."""
         return 1.0 if self.fixed_dispersion else deviance / weight
 
@@ -82,10 +86,8 @@ class Family(ABC):
         return f"<{self.name} family>"
 
 
-def total(values: Floats | float, weights: Floats | None, rows: int) -> float:
-    if not isinstance(values, np.ndarray):
-        return values * (rows if weights is None else float(weights.sum()))
-    return float(values.sum() if weights is None else values.dot(weights))
+def weighted(values: Floats | float, weights: Floats | None) -> Floats | float:
+    return values if weights is None else values * weights
 
 
 def eta_range(family: Family, link: Link) -> tuple[float, float]:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Floats, Mask
 from regressa.families import laws
-from regressa.families.base import Curvature, Family, Observations, Terms, total
+from regressa.families.base import Curvature, Family, Observations, Terms, weighted
 from regressa.families.links import Identity, Link, Log
+from regressa.families.special import stirling_error
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -30,12 +32,14 @@ class Gaussian(Family):
     def saturated_loglik(self, y: Floats, dispersion: Floats | float) -> Floats | float:
         return -0.5 * (_LOG_TWO_PI + np.log(dispersion))
 
-    def loglik_excess(self, rows: Observations, dispersion: float, link: Link, eta: Callable[[], Floats]) -> float:
+    def loglik_excess(
+        self, rows: Observations, dispersion: Floats | float, link: Link, eta: Callable[[], Floats]
+    ) -> Floats | float:
         # Only here does R read a prior weight as a precision in the likelihood, not as a count.
         variance = dispersion if rows.prior is None else dispersion / rows.prior
-        return total(self.saturated_loglik(rows.y, variance), rows.frequency, len(rows.y))
+        return weighted(self.saturated_loglik(rows.y, variance), rows.frequency)
 
-    def loglik_dispersion(self, deviance: float, rows: float, weight: float) -> float:
+    def loglik_dispersion(self, deviance: Any, rows: Any, weight: Any) -> Any:
         return deviance / rows
 
     def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
@@ -70,12 +74,7 @@ class Gamma(_Positive):
         return 2 * (ratio - 1 - np.log(ratio))
 
     def saturated_loglik(self, y: Floats, dispersion: Floats | float) -> Floats:
-        if not dispersion > 0:
-            return np.full(len(y), np.inf)
-        shape = 1 / float(dispersion)
-        if shape > 1e5:  # Stirling's series, where the difference below would cancel
-            return 0.5 * (math.log(shape) - _LOG_TWO_PI) - 1 / (12 * shape) - np.log(y)
-        return shape * (math.log(shape) - 1) - math.lgamma(shape) - np.log(y)
+        return -0.5 * (_LOG_TWO_PI + np.log(dispersion)) - stirling_error(1 / np.asarray(dispersion)) - np.log(y)
 
     def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
         if type(link) is not Log:

@@ -6,7 +6,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.families import laws
-from regressa.families.base import Curvature, Family, Observations, Terms, total
+from regressa.families.base import Curvature, Family, Observations, Terms, weighted
 from regressa.families.links import Link, Log, Logit
 from regressa.families.special import is_whole, log_factorial, x_log
 
@@ -53,7 +53,9 @@ class Binomial(Family):
             return Terms(deviance, up - down, up * (rise - bend) + down * (fall + bend))
         return Terms(deviance, up - down, rise * fall if curvature else None)
 
-    def loglik_excess(self, rows: Observations, dispersion: float, link: Link, eta: Callable[[], Floats]) -> float:
+    def loglik_excess(
+        self, rows: Observations, dispersion: Floats | float, link: Link, eta: Callable[[], Floats]
+    ) -> Floats | float:
         # R reads the prior weights as trials unless cbind gave those, and rounds trials and successes.
         y, copies = rows.y, rows.frequency
         trials = rows.prior if rows.trials is None else rows.trials
@@ -71,7 +73,7 @@ class Binomial(Family):
             at = eta()
             fitted, rounded = (self.terms(link, each, at, None).deviance for each in (y, share))
             excess += (trials * fitted - size * rounded) / 2
-        return total(excess, copies, len(y))
+        return weighted(excess, copies)
 
 
 class Poisson(Family):
@@ -110,7 +112,9 @@ class _Quasi(Family):
 
     fixed_dispersion = False
 
-    def loglik_excess(self, rows: Observations, dispersion: float, link: Link, eta: Callable[[], Floats]) -> float:
+    def loglik_excess(
+        self, rows: Observations, dispersion: Floats | float, link: Link, eta: Callable[[], Floats]
+    ) -> Floats | float:
         return np.nan
 
 

@@ -28,7 +28,7 @@ class Effects(NamedTuple):
 
 
 def predictors(tiles: Tiles) -> list[str]:
-    return list(dict.fromkeys(name for variable in tiles.design.recipe.variables for name in variable.columns()))
+    return list(dict.fromkeys(name for variable in tiles.design.recipe.regressors for name in variable.columns()))
 
 
 def require_predictor(tiles: Tiles, name: str) -> None:
@@ -41,7 +41,7 @@ def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
     rows: list[tuple[list[str], list[str], Callable[[Averages], Averages], Part]] = []
     seen: set[str] = set()
     for name in names:
-        users = [each for each in design.recipe.variables if name in each.columns()]
+        users = [each for each in design.recipe.regressors if name in each.columns()]
         factors = [each for each in users if each.label in tiles.factors]
         direct = next((each for each in factors if _is_just(each, name)), None)
         numeric = design.kinds[name] not in ("text", "boolean") and direct is None
@@ -72,13 +72,17 @@ def contrast(tiles: Tiles, model: Glm, name: str, values: Sequence[Any]) -> Effe
     """The mean prediction with a column set to each later value, less that with it set to the first."""
     column = as_kind(name, from_objects(name, list(values)), tiles.design.kinds[name])
     settings = [replace(column, pieces=[column.raw(row, row + 1)]) for row in range(len(values))]
-    for value, setting in zip(values, settings, strict=True):
-        for label, found in _set(name, setting, tiles.first()).items():
-            kept = tiles.first().of_kept(found)
-            if (kept < 0).any() if label in tiles.factors else not np.isfinite(kept).all():
-                raise OptionError(
-                    f"{label} has no value, or a level that the fit does not know, where {name} is {value!r}."
-                )
+
+    def require_known(tile: Tile) -> None:
+        for value, setting in zip(values, settings, strict=True):
+            for label, found in _set(name, setting, tile).items():
+                kept = tile.of_kept(found)
+                if (kept < 0).any() if label in tile.tiles.factors else not np.isfinite(kept).all():
+                    raise OptionError(
+                        f"{label} has no value, or a level that the fit does not know, where {name} is {value!r}."
+                    )
+
+    tiles.sum(require_known)
     averager, part = Averager(tiles, model), Part(tiles.design, {each.label for each in _users(tiles, name)})
     finish = _differences(averager.means(part, [partial(_set, name, setting) for setting in settings]))
     contrasts = _against_first("", [str(value) for value in values])[1]
@@ -99,7 +103,7 @@ def _collect(
 
 
 def _users(tiles: Tiles, name: str) -> list[Expression]:
-    return [each for each in tiles.design.recipe.for_prediction if name in each.columns()]
+    return [each for each in (*tiles.design.recipe.regressors, *tiles.design.recipe.offsets) if name in each.columns()]
 
 
 def _is_just(expression: Expression, name: str) -> bool:

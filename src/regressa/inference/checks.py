@@ -158,8 +158,7 @@ def _collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
         float(factors.max(initial=1.0)),
         "Predictions stand, but the separate effects do not: drop or combine some.",
     )
-    if not estimated.all():
-        aliased = listing(design.layout.names[column] for column in np.flatnonzero(~estimated))
+    if aliased := listing(design.layout.names[j] for j in np.flatnonzero(~estimated & (term_of >= 0))):
         found = "violated", f"Earlier columns determine {aliased} exactly. {advice}"
         worst = np.inf
     elif worst > _INFLATED:
@@ -205,6 +204,10 @@ def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Ch
         tests["hosmer_lemeshow"] = lambda: departures.hosmer_lemeshow(
             tiles, lambda tile: (model.mean(tile), tile.y), fit.dispersion
         )
+    if tiles.design.layout.iterative:
+        tests.pop("durbin_watson", None)
+    if model.estimates.absorption and not model.estimates.absorption.exact:  # these need the effects' covariance
+        tests = {test: run for test, run in tests.items() if test not in ("reset", "link", "curvature", "zeros")}
     size = tiles.sum(lambda tile: tile.total(tile.y * tile.y)) if isinstance(model.law, laws.Normal) else 1.0
     exact = not fit.df_residual or not fit.pearson > 1e-26 * size  # the residuals are only rounding
     for test, run in tests.items():

@@ -6,7 +6,6 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
-from regressa.families.base import total
 from regressa.families.special import digamma_gap
 
 
@@ -25,7 +24,7 @@ def gamma_shape(deviance: float, observations: float, weighted: Tiles | None) ->
     def work(tile: Tile) -> Floats:
         assert tile.prior is not None
         gap, slope = digamma_gap(shape * tile.prior)
-        return np.array([total(each, tile.frequency, tile.count) for each in (tile.prior * gap, tile.prior**2 * slope)])
+        return np.array([tile.count_up(each) for each in (tile.prior * gap, tile.prior**2 * slope)])
 
     for _ in range(100):
         gap, information = weighted.sum(work) if weighted else np.ravel(digamma_gap(np.array([shape]))) * observations

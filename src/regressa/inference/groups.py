@@ -103,3 +103,15 @@ def _places(ordered: Array, values: Array) -> Array:
     order, places = np.argsort(values), np.empty(len(values), np.intp)
     places[order] = np.searchsorted(ordered, values[order])
     return places
+
+
+def is_nested(tiles: Tiles, place: int, groups: Groups) -> bool:
+    """Whether each level of a factor lies within one group: then all its rows have their mean group."""
+    levels = len(tiles.design.variables[place].levels)
+
+    def sums(tile: Tile) -> Floats:
+        own = tile.of_kept(tile.variable(place))
+        return np.array([np.bincount(own, each, levels) for each in (groups.codes(tile), None)], float)
+
+    means = np.divide(*tiles.sum(sums))
+    return all(tiles.each(lambda tile: (means.take(tile.of_kept(tile.variable(place))) == groups.codes(tile)).all()))

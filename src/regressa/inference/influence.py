@@ -43,7 +43,7 @@ def influence_of(tiles: Tiles, model: Glm, dispersion: float, deviance: float, d
 def variance_inflation(inverse: Inverse, groups: Sequence[Integers]) -> Floats:
     """Fox and Monette's (1992) generalized factor for each group of columns, against the other groups."""
     columns = np.concatenate([np.empty(0, np.intp), *groups])
-    root = inverse.whole_root()[columns]
+    root = inverse.whole_root(columns)
     live = root.any(axis=1)  # a coefficient that is held on an edge, or has gone to a limit, has no variance
     upper = _triangle(root[live])
     if len(upper) < upper.shape[1] or not upper.diagonal().all():

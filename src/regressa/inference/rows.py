@@ -54,6 +54,8 @@ class Model(ABC):
         """For each contrast of the linear predictors, and each row: its limit, as in `limiting_signs`."""
         assert self.estimates.limit is not None
         rays = self.estimates.limit.rays.reshape(-1, contrasts.shape[1], tile.tiles.design.size)
+        if len(rays) <= 8 and contrasts.size == 1 and not tile.tiles.dense:  # a few need no expanded matrix
+            return limiting_signs(np.array([tile.x.times(ray) for ray in rays[:, 0]]), np.ones(1))[None]
         signs = np.empty((len(contrasts), tile.count))
         for rows, x in tile.x.expanded():
             for out, contrast in zip(signs, contrasts, strict=True):
@@ -95,7 +97,8 @@ class Glm(Model):
             signs = self.along_rays(tile, np.ones((1, 1)))[0]
             eta = np.where(signs == 0, eta, signs * np.inf)
         if len(estimates.probes):
-            eta[self.undetermined(tile)] = np.nan
+            # Absorbed groups that separate were set aside before the rank was found, so it says nothing of them.
+            eta[self.undetermined(tile) & ~(np.isinf(eta) & bool(estimates.absorption))] = np.nan
         return eta
 
     def mean(self, tile: Tile) -> Floats:

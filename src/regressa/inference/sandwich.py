@@ -19,7 +19,7 @@ Scores = Callable[[Tile], Floats]
 
 def robust(tiles: Tiles, model: Model, kind: str, inflation: float, dispersion: float) -> Symmetric:
     """`inflation` is HC1's n / (n - k)."""
-    root, scores = model.estimates.inverse.whole_root(), model.scores
+    root, scores = _root(tiles, model), model.scores
     if kind in ("HC2", "HC3") and isinstance(model, Glm):
         form, power = model.form(tiles.design.layout), 0.5 if kind == "HC2" else 1.0
 
@@ -38,18 +38,29 @@ def robust(tiles: Tiles, model: Model, kind: str, inflation: float, dispersion: 
 
 def clustered(tiles: Tiles, model: Model, ways: Sequence[Groups], inflation: float) -> Symmetric:
     """Two ways add, less their intersection (Cameron, Gelbach and Miller 2011). Each is times G / (G - 1)."""
-    root = model.estimates.inverse.whole_root()
+    root = _root(tiles, model)
 
     def scores(tile: Tile) -> Floats:
         return model.scores(tile) if tile.frequency is None else model.scores(tile) * tile.frequency
 
     signed = [(1, way) for way in ways] + ([(-1, crossed(tiles, *ways))] if len(ways) == 2 else [])
-    parts = (sign * way.total / (way.total - 1) * _by_group(tiles, model, root, scores, way) for sign, way in signed)
+    parts = (sign * way.total / (way.total - 1) * _of_groups(tiles, model, root, scores, way) for sign, way in signed)
     return Symmetric(root, inflation * add_up(parts))
+
+
+def _root(tiles: Tiles, model: Model) -> Floats:
+    """Beside absorbed factors of many levels, only the regressors' few columns: their residuals on the factors."""
+    return model.estimates.inverse.root if tiles.design.layout.iterative else model.estimates.inverse.whole_root()
+
+
+def _narrow(tile: Tile, root: Floats, scores: Scores) -> Floats:
+    return np.array([tile.x.times(column) for column in root.T]) * scores(tile)
 
 
 def _by_row(tiles: Tiles, model: Model, root: Floats, scores: Scores) -> Floats:
     """The sum of the rows' squared scores, in the coordinates where the information is the identity."""
+    if tiles.design.layout.iterative:
+        return tiles.sum(lambda tile: (narrow := _narrow(tile, root, scores)) @ narrow.T)
     size = tiles.design.size
     roots = root.reshape(len(root) // size, size, root.shape[1])
     pairs = list(combinations_with_replacement(range(len(roots)), 2))
@@ -67,6 +78,26 @@ def _by_row(tiles: Tiles, model: Model, root: Floats, scores: Scores) -> Floats:
         return tiles.sum(whitened)
     parts = [roots[a].T @ gram.dense() @ roots[b] for (a, b), gram in zip(pairs, tiles.sum(grams), strict=True)]
     return add_up(part if a == b else part + part.T for (a, b), part in zip(pairs, parts, strict=True))
+
+
+def _of_groups(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: Groups) -> Floats:
+    def work(tile: Tile) -> Callable[[Floats], None]:
+        codes, values = groups.codes(tile), _narrow(tile, root, scores)
+
+        def add_to(sums: Floats) -> None:
+            for total, each in zip(sums, values, strict=True):
+                np.add.at(total, codes, each)
+
+        return add_to
+
+    if tiles.design.layout.iterative:
+        sums = tiles.fold(partial(np.zeros, (root.shape[1], groups.numbered + 1)), work)[:, :-1]  # last: rows alone
+        meat = sums @ sums.T
+    else:
+        meat = _by_group(tiles, model, root, scores, groups)
+    if groups.alone:
+        meat += _by_row(tiles, model, root, lambda tile: scores(tile) * (groups.codes(tile) < 0))
+    return meat
 
 
 def _by_group(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: Groups) -> Floats:
@@ -93,10 +124,7 @@ def _by_group(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: 
         else:
             squares += sums.T @ sums
     squares = np.tril(squares) + np.tril(squares, -1).T
-    meat = squares if delicate else whitening.T @ squares @ whitening
-    if groups.alone:
-        meat += _by_row(tiles, model, root, lambda tile: scores(tile) * (groups.codes(tile) < 0))
-    return meat
+    return squares if delicate else whitening.T @ squares @ whitening
 
 
 def _group_shares(scores: Scores, groups: Groups, first: int, tile: Tile) -> Callable[[Floats], None]:

@@ -28,7 +28,12 @@ def breusch_pagan(fit: Examined) -> Departure:
 
     right, gram, ones, total = fit.tiles.sum(work)
     counted = fit.tiles.changed(lambda tile: tile.unweighted())
-    rank = find_rank(counted, gram, fit.observations, np.flatnonzero(fit.model.estimates.estimated))
+    columns = np.flatnonzero(fit.model.estimates.estimated)
+    columns, gram.absorber = (
+        columns[(columns == 0) | (columns >= fit.tiles.design.layout.hidden)],
+        None,
+    )  # regressors only
+    rank = find_rank(counted, gram, fit.observations, columns)
     explained, df = float(rank.inverse.form(right)), len(rank.columns) - 1
     if (beyond := fit.observations - rank.inverse.form(ones)) > 1e-8 * fit.observations:  # the constant is not a term
         explained, df = explained + float(ones.dot(rank.inverse.solve(right)) ** 2 / beyond), df + 1

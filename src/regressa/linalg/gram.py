@@ -30,7 +30,10 @@ class Coupling:
     """Inverts a matrix whose tail holds several factors, which their diagonals alone do not describe."""
 
     def invert(self, columns: Integers) -> "Inverse | None":
-        raise OptionError("This is not available with absorbed factors of so many levels. Use the family's usual link.")
+        raise OptionError(
+            "This is not available with absorbed factors of so many levels. Write the factors as terms, or use the "
+            "family's usual link."
+        )
 
 
 UNCOUPLED = Coupling()
@@ -100,11 +103,14 @@ class Inverse:
     def scaled(self, factor: float) -> "Inverse":
         return Inverse(self.extra * factor, self.root * np.sqrt(factor))
 
-    def whole_root(self) -> Floats:
-        """A matrix that gives this one times its own transpose."""
-        return (
-            np.hstack([np.diag(np.sqrt(self.extra))[:, self.extra > 0], self.root]) if self.extra.any() else self.root
-        )
+    def whole_root(self, rows: Integers | None = None) -> Floats:
+        """A matrix that gives this one, or its part over some rows, times its own transpose."""
+        extra, root = (self.extra, self.root) if rows is None else (self.extra[rows], self.root[rows])
+        if not len(own := np.flatnonzero(extra)):
+            return root
+        alone = np.zeros((len(extra), len(own)))
+        alone[own, np.arange(len(own))] = np.sqrt(extra[own])
+        return np.hstack([alone, root])
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,11 +217,12 @@ def invert_triangle(upper: Floats) -> Floats:
 
 
 def condition(gram: Gram, inverse: Inverse | None) -> float:
-    """The sum of the variance inflations: within a factor p of the condition number at the best scaling."""
+    """The largest variance inflation: within a factor p of the condition number at the best scaling."""
     if inverse is None:
         return np.inf
-    total = float(gram.diagonal().dot(inverse.telling_diagonal()))
-    return max(total, 1.0) if total == total else np.inf
+    inflations = gram.diagonal() * inverse.telling_diagonal()
+    worst = float(inflations[inflations.argmax()]) if len(inflations) else 1.0  # a NaN counts as the largest
+    return max(worst, 1.0) if worst == worst else np.inf
 
 
 @dataclass(slots=True)

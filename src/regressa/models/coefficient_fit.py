@@ -21,10 +21,11 @@ from regressa.inference.checks import Check
 from regressa.inference.clusters import Cluster as Cluster
 from regressa.inference.clusters import ways_of
 from regressa.inference.distributions import two_sided, wald_columns
-from regressa.inference.groups import Groups, groups_of
+from regressa.inference.groups import Groups, groups_of, is_nested
 from regressa.inference.hypotheses import restriction, wald_tests
 from regressa.inference.rows import Model
 from regressa.linalg.gram import Inverse, Symmetric
+from regressa.models.absorbed_effects import described, notes_on
 from regressa.models.coefficients import Bootstrap, Coefficients
 from regressa.models.fit import Fit
 from regressa.models.storage import saveable
@@ -98,7 +99,10 @@ class CoefficientFit(Fit):
 
     @property
     def rank(self) -> int:
-        return int(np.count_nonzero(self._model.estimates.estimated))
+        estimates = self._model.estimates
+        return int(np.count_nonzero(estimates.estimated)) - (
+            estimates.absorption.redundant if estimates.absorption else 0
+        )
 
     @property
     def df_residual(self) -> int:
@@ -138,8 +142,12 @@ class CoefficientFit(Fit):
     @computing
     def vcov(self, vcov: Vcov | None = None, *, cluster: Cluster = None, data: Data = None) -> Floats:
         """The covariance of the coefficients, in their order; NaN for those that are not finite. See `tidy`."""
-        working, finite = self._covariance(vcov, cluster, data).matrix.dense(), np.isfinite(np.asarray(self.coef))
-        return np.where(np.outer(finite, finite), self._design.to_natural(self._design.to_natural(working).T), np.nan)
+        matrix, finite = self._covariance(vcov, cluster, data).matrix, np.isfinite(np.asarray(self.coef))
+        if self._hidden:
+            natural = matrix.form(self._functionals(np.eye(len(finite))))
+        else:
+            natural = self._design.to_natural(self._design.to_natural(matrix.dense()).T)
+        return np.where(np.outer(finite, finite), natural, np.nan)
 
     @computing
     def tidy(
@@ -179,7 +187,7 @@ class CoefficientFit(Fit):
         forms, coef = np.array([restriction(text, self._names) for text in equations]), np.asarray(self.coef)
         if (unknown := forms[:, :-1].any(axis=0) & ~np.isfinite(coef)).any():
             raise OptionError(f"There is no finite estimate of {self._named(unknown)}, so a Wald test cannot use it.")
-        functionals, count = self._design.functionals(forms[:, :-1]), len(equations)
+        functionals, count = self._functionals(forms[:, :-1]), len(equations)
         if np.linalg.matrix_rank(functionals / abs(functionals).max(axis=1, keepdims=True)) < count:
             raise OptionError("Some of these equations follow from the others, or contradict them. Give fewer.")
         matrix, df = self._covariance(vcov, cluster, data)
@@ -220,7 +228,7 @@ class CoefficientFit(Fit):
             data: The training rows, if the fit can no longer read them.
         """
         matrix, df = self._covariance(vcov, cluster, data)
-        estimate, error, call = np.asarray(self.coef), self._errors(matrix), self._call()
+        estimate, error, call = np.asarray(self.coef), self._errors(matrix), self._call() + described(self._design)
         p, letter = two_sided(estimate / error, df), "z" if df == np.inf else "t"
         grid = coefficient_grid(self._names, estimate, error, p, letter) if len(estimate) else None
         if cluster is not None:
@@ -236,7 +244,15 @@ class CoefficientFit(Fit):
 
     @property
     def _names(self) -> Sequence[str]:
-        return self._design.layout.names
+        return self._design.layout.names[self._hidden :]
+
+    @property
+    def _hidden(self) -> int:
+        """The leading columns, of absorbed factors, that no table shows."""
+        return self._design.layout.hidden
+
+    def _functionals(self, rows: Floats) -> Floats:
+        return self._design.functionals(np.hstack([np.zeros((len(rows), self._hidden)), rows]))
 
     @property
     def _test_df(self) -> float:
@@ -251,12 +267,14 @@ class CoefficientFit(Fit):
 
     def _natural(self, estimates: Estimates) -> Floats:
         values = np.where(estimates.estimated, self._design.to_natural(estimates.working), np.nan)
-        return values + estimates.limit.ends if estimates.limit else values
+        return (values + estimates.limit.ends if estimates.limit else values)[self._hidden :]
 
     def _errors(self, matrix: Inverse | Symmetric, dispersion: float = 1.0) -> Floats:
         estimates = self._model.estimates
         errors = np.where(estimates.estimated, self._design.natural_errors(matrix) * dispersion**0.5, np.nan)
-        return np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends)) if estimates.limit else errors
+        if estimates.limit:
+            errors = np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends))
+        return errors[self._hidden :]
 
     def _draw(self, resample: Tiles) -> Floats:
         try:
@@ -264,7 +282,9 @@ class CoefficientFit(Fit):
         except ConvergenceError:
             return np.full(len(self._names), np.nan)
         values = self._natural(found)
-        return np.where(confounded(resample, own), np.nan, values) if (own & ~found.estimated).any() else values
+        if not (own & ~found.estimated)[self._hidden :].any():
+            return values
+        return np.where(bool(self._hidden) or confounded(resample, own), np.nan, values)
 
     def _clusters(self, cluster: Cluster, data: Data) -> tuple[Tiles, list[Groups]]:
         tiles, _, others = self._training(data, "counted", ways_of(cluster, self._origin.rows))
@@ -278,6 +298,8 @@ class CoefficientFit(Fit):
             raise OptionError(f'Clustered errors are "HC0" or "HC1", not {kind!r}. Leave vcov out.')
         if self._equations > 1 and kind in ("HC2", "HC3"):
             raise OptionError(f'{kind} needs one leverage for each row, which this model lacks. Use "HC0" or "HC1".')
+        if kind in ("HC2", "HC3"):
+            self._require_leverage(kind)
         tiles, ways = self._clusters(cluster, data)
         rows, kind = self.nobs, kind or self._clustered_as
         df = min(way.total for way in ways) - 1 if ways else self._test_df
@@ -285,9 +307,25 @@ class CoefficientFit(Fit):
             return Covariance(self._model.estimates.inverse.scaled(np.nan), df)
         free = self.df_residual / self._equations
         if ways:
-            inflation = (rows - 1) / free if kind == "HC1" else 1.0
+            inflation = (rows - 1) / (free + self._nested_effects(tiles, ways)) if kind == "HC1" else 1.0
             return Covariance(sandwich.clustered(tiles, self._model, ways, inflation), df)
         return Covariance(sandwich.robust(tiles, self._model, kind, rows / free, self.dispersion), df)
+
+    def _nested_effects(self, tiles: Tiles, ways: list[Groups]) -> int:
+        """As in fixest, effects within a cluster cost no degrees of freedom, since the cluster's count covers them."""
+        factors = [place for place, _ in self._design.recipe.absorbed]
+        free = [place for place in factors if not any(is_nested(tiles, place, way) for way in ways)]
+        if free == factors:
+            return 0
+        counted = 1 + sum(len(self._design.variables[place].levels) - 1 for place in free)
+        return max(self.rank - int(np.count_nonzero(self._model.estimates.estimated[self._hidden :])) - counted, 0)
+
+    def _require_leverage(self, what: str) -> None:
+        if (absorption := self._model.estimates.absorption) and not absorption.exact:
+            raise OptionError(
+                f"{what} needs the covariance of the absorbed effects, which is not computed for several factors of "
+                "so many levels. Absorb only the largest, and write the others as terms."
+            )
 
     def _statistics(self) -> dict[str, Any]:
         names = ("loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "df_null", "dispersion", "nobs")
@@ -300,17 +338,19 @@ class CoefficientFit(Fit):
         ]
 
     def _named(self, chosen: Mask) -> str:
-        return listing(compress(self._names, chosen))
+        return listing(compress(self._names, chosen[len(chosen) - len(self._names) :]))
 
     def _notes(self) -> list[str]:
         estimates, notes, named = self._model.estimates, self._row_notes(), self._named
-        if not estimates.estimated.all():
-            notes.append(f"Not estimated (aliased), as earlier columns determine them: {named(~estimates.estimated)}.")
-        if limit := estimates.limit:
+        notes += notes_on(self._design, estimates)
+        if aliased := named(~estimates.estimated):
+            others = "the absorbed factors and earlier columns" if self._hidden else "earlier columns"
+            notes.append(f"Not estimated (aliased), as {others} determine them: {aliased}.")
+        if (limit := estimates.limit) and limit.ends.any():
             infinite, unsigned = named(np.isinf(limit.ends)), named(np.isnan(limit.ends))
             parts = [f"infinite: {infinite}"] * bool(infinite) + [
                 f"infinite of either sign, or any value: {unsigned}"
-            ] * bool(unsigned)
+            ] * bool(unsigned) or ["infinite: some absorbed effects"]
             notes.append(
                 f"The data separate: some outcome is certain or impossible in {limit.rows:,} of {self.nobs:,} rows, so "
                 f"the likelihood has no finite maximum, and this is the limiting fit ({'; '.join(parts)}). "

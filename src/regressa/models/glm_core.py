@@ -22,6 +22,7 @@ from regressa.inference import intervals
 from regressa.inference.distributions import cutoff
 from regressa.inference.gamma_shape import Shape, gamma_shape
 from regressa.inference.rows import Glm, Residual
+from regressa.models.absorbed_effects import effects_of
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.response import check_response, class_labels
 from regressa.models.storage import saveable
@@ -124,6 +125,11 @@ class GlmCore(CoefficientFit):
             self.deviance, self.nobs, self._training(data).tiles if self._design.recipe.weights else None
         )
 
+    @computing
+    def fixed_effects(self) -> Frame:
+        """The absorbed effects. The first factor's include the intercept; each other's first level has zero."""
+        return self._table(effects_of(self._design, self._model.estimates))
+
     _usual_residual: ClassVar[Residual] = "deviance"
 
     def _with_interval(
@@ -131,6 +137,7 @@ class GlmCore(CoefficientFit):
     ) -> Frame:
         if scale == "class" or (scale == "link" and kind == "prediction"):
             raise OptionError(f'There is no {kind} interval for scale="{scale}". Use scale="response".')
+        self._require_leverage("An interval")
         model, dispersion, reach = self._model, self.dispersion, cutoff(level, self._test_df)
         form = model.form(self._design.layout)
         if kind == "confidence" or (data is None and weights is None):
@@ -206,6 +213,8 @@ class GlmCore(CoefficientFit):
         return notes
 
     def _remedy_for_separation(self) -> str:
+        if self._hidden:
+            return super()._remedy_for_separation()
         if type(self.family) in (Binomial, Poisson):
             return "For finite estimates use firth=True."
         if isinstance(self.family, Binomial | Poisson | NegativeBinomial):

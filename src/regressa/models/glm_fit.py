@@ -54,7 +54,7 @@ class GlmFit(GlmCore):
         place = {name: column for column, name in enumerate(self._names)}
         chosen = [place[name] for name in names]
         if method == "profile" and not self._is_linear:  # a linear model's profile gives its t intervals
-            low, high = self._profile(chosen, level, data)
+            low, high = self._profile([self._hidden + column for column in chosen], level, data)
         else:
             if method == "bootstrap":
                 table = self.bootstrap(cluster=cluster, data=data).tidy(level=level)
@@ -89,6 +89,7 @@ class GlmFit(GlmCore):
     @computing
     def influence(self, *, data: Data = None) -> Frame:
         """Each row's leverage, Cook's distance, and standardized and studentized residuals."""
+        self._require_leverage("influence")
         tiles, source, _ = self._training(data)
         work = influence_of(for_inference(tiles), self._model, self.dispersion, self.deviance, self.df_residual)
         values = tiles.per_row(work, len(Influence._fields))
@@ -99,7 +100,7 @@ class GlmFit(GlmCore):
         """How much the other terms inflate each term's variance; infinite for one with an aliased column."""
         estimates, term_of, labels = self._model.estimates, self._design.layout.term_of, self._design.recipe.term_labels
         groups = [np.flatnonzero(term_of == index) for index in range(len(labels))]
-        finite = np.isfinite(np.asarray(self.coef))
+        finite = np.append(np.zeros(self._hidden, bool), np.isfinite(np.asarray(self.coef)))
         factors = variance_inflation(estimates.inverse, [group[finite[group]] for group in groups])
         factors[[not estimates.estimated[group].all() for group in groups]] = np.inf
         return self._table(

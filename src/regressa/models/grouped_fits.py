@@ -205,7 +205,11 @@ class GroupedFits(Mapping[Any, Any]):
         like, working = self._shared.template, self._shared.batched.working
         if fitted:
             like = replace(
-                like, _source=parts.source, _origin=replace(like._origin, checksums=tuple(self._checksums.items()))
+                like,
+                _source=parts.source,
+                _origin=replace(
+                    like._origin, checksums=tuple((name, self._checksums[name]) for name in like._design.kinds)
+                ),
             )
             tiles = like._with_response(
                 parts.source.data, "complete", unseen, {OFFSET: offset, "weights": None, "freq_weights": None}

@@ -62,6 +62,14 @@ class LmFit(GlmFit):
     def _model_df(self) -> int:
         return self.df_null - self.df_residual
 
+    def _within_r_squared(self) -> float:
+        """The share that the regressors explain of what the absorbed factors leave."""
+        estimates = self._model.estimates
+        columns = self._hidden + np.flatnonzero(estimates.estimated[self._hidden :])
+        upper = np.linalg.qr(estimates.inverse.whole_root(columns).T, mode="r")
+        explained = float(np.square(np.linalg.solve(upper.T, estimates.working[columns])).sum())
+        return explained / (explained + self.deviance) if explained else 0.0
+
     def _f_test(self) -> tuple[float, float]:
         if not self._model_df or not self.df_residual:
             return np.nan, np.nan
@@ -72,6 +80,8 @@ class LmFit(GlmFit):
     def _statistics(self) -> dict[str, Any]:
         statistic, p = self._f_test()
         own = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared, "sigma": self.sigma}
+        if self._hidden:
+            own["within_r_squared"] = self._within_r_squared()
         return own | {"statistic": statistic, "p_value": p, "df": self._model_df} | super()._statistics()
 
     def _title(self) -> str:
@@ -88,6 +98,8 @@ class LmFit(GlmFit):
                     f"{figure(statistic, 4)} on {self._model_df} and {self.df_residual} DF, p-value {p_text(p)}",
                 ),
             ]
+        if self._hidden:
+            facts.append(("Within R-squared", figure(self._within_r_squared(), 4)))
         return [*facts, ("Observations", str(self.nobs))]
 
 

@@ -1,9 +1,9 @@
 """Softmax regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -11,17 +11,19 @@ from regressa import resources
 from regressa.arrays import Array, Floats
 from regressa.data.output import unique_names
 from regressa.data.source import Data, Source
-from regressa.design.recipe import PerRow
+from regressa.design.recipe import FREQUENCIES, WEIGHTS, PerRow, recipe_for
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
 from regressa.errors import DataError, FormulaError
 from regressa.formula.syntax import parse_formula
 from regressa.inference.checks import Check, check_multinomial
 from regressa.inference.rows import Multinomial
+from regressa.models.by import fit_by
 from regressa.models.coefficient_fit import CoefficientFit, Statistics
+from regressa.models.grouped_fits import GroupedFits
 from regressa.models.response import class_labels
 from regressa.models.storage import saveable
-from regressa.models.training import Training, Unseen, for_inference, prepare, require_choice
+from regressa.models.training import Training, Unseen, for_inference, prepare, require_choice, trained
 from regressa.solvers.glm import Estimates
 from regressa.solvers.multinomial import maximise_softmax, observed
 from regressa.threads import computing
@@ -110,8 +112,19 @@ class MultinomialFit(CoefficientFit):
         return [*self._deviances(), ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))]
 
 
+@overload
+def multinomial(formula: str, data: Data, *, by: str | Sequence[str], **options: PerRow) -> GroupedFits: ...
+@overload
+def multinomial(formula: str, data: Data, *, weights: PerRow = ..., freq_weights: PerRow = ...) -> MultinomialFit: ...
 @computing
-def multinomial(formula: str, data: Data, *, weights: PerRow = None, freq_weights: PerRow = None) -> MultinomialFit:
+def multinomial(
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    by: Sequence[str] | str | None = None,
+) -> MultinomialFit | GroupedFits:
     """Fit a softmax regression of a response with several levels. The first level is the reference.
 
     Args:
@@ -119,11 +132,20 @@ def multinomial(formula: str, data: Data, *, weights: PerRow = None, freq_weight
         data: A frame, a dict of columns, a path or a File.
         weights: Prior weights: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
+        by: Fit the model to each group of this column, or of several.
     """
-    tiles, origin, source = _prepare_levels(formula, data, weights, freq_weights)
+    if by is None:
+        return _fit(prepare(formula, data, weights, freq_weights, None))
+    return fit_by(_fit, formula, data, by, {WEIGHTS: weights, FREQUENCIES: freq_weights})
+
+
+def _fit(training: Training) -> MultinomialFit:
+    tiles, origin, source = _with_levels(training)
     design = tiles.design
     assert design.response is not None
     label, levels = design.response.label, design.response.levels
+    if design.recipe.absorbed:
+        raise FormulaError("A multinomial model absorbs no factors. Write them as terms: + factor(g).")
     if design.recipe.offsets:
         raise FormulaError("A multinomial model takes no offset, since it has a linear predictor for each level.")
     if not 2 <= len(levels) <= MAX_LEVELS:
@@ -141,14 +163,14 @@ def multinomial(formula: str, data: Data, *, weights: PerRow = None, freq_weight
     return MultinomialFit(design, origin, Multinomial(optimum.estimates, len(levels)), sums, _source=source)
 
 
-def _prepare_levels(formula: str, data: Data, weights: PerRow, freq_weights: PerRow) -> Training:
+def _with_levels(training: Training) -> Training:
     """Numbers can only be class codes here, so they become a factor, and the summary's formula shows it."""
-    opened = Source(data)
-    opened.names()  # a stream is read once
-    training = prepare(formula, data if opened.repeatable else opened.data, weights, freq_weights, None)
-    response, (left, right) = training.tiles.design.response, parse_formula(formula)
-    if response and left and not response.factor:
-        if response.levels:
-            raise FormulaError(f"The response {left.label} has two columns. Give one of levels, with freq_weights=.")
-        training = prepare(f"factor({left.label}) ~ {right.label}", opened.data, weights, freq_weights, None)
-    return training if opened.repeatable else training._replace(source=None)
+    tiles, origin, source = training
+    response, recipe = tiles.design.response, tiles.design.recipe
+    if response is None or response.factor:
+        return training
+    if response.levels:
+        raise FormulaError(f"The response {response.label} has two columns. Give one of levels, with freq_weights=.")
+    formula = f"factor({response.label}) ~ {parse_formula(recipe.formula)[1].label}"
+    again = trained(recipe_for(formula, recipe.names, recipe.extras), tiles.table, source, origin.pandas)
+    return again._replace(origin=replace(again.origin, checksums=origin.checksums))

@@ -15,6 +15,7 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import read_new
 from regressa.solvers.aliasing import find_rank
+from regressa.sweep import is_spread
 from regressa.threads import computing
 
 
@@ -79,12 +80,15 @@ def _require_nested(small: CoefficientFit, large: CoefficientFit, data: Data) ->
     inner, outer = small._design.recipe, large._design.recipe
     terms = [
         {frozenset(recipe.variables[place].label for place in term) for term in recipe.terms}
+        | {frozenset([recipe.variables[place].label]) for place, _ in recipe.absorbed}
         for recipe in (inner, outer)
     ]
     offsets = [sorted(offset.label for offset in recipe.offsets) for recipe in (inner, outer)]
     if terms[0] <= terms[1] and inner.intercept <= outer.intercept and offsets[0] == offsets[1]:
         return
     tiles, source, _ = large._training(data)
+    if is_spread(tiles.table) or tiles.design.layout.iterative:
+        raise OptionError(f"The terms of {large.formula} must include those of {small.formula}, for data like these.")
     if small._origin.rows == large._origin.rows:
         table = small._training(data).tiles.table
         own = Tiles(small._design, table, "complete predictors").plan()

@@ -18,7 +18,7 @@ from regressa.linalg.conjugate import Solved, conjugate_gradients
 from regressa.linalg.gram import Coupling, Gram, Inverse, invert_triangle
 
 NEGLIGIBLE = 1e-15  # of the deviance: a smaller gain is not worth a sweep
-EXACT = 1e-11  # a projection's squared error, beside what it leaves of a regressor
+EXACT = 1e-15  # a projection's squared error, beside what it leaves of a regressor
 
 
 class Absorber(Coupling):

@@ -1,4 +1,4 @@
-"""Which effects of absorbed factors the data determine, and which groups' responses are all at an end of their range."""
+"""Which effects of absorbed factors the data determine, and which of them are infinite."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -219,7 +219,8 @@ def log_likelihood(likelihood: Likelihood, optimum: Optimum, rows: float) -> flo
         coefficients = estimates.working + (1e3 * estimates.limit.direction if estimates.limit else 0)
         return np.clip(tile.eta(coefficients), likelihood.bounds[0] + 1e-300, likelihood.bounds[1] - 1e-300)
 
-    excess = likelihood.tiles.sum(
-        lambda tile: family.loglik_excess(tile, dispersion, likelihood.link, lambda: eta(tile))
-    )
-    return float(excess - optimum.deviance / (2 * dispersion))
+    def work(tile: Tile) -> float:
+        excess = family.loglik_excess(tile, dispersion, likelihood.link, lambda: eta(tile))
+        return float(excess.sum()) if isinstance(excess, np.ndarray) else excess * tile.count
+
+    return float(likelihood.tiles.sum(work) - optimum.deviance / (2 * dispersion))

@@ -110,17 +110,17 @@ def newton(
             break
         size /= unit + floor
         if previous < inf and was_fresh:
-            bend = size / previous**2  # Newton's method squares the error, times this
+            bend = size / previous / previous  # Newton's method squares the error, times this
         rate = bend * size if curvature else 0.05 if previous == inf else size / previous
         length, previous, was_fresh = min(1.0, reach / longest) if longest else 1.0, size, bool(curvature)
         if size * rate <= tolerance:
             curvature = "expected" if polish else None
         else:
-            curvature = None if size * rate**2 <= tolerance else "observed"
+            curvature = None if size * rate * rate <= tolerance else "observed"
         slack = 1e-12 * deviance + space.weight * (floor * (unit + floor) + 4 * EPSILON * space.resolution**2)
         for attempt in range(_BACKTRACKS):
             trial = objective.evaluate(moved := coefficients + length * step, curvature)
-            if trial.deviance <= point.deviance + slack:
+            if trial.deviance <= point.deviance + slack and trial.deviance < inf:
                 reach *= 2 if attempt == 0 and length < 1 else 1
                 break
             # The minimum of the parabola through both ends, kept to between a tenth and a half.

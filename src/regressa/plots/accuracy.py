@@ -1,0 +1,91 @@
+"""Gathering the plots that set predictions beside responses: calibration, ROC, and actual against expected."""
+
+from functools import partial
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.design.tiles import Tile, Tiles
+from regressa.errors import OptionError
+from regressa.formula.expressions import Expression
+from regressa.models.fit import Fit
+from regressa.plots.canvas import Panel, Scale
+from regressa.plots.cells import Cells, gather
+from regressa.plots.curves import Roc, draw_actual_expected, draw_calibration, draw_roc
+from regressa.plots.outcomes import (
+    Means,
+    along,
+    cuts,
+    group_means,
+    outcomes,
+    response_label,
+    sampled,
+    scale_of,
+    series_of,
+)
+
+
+def calibration_panel(fit: Fit, tiles: Tiles) -> Panel:
+    draw = partial(draw_calibration, series=_by_tenths(fit, tiles), names=series_of(fit), label=response_label(fit))
+    return Panel(draw, "Calibration. Where predictions can be taken at face value, the points lie on the diagonal.")
+
+
+def actual_expected_panel(fit: Fit, tiles: Tiles, by: Expression | None = None) -> Panel:
+    if by is None:
+        series = [means._replace(x=np.arange(len(means.x), dtype=float)) for means in _by_tenths(fit, tiles)]
+        count = max(len(means.x) for means in series)
+        label = f"{'Tenth' if count == 10 else 'Group'} of the prediction, lowest first"
+        scale = Scale(label, [str(place + 1) for place in range(count)])
+    else:
+        series, scale = _by_column(fit, tiles, by)
+    draw = partial(draw_actual_expected, series=series, names=series_of(fit), x=scale, y=response_label(fit))
+    return Panel(draw, "Actual and expected means in groups of rows. They should agree within the intervals.")
+
+
+def roc_panel(fit: Fit, tiles: Tiles) -> Panel:
+    def work(tile: Tile) -> list[Cells]:
+        # Any rising function of the chance gives the same curve; this one spreads rare and near-certain ones apart.
+        return [
+            Cells.of((np.arcsinh(np.log(p / (1 - p)).clip(-800, 40)),), (tile.weigh(y), tile.weigh(1 - y)), 2**14)
+            for y, p in zip(*outcomes(fit, tile), strict=True)
+        ]
+
+    curves = [_roc(cells) for cells in gather(tiles, work)]
+    areas = ", ".join(f"{curve.area:.3f}" for curve in curves[:10])
+    draw = partial(draw_roc, curves=curves, names=series_of(fit))
+    return Panel(draw, f"ROC curve, with an area of {areas}. An area of 0.5 is chance, and 1 is a perfect ranking.")
+
+
+def _roc(cells: Cells) -> Roc:
+    """Tied predictions make one sloping step, so that a tie counts as half."""
+    score, sums = cells.ordered()
+    steps = np.add.reduceat(sums, np.unique(score, return_index=True)[1], axis=1)[:, ::-1]
+    true, false = np.pad(np.cumsum(steps, axis=1) / steps.sum(axis=1, keepdims=True), ((0, 0), (1, 0)))
+    return Roc(false, true, float(np.trapezoid(true, false)))
+
+
+def _by_tenths(fit: Fit, tiles: Tiles) -> list[Means]:
+    sample, weights = sampled(tiles, lambda tile: list(np.atleast_2d(fit._mean(tile))))
+    return group_means(fit, tiles, [cuts(each, weights, 10) for each in sample], None)
+
+
+def _by_column(fit: Fit, tiles: Tiles, by: Expression) -> tuple[list[Means], Scale]:
+    first = by.evaluate(tiles.first().batch, tiles.design.learnt)
+    if first.constant or first.kind == "matrix":
+        raise OptionError(f"{by.label} must be one column, with a value for each row, to group by.")
+    scale, count = scale_of(by.label, first), len(series_of(fit))
+
+    def x(tile: Tile) -> Floats:
+        values = tile.of_kept(along(by.evaluate(tile.batch, tiles.design.learnt)))
+        if scale.levels:
+            return np.where(np.isnan(values), len(scale.levels), values)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    if not scale.levels:
+        (sample,), weights = sampled(tiles, lambda tile: [x(tile)])
+        ends = cuts(sample, weights, 20 if len(np.unique(sample)) <= 20 else 10)
+        return group_means(fit, tiles, [ends] * count, x), scale
+    series = group_means(fit, tiles, [np.arange(len(scale.levels), dtype=float)] * count, x)
+    names = [*scale.levels, "(missing)"]
+    used = [names[group] for group in series[0].group]
+    return [means._replace(x=np.arange(len(used), dtype=float)) for means in series], Scale(by.label, used)

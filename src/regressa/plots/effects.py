@@ -1,0 +1,188 @@
+"""Gathering effect plots: the prediction along one predictor, with the others at typical values."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.column import Column, spell
+from regressa.data.stored import Stored
+from regressa.data.table import Batch, Table
+from regressa.design.tiles import Tile, Tiles
+from regressa.inference import changes, intervals
+from regressa.inference.distributions import cutoff
+from regressa.models.fit import Fit
+from regressa.models.glm_core import GlmCore
+from regressa.models.multinomial import MultinomialFit
+from regressa.plots import outcomes
+from regressa.plots.canvas import Panel, Scale
+from regressa.plots.cells import FEW, Cells, cloud, copies, gather
+from regressa.plots.curves import Effect, draw_effect
+
+_GRID = 120
+_GROUPS = 20
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, which jitters rows without random numbers
+
+
+def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
+    columns = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
+    rows, weights = outcomes.sampled(tiles, lambda tile: [tile.of_kept(tile.batch[name].values) for name in columns])
+    sample = dict(zip(columns, rows, strict=True))
+    typical = {name: _typical(values, weights, _has_levels(tiles, name)) for name, values in sample.items()}
+    curves, scales, axes = [], [], []
+    for name in names:
+        stored, levelled = tiles.table.columns[name], _has_levels(tiles, name)
+        grid = _levels(tiles, name) if levelled else _grid(tiles, name, sample[name])
+        column = Column(stored.kind, grid, stored.levels)
+        axis = _Axis(name, grid if levelled else None)
+        scales.append(Scale(name, _spelt(column)) if levelled else outcomes.scale_of(name, column))
+        curves.append(Effect(axis.places(column), *_predictions(fit, tiles, typical, name, grid)))
+        places = axis.places(Column(stored.kind, sample[name]))
+        axis.ends = (
+            curves[-1].x[:-1] if levelled else outcomes.cuts(places, weights, min(_GROUPS, len(places) // 8 + 1))
+        )
+        axes.append(axis)
+    panels, alone = [], len(columns) == 1
+    for effect, scale in zip(_with_data(fit, tiles, axes, curves, alone), scales, strict=True):
+        data = "group means" if effect.rows is None else "data" if not effect.means else "data and group means"
+        note = f"95% interval; {data}" if alone else f"Others typical; 95% interval; {data} adjusted"
+        y = outcomes.response_label(fit)
+        draw = partial(draw_effect, effect=effect, names=outcomes.series_of(fit), x=scale, y=y, note=note)
+        panels.append(Panel(draw, f"The prediction along {scale.label}, with its interval and the {data}."))
+    return panels
+
+
+class _Axis:
+    """Where a predictor's values are drawn, and the ends of its groups."""
+
+    def __init__(self, name: str, levels: Floats | None) -> None:
+        self.name, self.levels, self.ends = name, levels, np.empty(0)
+
+    def places(self, column: Column) -> Floats:
+        if self.levels is None:
+            return outcomes.along(column)
+        return np.where(np.isnan(outcomes.along(column)), np.nan, np.searchsorted(self.levels, column.values))
+
+
+def _has_levels(tiles: Tiles, name: str) -> bool:
+    factors = (each for each in tiles.design.recipe.variables if each.label in tiles.factors)
+    return tiles.table.columns[name].kind in ("text", "boolean") or any(changes._is_just(f, name) for f in factors)
+
+
+def _levels(tiles: Tiles, name: str) -> Floats:
+    return np.concatenate([each.raw(0, 1) for each in changes._values_of(tiles, name)[1]])
+
+
+def _spelt(column: Column) -> list[str]:
+    return (
+        [column.levels[code] for code in column.values] if column.kind == "text" else spell(column.kind, column.values)
+    )
+
+
+def _typical(values: Floats, weights: Floats, levelled: bool) -> float:
+    """The commonest level, or the median: always a value that the data have."""
+    distinct, places = np.unique(values, return_inverse=True)
+    totals = np.bincount(places, weights)
+    if not levelled and not np.isnan(distinct[0]):
+        totals = np.cumsum(totals[~np.isnan(distinct)])
+        return distinct[np.searchsorted(totals, totals[-1] / 2)]
+    return distinct[totals.argmax()]
+
+
+def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
+    """Even steps, and more where the rows are, since a curve in log(x) bends there."""
+    known = sample[np.isfinite(sample)]
+    low, high = changes._extent(tiles, name)
+    if not np.isfinite(high - low):
+        low, high = known.min(initial=0), known.max(initial=0)
+    dense = np.quantile(known, np.linspace(0, 1, _GRID // 2), method="lower") if len(known) else []
+    return np.unique(np.r_[np.linspace(low, high, _GRID), dense])
+
+
+def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Floats:
+    """Estimates, lower ends and upper ends; NaN where a term has no value, or a level that the fit does not know."""
+    columns = {}
+    for each, value in typical.items():
+        stored = tiles.table.columns[each]
+        values = grid if each == name else np.full(len(grid), value)
+        columns[each] = Stored(
+            stored.kind, [values.astype(np.int32 if stored.kind == "text" else float)], stored.levels
+        )
+    table = Table(columns, len(grid))
+    made, batch = Tiles(tiles.design, table, "complete predictors", unseen="nan").plan(), Batch(table, 0, len(grid))
+    usable = np.ones(len(grid), bool)
+    for expression in tiles.design.recipe.for_prediction:
+        values = made.evaluate(expression, batch)
+        usable &= values >= 0 if expression.label in made.factors else np.isfinite(np.atleast_2d(values)).all(axis=0)
+    result = np.full((3, len(outcomes.series_of(fit)), len(grid)), np.nan)
+    if usable.any():
+        result[..., usable] = _band(fit, Tile(made, batch, usable))
+    return np.where(np.isfinite(result), result, np.nan)
+
+
+def _band(fit: Fit, tile: Tile) -> Floats:
+    if isinstance(fit, GlmCore):
+        form, reach = fit._model.form(fit._design.layout), cutoff(0.95, fit._test_df)
+        band = intervals.for_mean(fit._model, tile, form, fit.dispersion, reach)
+        return np.array([band.estimate, band.lower, band.upper])[:, None]
+    estimate = np.atleast_2d(fit._mean(tile))
+    if not isinstance(fit, MultinomialFit):
+        return np.array([estimate, estimate * np.nan, estimate * np.nan])
+    # The delta method on each level's log odds against the rest, which keeps the band between 0 and 1.
+    x, errors = np.hstack([block for _, block in tile.x.expanded()]), np.empty_like(estimate)
+    for level, unit in enumerate(np.eye(len(estimate))):
+        slopes = (unit[:, None] - estimate)[1:] / (1 - estimate[level])
+        gradients = np.nan_to_num(slopes[:, None] * x, posinf=0, neginf=0).reshape(-1, tile.count).T
+        errors[level] = np.sqrt([fit._model.estimates.inverse.form(gradient) for gradient in gradients])
+    factor = np.exp(cutoff(0.95, np.inf) * errors)
+    return np.array([estimate, *(1 / (1 + (1 / estimate - 1) * each) for each in (factor, 1 / factor))])
+
+
+def _adjusted(fit: Fit, curve: Floats, actual: Floats, expected: Floats) -> Floats:
+    """Responses moved to the typical values: as far from the curve, in odds, ratio or difference, as from their fit."""
+    if outcomes.predicts_chances(fit):
+        won, lost = curve * actual / expected, (1 - curve) * (1 - actual) / (1 - expected)
+        return np.where((actual == 0) | (actual == 1), actual, won / (won + lost))
+    if isinstance(fit, GlmCore) and fit.family.mean_range[0] == 0:
+        return np.where(actual == 0, 0.0, curve * actual / expected)
+    return curve + actual - expected
+
+
+def _with_data(fit: Fit, tiles: Tiles, axes: Sequence[_Axis], curves: Sequence[Effect], alone: bool) -> list[Effect]:
+    """Single rows of a discrete response say little and flatten the curve, so beyond a few only groups are drawn."""
+    grouped = outcomes.is_discrete(fit)
+    each_row = not grouped or (tiles.table.rows <= FEW and len(outcomes.series_of(fit)) == 1)
+
+    def located(tile: Tile, axis: _Axis, curve: Effect) -> tuple[Floats, Floats]:
+        x = tile.of_kept(axis.places(tile.batch[axis.name]))
+        return x, np.array([np.interp(x, curve.x, each) for each in curve.estimate])
+
+    def clouds(tile: Tile) -> list[Cells]:
+        (actual,), (expected,) = outcomes.outcomes(fit, tile)
+        jitter, found = (np.arange(tile.count) * _GOLDEN % 1 - 0.5) * 0.56, []
+        for axis, curve in zip(axes, curves, strict=True):
+            x, (height,) = located(tile, axis, curve)
+            y = actual if alone else _adjusted(fit, height, actual, expected)
+            found.append(cloud(x if axis.levels is None else x + jitter, y, copies(tile)))
+        return found
+
+    def sums(tile: Tile) -> tuple[Any, ...]:
+        (actual, expected), found = outcomes.outcomes(fit, tile), []
+        for axis, curve in zip(axes, curves, strict=True):
+            x, heights = located(tile, axis, curve)
+            found.append(outcomes.group_sums(tile, x, axis.ends, (*heights, *actual, *expected)))
+        return tuple(found)
+
+    if each_row:
+        curves = [curve._replace(rows=rows) for curve, rows in zip(curves, gather(tiles, clouds), strict=True)]
+    if not grouped:
+        return list(curves)
+    effects = []
+    for curve, totals in zip(curves, tiles.sum(sums), strict=True):
+        means = (totals[1:] / totals[0])[:, totals[0] > 0]
+        height, actual, expected = np.split(means[1:], 3)
+        ys = actual if alone else _adjusted(fit, height, actual, expected)
+        effects.append(curve._replace(means=[(means[0], y) for y in ys]))
+    return effects

@@ -1,0 +1,89 @@
+"""The drawn data against independent answers, and users' text in plots and reports."""
+
+import re
+from html import unescape
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from scipy.stats import mannwhitneyu
+
+import regressa as rg
+
+NAMES = ["<script>", "$x_$", "a|b", "_a\\$ `%&", "two\nlines"]
+
+
+def rows(count):
+    random = np.random.default_rng(0)
+    x = random.normal(size=count)
+    y = x + random.normal(size=count)
+    return {"x": x, "y": y, "b": y > 0, "w": random.integers(1, 4, count), "$g_$": random.choice(NAMES, count)}
+
+
+def drawn(fit, kind, term=None):
+    ax = Figure().add_subplot()
+    fit.plot(kind, term, ax=ax)
+    return ax
+
+
+def line(ax, gid):
+    return next(each for each in ax.lines if each.get_gid() == gid).get_data()
+
+
+@pytest.mark.parametrize("count", [80, 100_000])
+def test_residuals_show_every_row_and_label_the_extremes(count):
+    data = rows(count)
+    residuals = data["y"] - np.polyval(np.polyfit(data["x"], data["y"], 1), data["x"])
+    ax = drawn(rg.lm("y ~ x", data), "residuals")
+    labels = [int(text.get_text().replace(",", "")) for text in ax.texts if text.get_gid() == "row"]
+    assert labels == list(np.argsort(-abs(residuals))[:3] + 1)
+    if count == 80:
+        np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], residuals)
+    else:
+        assert 0 <= count - ax.collections[0].get_array().sum() <= 2 * len(ax.collections[1].get_offsets()) < 5000
+
+
+@pytest.mark.parametrize("count", [300, 60_000])
+def test_roc_counts_weights(count):
+    data = rows(count)
+    x, b = np.repeat(data["x"], data["w"]), np.repeat(data["b"], data["w"])
+    false, true = line(drawn(rg.glm("b ~ x", data, family="binomial", weights="w"), "roc"), "roc")
+    area = mannwhitneyu(x[b], x[~b]).statistic / b.sum() / (~b).sum()
+    assert np.trapezoid(true, false) == pytest.approx(area, abs=1e-5)
+
+
+def test_effect_and_calibration():
+    data = rows(200)
+    fit = rg.glm("b ~ x + w", data, family="binomial")
+    x, y = line(drawn(fit, "effect", "x"), "effect")
+    np.testing.assert_allclose(y, fit.predict({"x": x, "w": np.full(len(x), 2)}))
+    tenths = data["b"][np.argsort(fit.predict())].reshape(10, -1).mean(axis=1)
+    np.testing.assert_allclose(line(drawn(fit, "calibration"), "actual")[1], tenths)
+
+
+@pytest.mark.parametrize("kind", ["effect", "actual_expected", "roc"])
+def test_names_are_drawn_as_text(kind):
+    fit = rg.multinomial("`$g_$` ~ x", rows(200)) if kind == "roc" else rg.lm("y ~ `$g_$`", rows(200))
+    figure = drawn(fit, kind, None if kind == "roc" else "$g_$").figure
+    figure.draw_without_rendering()
+    for name in NAMES:
+        found = [text for text in figure.findobj(Text) if name.replace("\n", "\\n") in text.get_text()]
+        assert found
+        assert not any(text.get_parse_math() for text in found)
+
+
+@pytest.mark.parametrize("formula", ["b ~ x + `$g_$`", "I(x > 0) ~ x"])
+def test_a_loaded_fit_reports_and_leaves_no_trace(formula, tmp_path):
+    data, figures, settings = rows(200), pyplot.get_fignums(), dict(dict.items(mpl.rcParams))
+    rg.glm(formula, data, family="binomial").save(tmp_path / "model")
+    fit = rg.load(tmp_path / "model")
+    fit.report(tmp_path / "page.html", data=data)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "<script" not in page
+    assert page.count("<img") == len(re.findall('<img src="data:[^"]+" alt="[^"]', page)) >= 8
+    cells = list(map(unescape, re.findall("<td[^>]*>(.*?)</td>", page)))
+    assert all(name.replace("\n", "\\n") in cells for name in fit.coef)
+    assert (pyplot.get_fignums(), dict(dict.items(mpl.rcParams))) == (figures, settings)

@@ -20,6 +20,7 @@ from regressa.models.glm_fit import GlmFit
 from regressa.models.lm import LmFit, lm
 from regressa.models.multinomial import MultinomialFit, multinomial
 from regressa.models.nested import anova
+from regressa.report.side_by_side import table
 from regressa.resources import options
 
 __version__ = "0.1.0"
@@ -48,4 +49,5 @@ __all__ = [
     "load",
     "multinomial",
     "options",
+    "table",
 ]

@@ -26,7 +26,7 @@ class Grid:
 
     def text(self) -> str:
         lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
         padded = ["  ".join(map(_pad, line, widths, self.align)).rstrip() for line in lines]
         return "\n".join(padded + ["---", self.footer] * bool(self.footer))
 
@@ -34,13 +34,13 @@ class Grid:
         def row(cells: Sequence[str], tag: str) -> str:
             sides = ({"l": "left", "r": "right"}[side] for side in self.align)
             parts = (
-                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side}">{as_html(cell)}</{tag}>'
                 for cell, side in zip(cells, sides, strict=True)
             )
             return f"<tr>{''.join(parts)}</tr>"
 
         body = "\n".join(row(cells, "td") for cells in self.rows)
-        footer = f"<p><small>{escape(self.footer)}</small></p>" if self.footer else ""
+        footer = f"<p><small>{as_html(self.footer)}</small></p>" if self.footer else ""
         return f"<table>\n<thead>{row(self.header, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>{footer}"
 
 
@@ -65,12 +65,16 @@ class Summary:
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        call = "".join(f"<br>{label}: <code>{escape(value)}</code>" for label, value in self.call)
-        facts = "<br>".join(f"{label}: {escape(value)}" for label, value in self.facts)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        call = "".join(f"<br>{label}: <code>{as_html(value)}</code>" for label, value in self.call)
+        facts = "<br>".join(f"{label}: {as_html(value)}" for label, value in self.facts)
+        notes = "".join(f"<p>{as_html(note)}</p>" for note in self.notes)
         notes += Grid(("Verdict", "Assumption", "Meaning"), self.checks, "lll").html() if self.checks else ""
         grid = self.grid.html() if self.grid else ""
-        return as_plain_html(f"<p><strong>{escape(self.title)}</strong>{call}</p>\n{grid}\n<p>{facts}</p>\n{notes}")
+        return as_plain_html(f"<p><strong>{as_html(self.title)}</strong>{call}</p>\n{grid}\n<p>{facts}</p>\n{notes}")
+
+
+def as_html(text: str) -> str:
+    return escape(printable(text))
 
 
 def as_plain_html(content: str) -> str:
@@ -94,12 +98,12 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     return len(text) if text.isascii() else sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
 
 
 def _pad(text: str, width: int, side: str) -> str:
-    space = " " * (width - _width(text))
+    space = " " * (width - text_width(text))
     return text + space if side == "l" else space + text
 
 

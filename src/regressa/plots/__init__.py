@@ -61,7 +61,7 @@ def panels_of(fit: Fit, tiles: Tiles, kind: str, term: str | None = None) -> lis
         return effect_panels(fit, tiles, predictors(tiles) if term is None else [term])
     single = {"calibration": calibration_panel, "roc": roc_panel, "actual_expected": actual_expected_panel}
     if kind in single:
-        return [single[kind](fit, tiles)]  # type: ignore[operator]
+        return [single[kind](fit, tiles)]
     if isinstance(fit, GlmCore):
         return residual_panels(fit, tiles, PANELS if kind == "diagnostics" else [kind])
     return [calibration_panel(fit, tiles), *([roc_panel(fit, tiles)] if predicts_chances(fit) else [])]

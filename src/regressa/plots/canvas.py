@@ -44,7 +44,7 @@ class _ShownOnce(Figure):
 
         if "inline" in pyplot.get_backend():
             pyplot.close(self)
-        return super()._repr_html_()  # type: ignore[misc]
+        return super()._repr_html_()
 
 
 def arrange(panels: Sequence[Panel], ax: Any) -> Figure:

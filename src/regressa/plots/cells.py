@@ -64,7 +64,7 @@ class Cells:
         member = np.full(cell.max() + 1, -1)
         member[cell] = np.arange(count)
         used = np.flatnonzero(member >= 0)
-        sums = np.array([np.bincount(cell, each)[used] for each in self.sums])
+        sums = np.array([np.bincount(cell, each)[used] for each in self.sums], float)
         return Cells(self.places[:, member[used]], sums, steps, self.across)
 
 
@@ -121,7 +121,7 @@ def trend(cells: Cells) -> tuple[Floats, Floats]:
     span = np.clip(1.6 * total**-0.2, 0.1, 0.75)
     spared = min(max(total / 2000 - 1, 0), 50)  # in a long thin tail the line would only follow single rows
     inner = np.searchsorted(np.cumsum(count), [spared, total - spared - 0.5])
-    grid = np.linspace(*x[inner], _TREND_POINTS)
+    grid = np.linspace(x[inner[0]], x[inner[1]], _TREND_POINTS)
     if len(distinct := np.unique(x)) <= 12:
         grid = distinct
     line = np.empty(len(grid))

@@ -33,7 +33,7 @@ def coefficient_panel(fit: CoefficientFit, term: str | None = None) -> Panel:
         note = f"The {_MOST} of {len(chosen):,} furthest from zero, in standard errors"
         evidence = np.where(np.isinf(table["estimate"]), np.inf, abs(table["statistic"]))[chosen]
         chosen = np.sort(chosen[np.argsort(-evidence, kind="stable")[:_MOST]])
-    names = [fit._names[place] for place in chosen]
+    names = [fit._names[place] for place in chosen.tolist()]
     estimate, lower, upper = (table[column][chosen] for column in ("estimate", "conf_low", "conf_high"))
     link = fit.link.name if isinstance(fit, GlmCore) else "logit"
     x = "Estimate" if link == "identity" else f"Estimate ({link} scale)"

@@ -97,7 +97,7 @@ def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
     low, high = changes._extent(tiles, name)
     if not np.isfinite(high - low):
         low, high = known.min(initial=0), known.max(initial=0)
-    dense = np.quantile(known, np.linspace(0, 1, _GRID // 2), method="lower") if len(known) else []
+    dense = np.quantile(known, np.linspace(0, 1, _GRID // 2), method="lower") if len(known) else known
     return np.unique(np.r_[np.linspace(low, high, _GRID), dense])
 
 

@@ -49,7 +49,7 @@ def response_label(fit: Fit) -> str:
 def outcomes(fit: Fit, tile: Tile) -> tuple[Floats, Floats]:
     """The actual and the expected responses, with a row for each series."""
     expected = np.atleast_2d(fit._mean(tile))
-    return observed(tile, len(expected)) * 1.0 if len(expected) > 1 else tile.y[None], expected
+    return observed(tile, len(expected)).astype(float) if len(expected) > 1 else tile.y[None], expected
 
 
 def along(column: Column) -> Floats:

@@ -29,7 +29,8 @@ def residual_panels(fit: GlmCore, tiles: Tiles, kinds: Sequence[str]) -> list[Pa
     def work(tile: Tile) -> list[Any]:
         eta = model.eta(tile)
         mu, count = model.link.inverse(eta), copies(tile)
-        rows = tile.batch.start + 1.0 + (np.arange(tile.count) if tile.kept is None else np.flatnonzero(tile.kept))
+        rows = (np.arange(tile.count) if tile.kept is None else np.flatnonzero(tile.kept)).astype(float)
+        rows += tile.batch.start + 1
         leverage = model.leverage(tile, model.terms(tile, eta), form) if form else np.zeros(tile.count)
         unit = np.sqrt(dispersion * np.where(leverage < 1, 1 - leverage, np.nan))
         if discrete:

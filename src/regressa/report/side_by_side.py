@@ -51,7 +51,7 @@ def table(
         numbers = np.array(
             [estimate, low, high] if intervals else [estimate, error * (estimate if exponentiate else 1)]
         )
-        columns.append({name: _cells(*found, digits) for name, *found in zip(fit.coef, numbers.T, p, strict=True)})
+        columns.append({name: _cells(row, own, digits) for name, row, own in zip(fit.coef, numbers.T, p, strict=True)})
     estimates = [
         Row(label, [column[name][line] if name in column else Cell() for column in columns])
         for name in dict.fromkeys(name for column in columns for name in column)
@@ -107,7 +107,7 @@ def _note(labels: Sequence[str], kinds: Sequence[Any], cluster: Cluster, ratios:
     if cluster is not None:
         names = cluster if isinstance(cluster, list | tuple) and len(cluster) <= 2 else [cluster]
         named = all(isinstance(name, str) for name in names)
-        parts.append(f"Errors clustered by {' and '.join(names)}." if named else "Clustered errors.")
+        parts.append(f"Errors clustered by {' and '.join(map(str, names))}." if named else "Clustered errors.")
     if len(distinct := {kind or "classical" for kind in kinds}) > 1:
         each = (f"{label} {kind or 'classical'}" for label, kind in zip(labels, kinds, strict=True))
         parts.append(f"Errors: {', '.join(each)}.")

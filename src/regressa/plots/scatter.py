@@ -35,8 +35,8 @@ def draw_cloud(ax: Axes, cloud: Cells, *, log_x: bool = False) -> str:
         across, up = ((first[k] + np.arange(grid.shape[1 - k] + 1)) * cloud.steps[k] for k in (0, 1))
         norm = LogNorm(_SPARSE, count.max())
         mesh = ax.pcolormesh(10**across if log_x else across, up, grid, cmap=_SHADES, norm=norm, rasterized=True)
-        mesh.sticky_edges.x.clear()  # type: ignore[union-attr]
-        mesh.sticky_edges.y.clear()  # type: ignore[union-attr]
+        mesh.sticky_edges.x.clear()
+        mesh.sticky_edges.y.clear()
     size, alpha = (4.0, 0.6) if cloud.gridded else (np.clip(250 / max(len(x), 1) ** 0.5, 5, 22), 0.65 - len(x) / 14000)
     varied = not cloud.gridded and len(x) > 0 and np.ptp(count) > 0
     sizes = size * np.sqrt(count / count.mean()).clip(0.4, 4) if varied else size
@@ -112,7 +112,7 @@ def draw_leverage(ax: Axes, cloud: Cells, extremes: Extremes, rank: int, y: str,
 def _label(ax: Axes, extremes: Extremes) -> None:
     """Row numbers, each on the first side of its point where it covers no other label or labelled point."""
     ax.autoscale_view()
-    size = ax.bbox.size * 72 / ax.figure.dpi
+    size = np.array(ax.bbox.size) * 72 / ax.figure.dpi
     spots = (ax.transScale + ax.transLimits).transform(np.column_stack((extremes.x, extremes.y))) * size
     taken = [(spot, np.array([4.0, 4.0])) for spot in spots]
     ax.scatter(extremes.x, extremes.y, 26, "none", edgecolors="#222222", linewidths=0.7)

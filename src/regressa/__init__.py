@@ -21,6 +21,7 @@ from regressa.models.grouped_fits import GroupedFits
 from regressa.models.lm import LmFit, lm
 from regressa.models.multinomial import MultinomialFit, multinomial
 from regressa.models.nested import anova
+from regressa.report.side_by_side import table
 from regressa.resources import options
 
 __version__ = "0.1.0"
@@ -50,4 +51,5 @@ __all__ = [
     "load",
     "multinomial",
     "options",
+    "table",
 ]

@@ -138,12 +138,6 @@ class Tiles:
             self._small[batch.start] = tile
         return tile
 
-    def first(self) -> Tile:
-        """The first tile that keeps any rows."""
-        starts = range(0, self.table.rows, self.size)
-        tiles = (self.tile(Batch(self.table, start, min(start + self.size, self.table.rows))) for start in starts)
-        return next(tile for tile in tiles if tile.count)
-
     def each(self, work: Callable[[Tile], Result]) -> Iterator[Result]:
         return each_run(self.table, lambda batch: work(self.tile(batch)), self.size)
 

@@ -43,17 +43,17 @@ def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
     for name in names:
         users = [each for each in design.recipe.regressors if name in each.columns()]
         factors = [each for each in users if each.label in tiles.factors]
-        direct = next((each for each in factors if _is_just(each, name)), None)
+        direct = next((each for each in factors if is_just(each, name)), None)
         numeric = design.kinds[name] not in ("text", "boolean") and direct is None
         if numeric and len(factors) < len(users):
             smooth = [each for each in _users(tiles, name) if each.label not in tiles.factors]
             part = Part(design, {each.label for each in smooth})
             plain = part.alone and smooth[0].column == name
-            sides = None if plain else partial(_sides, name, smooth, _extent(tiles, name))
+            sides = None if plain else partial(_sides, name, smooth, extent_of(tiles, name))
             rows.append(([quote(name)], ["slope"], averager.slope(part, sides), part))
         elif not numeric and (len(_users(tiles, name)) > 1 or not factors):
             # The column enters in several ways, so it is the column that must be set, not one factor.
-            labels, values = _values_of(tiles, name)
+            labels, values = values_of(tiles, name)
             part = Part(design, {each.label for each in _users(tiles, name)})
             finish = averager.means(part, [partial(_set, name, value) for value in values])
             rows.append((*_against_first(direct.label if direct else quote(name), labels), _differences(finish), part))
@@ -106,10 +106,10 @@ def _users(tiles: Tiles, name: str) -> list[Expression]:
     return [each for each in (*tiles.design.recipe.regressors, *tiles.design.recipe.offsets) if name in each.columns()]
 
 
-def _is_just(expression: Expression, name: str) -> bool:
+def is_just(expression: Expression, name: str) -> bool:
     """Whether a factor has a level for each of the column's values."""
     if expression.takes_labels and len(expression.arguments) == 1:
-        return _is_just(expression.arguments[0], name)
+        return is_just(expression.arguments[0], name)
     return expression.column == name
 
 
@@ -121,7 +121,7 @@ def _differences(finish: Callable[[Averages], Averages]) -> Callable[[Averages],
     return lambda found: Averages(*(each[1:] - each[0] for each in finish(found)))
 
 
-def _values_of(tiles: Tiles, name: str) -> tuple[list[str], list[Stored]]:
+def values_of(tiles: Tiles, name: str) -> tuple[list[str], list[Stored]]:
     stored = tiles.table.columns[name]
     values = np.unique(np.concatenate(list(tiles.each(lambda tile: np.unique(tile.of_kept(tile.batch[name].values))))))
     values = values[values >= 0] if stored.kind == "text" else values[values == values]
@@ -147,7 +147,7 @@ def _set_code(label: str, code: int, tile: Tile) -> Mapping[str, Array]:
     return {label: np.full(len(tile.batch), code, np.int32)}
 
 
-def _extent(tiles: Tiles, name: str) -> tuple[float, float]:
+def extent_of(tiles: Tiles, name: str) -> tuple[float, float]:
     def ends(tile: Tile) -> tuple[float, float]:
         values = tile.of_kept(tile.batch[name].values)
         return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)

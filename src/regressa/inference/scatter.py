@@ -154,7 +154,8 @@ def overdispersion(fit: Examined) -> Departure:
     if not variance > 0:
         return UNTESTABLE
     df = 2 * weight**2 / variance  # Satterthwaite's chi-squared, for the skew of small samples
-    return Departure(fit.pearson / fit.df_residual, float(f_tail(1 + excess / weight, df, np.inf)), excess / weight)
+    dispersion = fit.pearson / fit.df_residual
+    return Departure(dispersion, float(f_tail(1 + excess / weight, df, np.inf)), max(excess / weight, dispersion - 1))
 
 
 def excess_zeros(fit: Examined, theta_error: float) -> Departure:

@@ -320,8 +320,12 @@ class CoefficientFit(Fit):
         counted = 1 + sum(len(self._design.variables[place].levels) - 1 for place in free)
         return max(self.rank - int(np.count_nonzero(self._model.estimates.estimated[self._hidden :])) - counted, 0)
 
+    @property
+    def _has_leverage(self) -> bool:
+        return (absorption := self._model.estimates.absorption) is None or absorption.exact
+
     def _require_leverage(self, what: str) -> None:
-        if (absorption := self._model.estimates.absorption) and not absorption.exact:
+        if not self._has_leverage:
             raise OptionError(
                 f"{what} needs the covariance of the absorbed effects, which is not computed for several factors of "
                 "so many levels. Absorb only the largest, and write the others as terms."

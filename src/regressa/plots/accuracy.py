@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.data.table import Batch
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError
 from regressa.formula.expressions import Expression
@@ -70,7 +71,7 @@ def _by_tenths(fit: Fit, tiles: Tiles) -> list[Means]:
 
 
 def _by_column(fit: Fit, tiles: Tiles, by: Expression) -> tuple[list[Means], Scale]:
-    first = by.evaluate(tiles.first().batch, tiles.design.learnt)
+    first = by.evaluate(Batch(tiles.table, 0, 0), tiles.design.learnt)
     if first.constant or first.kind == "matrix":
         raise OptionError(f"{by.label} must be one column, with a value for each row, to group by.")
     scale, count = scale_of(by.label, first), len(series_of(fit))

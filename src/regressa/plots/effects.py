@@ -68,11 +68,11 @@ class _Axis:
 
 def _has_levels(tiles: Tiles, name: str) -> bool:
     factors = (each for each in tiles.design.recipe.variables if each.label in tiles.factors)
-    return tiles.table.columns[name].kind in ("text", "boolean") or any(changes._is_just(f, name) for f in factors)
+    return tiles.table.columns[name].kind in ("text", "boolean") or any(changes.is_just(f, name) for f in factors)
 
 
 def _levels(tiles: Tiles, name: str) -> Floats:
-    return np.concatenate([each.raw(0, 1) for each in changes._values_of(tiles, name)[1]])
+    return np.concatenate([each.raw(0, 1) for each in changes.values_of(tiles, name)[1]])
 
 
 def _spelt(column: Column) -> list[str]:
@@ -94,7 +94,7 @@ def _typical(values: Floats, weights: Floats, levelled: bool) -> float:
 def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
     """Even steps, and more where the rows are, since a curve in log(x) bends there."""
     known = sample[np.isfinite(sample)]
-    low, high = changes._extent(tiles, name)
+    low, high = changes.extent_of(tiles, name)
     if not np.isfinite(high - low):
         low, high = known.min(initial=0), known.max(initial=0)
     dense = np.quantile(known, np.linspace(0, 1, _GRID // 2), method="lower") if len(known) else known
@@ -123,7 +123,7 @@ def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str
 
 
 def _band(fit: Fit, tile: Tile) -> Floats:
-    if isinstance(fit, GlmCore):
+    if isinstance(fit, GlmCore) and fit._has_leverage:
         form, reach = fit._model.form(fit._design.layout), cutoff(0.95, fit._test_df)
         band = intervals.for_mean(fit._model, tile, form, fit.dispersion, reach)
         return np.array([band.estimate, band.lower, band.upper])[:, None]

@@ -77,13 +77,12 @@ def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution
         (level, safe_start(level, problem.whole, problem.space)),
         (likelihood, start_at_data(problem.likelihood, problem.whole, problem.space)),
     ):
-        if (
-            other is not None
-            and (rival := newton(objective, other, problem.space, patient=patient or not likelihood.has_limit)).inverse
-        ):
-            # A search that is still falling below the rival's optimum is on its way to a better one.
-            if not found.point.deviance <= rival.point.deviance * (1 + (1e-9 if found.inverse else -1e-9)):
-                found = rival
+        if other is None:
+            continue
+        rival = newton(objective, other, problem.space, patient=patient or not likelihood.has_limit)
+        margin = 1e-9 if found.inverse else -1e-9  # a search that has fallen below the rival is on a better way
+        if rival.inverse and not found.point.deviance <= rival.point.deviance * (1 + margin):
+            found = rival
     return found
 
 

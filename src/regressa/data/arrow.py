@@ -20,8 +20,7 @@ def from_arrow(name: str, array: Any) -> Stored:
         chunks = arrow.chunked_array(chunks).unify_dictionaries().chunks
         width = code_type(len(chunks[0].dictionary))
         codes = np.concatenate([_filled(chunk.indices, width, -1) for chunk in chunks])
-        declared = dtype.ordered or not _is_text(dtype.value_type)
-        return from_categories(name, codes, from_arrow(name, chunks[0].dictionary), declared=declared)
+        return from_categories(name, codes, from_arrow(name, chunks[0].dictionary), declared=has_declared_order(dtype))
     if _is_text(dtype):
 
         def factorize(run: Any) -> tuple[Array, list[Any]]:
@@ -42,6 +41,10 @@ def from_arrow(name: str, array: Any) -> Stored:
         counts = [chunk.view(f"int{dtype.bit_width}") for chunk in chunks]
         return Stored(kind, [Converted(chunk, lambda run: _floats(run) / ticks) for chunk in counts])
     return from_objects(name, array.to_pylist())
+
+
+def has_declared_order(dtype: Any) -> bool:
+    return sys.modules["pyarrow"].types.is_dictionary(dtype) and (dtype.ordered or not _is_text(dtype.value_type))
 
 
 def _is_text(dtype: Any) -> bool:

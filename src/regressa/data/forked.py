@@ -5,8 +5,12 @@ import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from io import FileIO
+from typing import Any, TypeVar, cast
 
+from regressa import resources
+from regressa.data.spill import Spill
+from regressa.data.stored import Stored
 from regressa.data.table import Table
 from regressa.errors import DataError, RegressaError
 
@@ -22,25 +26,41 @@ def outside_fork(read: Callable[..., Result], *arguments: Any) -> Result:
     import subprocess
 
     command = [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"]
-    done = subprocess.run([*command, *sys.path], input=pickle.dumps((read, arguments)), capture_output=True)
+    # A table too large for the answer is written to a spill that both processes have open.
+    spill = Spill("the data")
+    request = pickle.dumps((read, arguments, resources.current(), spill.fileno()))
+    done = subprocess.run([*command, *sys.path], input=request, capture_output=True, pass_fds=[spill.fileno()])
     if done.returncode:
         raise DataError(f"The data cannot be read in a forked process: {done.stderr.decode(errors='replace')[-300:]}")
     answer = pickle.loads(done.stdout)
     if isinstance(answer, RegressaError):
+        spill.close()
         raise answer
+    if isinstance(answer, Table):
+        for column in answer.columns.values():
+            for piece in column.pieces if column.spilled else ():
+                piece.spill = spill  # type: ignore[attr-defined]
     return answer
 
 
 def serve() -> None:
-    read, arguments = pickle.load(sys.stdin.buffer)
+    read, arguments, allowed, descriptor = pickle.load(sys.stdin.buffer)
+    spill = Spill("the data", FileIO(descriptor, "r+"))
     try:
-        answer = read(*arguments)
+        with resources.options(threads=allowed.threads, memory=allowed.memory):
+            answer = read(*arguments)
+        if isinstance(answer, Table):
+            answer.columns = {name: _portable(column, spill) for name, column in answer.columns.items()}
     except RegressaError as error:
         answer = error
-    if isinstance(answer, Table):
-        for name, column in answer.columns.items():
-            answer.columns[name] = replace(column, pieces=[column.raw(0, len(column))], exact=None)
     pickle.dump(answer, sys.stdout.buffer)
+
+
+def _portable(column: Stored, spill: Spill) -> Stored:
+    if not column.spilled:
+        return replace(column, pieces=[column[:]], exact=None)
+    pieces = [replace(spill.write(run), spill=cast(Spill, None)) for _, run in column.each_run()]
+    return replace(column, pieces=pieces, exact=None)
 
 
 def _note_fork() -> None:

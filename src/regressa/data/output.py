@@ -10,6 +10,7 @@ from regressa.data.files import File, column_names, read_columns
 from regressa.data.forked import outside_fork
 from regressa.data.frames import is_a, is_scalar
 from regressa.data.source import Source
+from regressa.data.streams import Stream
 from regressa.errors import DataError
 
 Frame: TypeAlias = Any  # a pandas frame if pandas went in, otherwise a Polars frame
@@ -34,18 +35,28 @@ def extended(source: Source, columns: Mapping[str, Any]) -> Frame:
         return source.data.assign(**added)
     import polars as pl
 
+    whole = polars_frame(source, len(next(iter(columns.values()))))
+    return pl.DataFrame([*whole.get_columns(), *(pl.Series(name, values) for name, values in added.items())])
+
+
+def polars_frame(source: Source, rows: int) -> Frame:
+    """All of the source's columns, in memory."""
+    import polars as pl
+
     data = source.data
     if isinstance(data, File):
-        whole = outside_fork(_whole_file, data)
-    elif isinstance(data, pl.LazyFrame):
-        whole = source.collect()
-    elif isinstance(data, pl.DataFrame):
-        whole = data
+        return outside_fork(_whole_file, data)
+    if isinstance(data, pl.LazyFrame):
+        return source.collect()
+    if isinstance(data, Stream):
+        return pl.concat(map(pl.DataFrame, data.chunks()))
+    if isinstance(data, pl.DataFrame):
+        return data
+    if source.pandas:
+        values: Any = (series for _, series in data.items())
     else:
-        rows = len(next(iter(columns.values())))
-        given = zip(unique_names(taken), data.values() if isinstance(data, Mapping) else data.columns, strict=True)
-        whole = pl.DataFrame([_series(name, values, rows) for name, values in given])
-    return pl.DataFrame([*whole.get_columns(), *(pl.Series(name, values) for name, values in added.items())])
+        values = data.values() if isinstance(data, Mapping) else data.columns
+    return pl.DataFrame([_series(*each, rows) for each in zip(unique_names(source.names()), values, strict=True)])
 
 
 def unique_names(names: list[str]) -> list[str]:

@@ -1,27 +1,25 @@
 """Whatever the user gave as data, behind one way of reading columns."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from regressa.column import Kind
 from regressa.data.atomic import same_file
-from regressa.data.files import File, column_names, file_paths, read_columns
+from regressa.data.files import File, column_names, file_paths
 from regressa.data.forked import outside_fork
 from regressa.data.frames import from_values, is_a, is_scalar, pandas_column, pandas_labels, same_length
-from regressa.data.stored import Stored, as_kind, exact_labels
-from regressa.data.table import Table
+from regressa.data.on_disk import Parsed, read_file
+from regressa.data.stored import Stored
+from regressa.data.streams import Stream, collect_again, lazy_names, read_lazy
+from regressa.data.table import Table, Window
+from regressa.data.wanted import Wanted, polars_table, table_of
 from regressa.errors import DataError
-from regressa.threads import ordered_map
 
 Data: TypeAlias = Any  # a frame, a mapping of columns, a path or a File: see docs/data.md
-Wanted: TypeAlias = Mapping[str, Kind | Literal["labels", "respelt"] | None]
-
-_WORTH_THREADS = 50_000
 
 
 class Source:
@@ -31,10 +29,14 @@ class Source:
         self.pandas = is_a(data, "pandas", "DataFrame")
         self.data = data if self.pandas else _recognise(data)
         self.arrays = dict(arrays or {})
-        self.repeatable = hasattr(self.data, "__len__") or not _is_stream(self.data)
+        self.repeatable = not isinstance(self.data, Stream) or self.data.repeatable
+        self._parsed: Parsed | None = None  # lives for as long as some source holds it
         self._keys: Sequence[Any] | None = None
         self._names: list[str] = []
         self._collected: tuple[Wanted, dict[str, int]] = {}, {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_parsed": None}
 
     def names(self) -> list[str]:
         if self._keys is None:
@@ -56,7 +58,10 @@ class Source:
         "respelt" is text in which a file's numbers, booleans and dates are spelt as a frame's are: 1.0 as 1.
         """
         own = {name: kind for name, kind in wanted.items() if name not in self.arrays} if self.arrays else wanted
-        table = outside_fork(_read_file, self.data, own) if isinstance(self.data, File) else self._read_frame(own)
+        if isinstance(self.data, File):
+            table, self._parsed = read_file(self.data, own)
+        else:
+            table = self._read_frame(own)
         for name in self.arrays:
             if name in wanted:
                 table.columns[name] = self._beside(name, table)
@@ -64,7 +69,7 @@ class Source:
 
     def collect(self) -> Any:
         """All of a LazyFrame, whose rows must be those that were read before."""
-        return outside_fork(_collect_again, self.data, *self._collected)
+        return outside_fork(collect_again, self.data, *self._collected)
 
     def _list_keys(self) -> Sequence[Any]:
         data = self.data
@@ -76,16 +81,9 @@ class Source:
             return list(data)
         if isinstance(data, File):
             return outside_fork(column_names, data)
-        if is_a(data, "pyarrow", "RecordBatchReader"):  # Polars would forget the declared order of a dictionary
-            self.data = data = _reading(data.read_all)
-        if is_a(data, "pyarrow", "Table", "RecordBatch"):
-            return data.column_names
-        import polars
-
-        if isinstance(data, polars.LazyFrame):
-            return outside_fork(_lazy_names, data)
-        self.data = _reading(lambda: polars.DataFrame(data))
-        return self.data.columns
+        if isinstance(data, Stream | Window):
+            return data.names()
+        return data.column_names if is_a(data, "pyarrow", "Table", "RecordBatch") else outside_fork(lazy_names, data)
 
     def _read_frame(self, wanted: Wanted) -> Table:
         names, frame = self.names(), self.data
@@ -96,20 +94,26 @@ class Source:
                     raise DataError(f"The data has more than one column named '{name}'. Rename all but one.")
         if self.pandas:
             index = frame.index
-            return _table({name: pandas_column(frame, place[name]) for name in wanted}, wanted, len(index), index)
+            return table_of({name: pandas_column(frame, place[name]) for name in wanted}, wanted, len(index), index)
+        if isinstance(frame, Window):
+            return frame.read(wanted)
+        if isinstance(frame, Stream):
+            if (spilled := frame.read(wanted)) is not None:
+                return spilled
+            self.data = frame = frame.whole
         if is_a(frame, "polars", "LazyFrame"):
-            table = outside_fork(_collect, frame, wanted)
+            table = outside_fork(read_lazy, frame, wanted)
             self._collected = wanted, dict(table.checksums)
             return table
         if is_a(frame, "polars", "DataFrame"):
-            return _polars_table(frame, wanted)
+            return polars_table(frame, wanted)
         if not isinstance(frame, Mapping):
-            return _table({name: frame[name] for name in wanted}, wanted, len(frame))
+            return table_of({name: frame[name] for name in wanted}, wanted, len(frame))
         keys = list(frame)
         # Single values stand for as many rows as the other columns have, even those that are not wanted.
         chosen = {name: frame[keys[place[name]]] for name in wanted}
         _require_aligned(chosen)
-        columns = _table(chosen, wanted, 0).columns
+        columns = table_of(chosen, wanted, 0).columns
         scalars = [name for name, values in chosen.items() if is_scalar(values)]
         usual = next((len(values) for values in frame.values() if not is_scalar(values)), int(bool(frame)))
         return Table(columns, same_length(columns, scalars, usual))
@@ -125,7 +129,7 @@ class Source:
 
 
 def _recognise(data: Data) -> Any:
-    if is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping):
+    if is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping | Stream | Window):
         return data
     if isinstance(data, str | os.PathLike):
         data = File(data)
@@ -136,71 +140,11 @@ def _recognise(data: Data) -> Any:
         return {name: data[name] for name in data.dtype.names}
     single = is_a(data, "pandas", "Series") or is_a(data, "polars", "Series") or is_a(data, "pyarrow", "ChunkedArray")
     if hasattr(data, "__arrow_c_stream__") and not single:
-        return data
+        return data if is_a(data, "pyarrow", "Table", "RecordBatch") else Stream(data)
     raise DataError(
         f"Cannot use a {type(data).__name__} as data. Give a pandas or Polars frame, an Arrow table, "
         "a dict of columns, or the path of a CSV, TSV, Parquet or xlsx file."
     )
-
-
-def _is_stream(data: Any) -> bool:
-    return hasattr(data, "__arrow_c_stream__") and not is_a(data, "polars", "LazyFrame")
-
-
-def _table(series: Mapping[str, Any], wanted: Wanted, rows: int, index: Any = None) -> Table:
-    def convert(name: str) -> Stored:
-        column, kind = from_values(name, series[name]), wanted[name]
-        if kind == "labels":
-            return exact_labels(column) or column
-        return as_kind(name, column, "text" if kind == "respelt" else kind) if kind else column
-
-    run = ordered_map if rows >= _WORTH_THREADS else map
-    return Table(dict(zip(series, run(convert, list(series)), strict=True)), rows, index)
-
-
-def _polars_table(frame: Any, wanted: Wanted) -> Table:
-    return _table({name: frame.get_column(name) for name in wanted}, wanted, len(frame))
-
-
-def _read_file(file: File, wanted: Wanted) -> Table:
-    kinds: dict[str, Any] = {name: "labels" if kind == "respelt" else kind for name, kind in wanted.items() if kind}
-    return replace(_polars_table(read_columns(file, list(wanted), kinds), wanted), from_file=True)
-
-
-def _lazy_names(lazy: Any) -> list[str]:
-    return _reading(lazy.collect_schema).names()
-
-
-def _collect(lazy: Any, wanted: Wanted) -> Table:
-    table = _polars_table(_reading(lazy.select(_exactly(list(wanted) or _lazy_names(lazy)[:1])).collect), wanted)
-    table.survey()
-    return table
-
-
-def _collect_again(lazy: Any, wanted: Wanted, checksums: dict[str, int]) -> Any:
-    whole = _reading(lazy.collect)
-    table = _polars_table(whole, wanted)
-    table.survey()
-    if table.checksums != checksums:
-        raise DataError("The LazyFrame gives other rows, or another order, each time it runs. Pass its .collect().")
-    return whole
-
-
-def _exactly(names: list[str]) -> list[Any]:
-    """Polars would read a name like ^a.*$ or * as a pattern."""
-    import polars
-
-    return [polars.col(f"^{polars.escape_regex(name)}$") for name in names]
-
-
-def _reading(read: Callable[[], Any]) -> Any:
-    try:
-        return read()
-    except MemoryError:
-        raise
-    except Exception as error:  # a query or a stream runs the user's own code, which can fail in any way
-        detail = str(error).partition("\n")[0] or type(error).__name__
-        raise DataError(f"The data cannot be read: {detail}") from error
 
 
 def _require_aligned(values: Mapping[str, Any]) -> None:

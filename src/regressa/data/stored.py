@@ -1,7 +1,7 @@
 """A whole column, read a run at a time from wherever its values lie."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -16,7 +16,8 @@ from regressa.column import SECONDS_PER_DAY, Column, Kind, code_type, parse, sor
 from regressa.errors import DataError
 
 _DESCRIPTIONS = {"number": "numbers", "boolean": "true/false values", "date": "dates", "timestamp": "timestamps"}
-_EXACT_INTEGERS = 2**53
+_CONVERTED_AT_ONCE = 2**18
+EXACT_INTEGERS = 2**53
 ENCODED_AT_ONCE = 2**16
 TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -50,7 +51,8 @@ class Stored:
     pieces: Sequence[Piece]
     levels: tuple[str, ...] = ()
     finite: bool = False  # known to hold no missing or infinite value
-    exact: Callable[[], Sequence[Any]] | None = None  # the cells of an integer column, which floats may round
+    exact: Callable[[], Iterable[Any]] | None = None  # the cells of an integer column, which floats may round
+    spilled: bool = False  # too large to hold, so whatever is derived from it is computed as it is read
     starts: list[int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,6 +77,20 @@ class Stored:
 
     def read(self, start: int, stop: int) -> Column:
         return Column(self.kind, self.values(start, stop), self.levels)
+
+    def __getitem__(self, rows: slice) -> Array:
+        """This makes a column a piece of another."""
+        return self.raw(*rows.indices(len(self))[:2])
+
+    def each_run(self) -> Iterator[tuple[int, Array]]:
+        """All rows in their own type, a run at a time, each with its start."""
+        for start in range(0, max(len(self), 1), _CONVERTED_AT_ONCE):
+            yield start, self[start : start + _CONVERTED_AT_ONCE]
+
+    def derived(self, kind: Kind, convert: Callable[[Array], Array], levels: tuple[str, ...] = ()) -> "Stored":
+        if self.spilled:
+            return Stored(kind, [Converted(self, convert)], levels, spilled=True)
+        return Stored(kind, [convert(self[:])], levels)
 
 
 def from_labels(codes: Integers, labels: Sequence[str], *, declared: bool = False) -> Stored:
@@ -198,49 +214,63 @@ def _number_of(kind: Kind, item: Any) -> float:
     return parse(kind, str(item)) if kind in ("date", "timestamp") else float(item)
 
 
+def has_huge_integers(column: Stored) -> bool:
+    if column.exact is None or not len(column):
+        return False
+    ends = (max(float(np.fmax.reduce(run)), -float(np.fmin.reduce(run))) for _, run in column.each_run())
+    return any(end >= EXACT_INTEGERS for end in ends)
+
+
 def exact_labels(column: Stored) -> Stored | None:
     """The labels of integers so large that floats would merge some, such as identifiers. Otherwise None."""
-    if column.exact is None:
+    if column.exact is None or not has_huge_integers(column):
         return None
-    runs = (column.raw(start, start + min(2**18, len(column) - start)) for start in range(0, len(column), 2**18))
-    if not any(max(float(np.fmax.reduce(run)), -float(np.fmin.reduce(run))) >= _EXACT_INTEGERS for run in runs):
-        return None
-    cells = [int(cell) if _kind_of(cell) else None for cell in column.exact()]
-    place = {cell: code for code, cell in enumerate(sorted({cell for cell in cells if cell is not None}))}
-    codes = np.array([-1 if cell is None else place[cell] for cell in cells], code_type(len(place)))
-    return from_labels(codes, list(map(str, place)), declared=True)
+    distinct = sorted({int(cell) for cell in column.exact() if _kind_of(cell)})
+    place = {cell: code for code, cell in enumerate(distinct)}
+    cells = (place[int(cell)] if _kind_of(cell) else -1 for cell in column.exact())
+    return from_labels(np.fromiter(cells, code_type(len(place)), len(column)), list(map(str, place)), declared=True)
 
 
 def as_kind(name: str, column: Stored, kind: Kind) -> Stored:
     """The column as the kind that a fit learnt it as, where its values mean the same."""
     if column.kind == kind:
         return column
-    if kind == "text" and (labels := exact_labels(column)) is not None:
-        return labels
-    raw = column.raw(0, len(column))
     if kind == "text":
-        distinct, codes = np.unique(raw, return_inverse=True)
-        distinct = distinct[distinct == distinct]
-        spelt = spell(column.kind, distinct.astype(float))
-        return from_labels(np.where(codes < len(distinct), codes, -1), spelt, declared=True)
-    values: Floats = raw.astype(float)
-    if column.kind == "text":
-        values = np.array([*(_parsed(kind, level) for level in column.levels), np.nan])[raw]
-        wrong = np.isnan(values) & (raw >= 0)
-    elif {column.kind, kind} == {"date", "timestamp"}:
-        return Stored(kind, [values / SECONDS_PER_DAY if kind == "date" else values * SECONDS_PER_DAY])
-    elif {column.kind, kind} == {"number", "boolean"}:
-        wrong = (values != 0) & (values != 1) & ~np.isnan(values)
-    else:
-        wrong = ~np.isnan(values)
-    if wrong.any():
-        row = int(wrong.argmax())
-        shown = column.levels[raw[row]] if column.kind == "text" else spell(column.kind, values[row : row + 1])[0]
-        raise DataError(
-            f"Column '{name}' held {_DESCRIPTIONS[kind]} when the model was fitted, but row {row + 1:,} has "
-            f"'{shown}'. Give it the same kind of values."
-        )
-    return Stored(kind, [values])
+        return exact_labels(column) or _as_text(column)
+    if {column.kind, kind} == {"date", "timestamp"}:
+        scale = np.divide if kind == "date" else np.multiply
+        return column.derived(kind, lambda raw: scale(raw.astype(float), SECONDS_PER_DAY))
+    table = np.array([*(_parsed(kind, level) for level in column.levels), np.nan])
+
+    def convert(raw: Array) -> Floats:
+        return table[raw] if column.kind == "text" else raw.astype(float)
+
+    for start, raw in column.each_run():
+        values = convert(raw)
+        if column.kind == "text":
+            wrong = np.isnan(values) & (raw >= 0)
+        elif {column.kind, kind} == {"number", "boolean"}:
+            wrong = (values != 0) & (values != 1) & ~np.isnan(values)
+        else:
+            wrong = ~np.isnan(values)
+        if wrong.any():
+            row = int(wrong.argmax())
+            shown = column.levels[raw[row]] if column.kind == "text" else spell(column.kind, values[row : row + 1])[0]
+            raise DataError(
+                f"Column '{name}' held {_DESCRIPTIONS[kind]} when the model was fitted, but row {start + row + 1:,} "
+                f"has '{shown}'. Give it the same kind of values."
+            )
+    return column.derived(kind, convert)
+
+
+def _as_text(column: Stored) -> Stored:
+    distinct = np.empty(0)
+    for _, raw in column.each_run():
+        distinct = np.union1d(distinct, raw[raw == raw])
+    spelt = spell(column.kind, distinct)
+    levels = tuple(dict.fromkeys(spelt))
+    table = translation(spelt, levels)  # NaN sorts last, and so finds the entry for a missing value
+    return column.derived("text", lambda raw: table[np.searchsorted(distinct, raw)], levels)
 
 
 def _parsed(kind: Kind, text: str) -> float:

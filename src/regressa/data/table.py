@@ -1,5 +1,6 @@
 """The columns that a job uses, and runs of their rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,11 @@ class Table:
     from_file: bool = False
     checksums: dict[str, int] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
+    above: int = 0  # the rows of the input before these, which messages count too
+
+    @property
+    def spilled(self) -> bool:
+        return any(column.spilled for column in self.columns.values())
 
     @property
     def row_bytes(self) -> int:
@@ -36,6 +42,11 @@ class Table:
             self.checksums[name] = checksum
             if missing:
                 self.missing[name] = missing
+
+    def part(self, start: int, stop: int) -> "Table":
+        """The rows from `start` up to `stop`, in memory."""
+        columns = {name: Stored(each.kind, [each.raw(start, stop)], each.levels) for name, each in self.columns.items()}
+        return Table(columns, stop - start, from_file=self.from_file, above=self.above + start)
 
     def runs(self, starts: range, length: int) -> "Table":
         """A copy of `length` rows from each of the starts."""
@@ -61,8 +72,25 @@ class Batch:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def row_number(self, row: int) -> int:
+        """What a message calls one of these rows."""
+        return self.table.above + self.start + row + 1
+
     def __getitem__(self, name: str) -> Column:
         return self.table.columns[name].read(self.start, self.stop)
+
+
+@dataclass(slots=True)
+class Window:
+    """Some rows of a larger input, to be given as data. `whole` reads the wanted columns of all its rows."""
+
+    names: Callable[[], list[str]]
+    whole: Callable[[Any], Table]
+    start: int
+    stop: int
+
+    def read(self, wanted: Any) -> Table:
+        return self.whole(wanted).part(self.start, self.stop)
 
 
 def _survey(column: Stored) -> tuple[int, int]:

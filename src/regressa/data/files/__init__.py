@@ -5,7 +5,17 @@ Importing this package does not import Polars; the first read or write does.
 
 from regressa.data.files.file import File, Kind
 from regressa.data.files.paths import file_paths
-from regressa.data.files.reading import column_names, read_columns
-from regressa.data.files.writing import csv_text, write_table
+from regressa.data.files.reading import column_names, read_columns, shelve_columns
+from regressa.data.files.writing import csv_text, write_chunks, write_table
 
-__all__ = ["File", "Kind", "column_names", "csv_text", "file_paths", "read_columns", "write_table"]
+__all__ = [
+    "File",
+    "Kind",
+    "column_names",
+    "csv_text",
+    "file_paths",
+    "read_columns",
+    "shelve_columns",
+    "write_chunks",
+    "write_table",
+]

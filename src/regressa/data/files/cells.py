@@ -4,15 +4,16 @@ import re
 
 import polars as pl
 
-from regressa.data.files.conventions import Conventions, first_row
+from regressa.data.files.conventions import Conventions
 from regressa.data.files.dates import Calendar, may_be_dates
 from regressa.data.files.file import File, option
 from regressa.data.files.numbers import Numerals, comma_decimals, common_unit, may_be_numbers
+from regressa.data.runs import Runs
+from regressa.data.stored import EXACT_INTEGERS
 from regressa.errors import DataError
 
 # Stand-ins for a missing value, or for one beyond a limit (<0.5), are no evidence that a column is text.
 _STAND_IN = "^(?:(?i-u:n[/.]?a[.]?|null|missing)|[-\u2013\u2014.?*]+|#[A-Z/0]+[!?]?|[<>]=? ?[0-9.,]+)$"
-_EXACT_INTEGERS = 2.0**53
 
 
 def kind_of(dtype: pl.DataType) -> str:
@@ -23,15 +24,15 @@ def kind_of(dtype: pl.DataType) -> str:
     return "text" if dtype in (pl.String, pl.Categorical, pl.Enum) else kinds.get(dtype.base_type(), str(dtype))
 
 
-def typed(cells: pl.Series, kind: str | None, conventions: Conventions) -> pl.Series:
+def typed(cells: Runs, kind: str | None, conventions: Conventions) -> Runs:
     """A column of text as its kind, or as most of its cells suggest if that is None."""
     if kind == "verbatim":
         return cells
     if conventions.comma_is_decimal and kind in (None, "number") and (values := comma_decimals(cells)) is not None:
-        return without_missing(values, conventions.file)
+        return _blanked(values, conventions)
     if kind in (None, "labels", "text") and _is_plain_text(cells, conventions.file):
         return cells
-    cells = without_missing(_tidied(cells), conventions.file)
+    cells = cells.map(lambda run: without_missing(_tidied(run), conventions.file))
     match kind:
         case None:
             return _inferred(cells, conventions)
@@ -72,24 +73,32 @@ def _nulled(column: pl.Series, mask: pl.Series) -> pl.Series:
     return column.set(mask.fill_null(False), None) if mask.any() else column
 
 
-def _is_plain_text(cells: pl.Series, file: File) -> bool:
+def _blanked(values: Runs, conventions: Conventions) -> Runs:
+    return values.map(lambda run: without_missing(run, conventions.file))
+
+
+def _is_plain_text(cells: Runs, file: File) -> bool:
     """Whether no rule could change a cell. A factor's few levels show this much faster than its many rows."""
-    if file.date_format or not any(cell[:1].isalpha() for cell in cells.head(20).to_list() if cell):
+    if file.date_format or not any(cell[:1].isalpha() for cell in cells.slice(0, 20).to_list() if cell):
         return False
-    levels = cells.unique().drop_nulls()
-    if not levels.equals(without_missing(_tidied(levels), file)) or _is_boolean(levels):
+    levels = cells.map(lambda run: run.unique().drop_nulls())
+    if not all(run.equals(without_missing(_tidied(run), file)) for run in levels) or _is_boolean(levels):
         return False
-    return not (levels.str.contains("[0-9]").any() and (may_be_numbers(levels) or may_be_dates(levels)))
+    return not (_has_digits(levels) and any(may_be_numbers(run) or may_be_dates(run) for run in levels))
 
 
-def _inferred(cells: pl.Series, conventions: Conventions) -> pl.Series:
+def _has_digits(cells: Runs) -> bool:
+    return cells.any(lambda run: run.str.contains("[0-9]"))
+
+
+def _inferred(cells: Runs, conventions: Conventions) -> Runs:
     if not cells.count():
         return cells.cast(pl.Float64)
     if _is_boolean(cells):
         return _booleans(cells, conventions)
-    if not cells.str.contains("[0-9]").any():
+    if not _has_digits(cells):
         return cells
-    if conventions.is_formatted_date(cells.drop_nulls()[0]) and _are_most(
+    if conventions.is_formatted_date(cells.first_filled()) and _are_most(
         (calendar := Calendar(cells, conventions)).found, cells
     ):
         return _dates(cells, calendar, conventions, inferred=True)
@@ -99,67 +108,71 @@ def _inferred(cells: pl.Series, conventions: Conventions) -> pl.Series:
         return _dates(cells, calendar, conventions, inferred=True)
     if unit := common_unit(cells):
         fault = f"a number with a unit. Write plain numbers, without '{unit}'{_or_factor(cells)}."
-        raise conventions.refusal(cells, first_row(cells.str.ends_with(unit)) or 0, fault)
+        raise conventions.refusal(cells, cells.first(lambda run: run.str.ends_with(unit)) or 0, fault)
     return cells
 
 
-def _are_most(found: pl.Series, cells: pl.Series) -> bool:
-    count = int(found.sum())
-    return 2 * count > cells.count() or (count > 0 and 2 * count > (~cells.str.contains(_STAND_IN)).sum())
+def _are_most(found: Runs, cells: Runs) -> bool:
+    count = found.count()
+    return 2 * count > cells.count() or (count > 0 and 2 * count > cells.sum(lambda run: ~run.str.contains(_STAND_IN)))
 
 
-def _labels(cells: pl.Series, conventions: Conventions) -> pl.Series:
+def _labels(cells: Runs, conventions: Conventions) -> Runs:
     if _is_boolean(cells):
         return _booleans(cells, conventions)
     numerals = Numerals(cells, conventions)
-    if numerals.found.sum() < cells.count() or numerals.has_symbols:
+    if numerals.found.count() < cells.count() or numerals.has_symbols:
         return cells
     try:
-        values = without_missing(numerals.values(), conventions.file)
+        values = _blanked(numerals.values(), conventions)
     except DataError:  # Labels need only be told apart, which their text does.
         return cells
-    rounded = values.dtype.is_float() and (values.abs() >= _EXACT_INTEGERS).any()
+    rounded = values.dtype.is_float() and values.any(lambda run: run.abs() >= EXACT_INTEGERS)
     return cells if rounded else values
 
 
-def _is_boolean(cells: pl.Series) -> bool:
-    filled = cells.drop_nulls()
+def _is_boolean(cells: Runs) -> bool:
     words = ["true", "false"]
-    return len(filled) > 0 and filled[0].lower() in words and filled.str.to_lowercase().is_in(words).all()
+    return (cells.first_filled() or "").lower() in words and not cells.any(
+        lambda run: ~run.str.to_lowercase().is_in(words)
+    )
 
 
-def _booleans(cells: pl.Series, conventions: Conventions) -> pl.Series:
-    lower = cells.str.to_lowercase()
-    _check_all(cells, lower.is_in(["true", "false"]), "true or false", conventions, inferred=False)
-    return lower == "true"
+def _booleans(cells: Runs, conventions: Conventions) -> Runs:
+    def truth(run: pl.Series) -> pl.Series:
+        lower = run.str.to_lowercase()
+        return _nulled(lower == "true", ~lower.is_in(["true", "false"]))
+
+    values = cells.map(truth)
+    _check_all(cells, values, "true or false", conventions, inferred=False)
+    return values
 
 
-def _numbers(cells: pl.Series, numerals: Numerals, conventions: Conventions, *, inferred: bool = False) -> pl.Series:
+def _numbers(cells: Runs, numerals: Numerals, conventions: Conventions, *, inferred: bool = False) -> Runs:
     _check_all(cells, numerals.found, "a number", conventions, inferred=inferred)
-    return without_missing(numerals.values(), conventions.file)
+    return _blanked(numerals.values(), conventions)
 
 
-def _dates(cells: pl.Series, calendar: Calendar, conventions: Conventions, *, inferred: bool = False) -> pl.Series:
+def _dates(cells: Runs, calendar: Calendar, conventions: Conventions, *, inferred: bool = False) -> Runs:
     _check_all(cells, calendar.found, "a date", conventions, inferred=inferred)
     return calendar.values()
 
 
-def _whole_days(cells: pl.Series, values: pl.Series, conventions: Conventions) -> pl.Series:
-    days = values.cast(pl.Date)
-    if (row := first_row(days.cast(values.dtype) != values)) is not None:
+def _whole_days(cells: Runs, values: Runs, conventions: Conventions) -> Runs:
+    if (row := values.first(lambda run: run.cast(pl.Date).cast(run.dtype) != run)) is not None:
         raise conventions.refusal(cells, row, "which has a time of day where a date is expected. Remove the time.")
-    return days
+    return values.cast(pl.Date)
 
 
-def _check_all(cells: pl.Series, found: pl.Series, noun: str, conventions: Conventions, *, inferred: bool) -> None:
-    row = first_row(cells.is_not_null() & ~found)
-    if row is None:
+def _check_all(cells: Runs, found: Runs, noun: str, conventions: Conventions, *, inferred: bool) -> None:
+    if found.count() == cells.count():
         return
+    row = cells.first(lambda run, values: run.is_not_null() & values.is_null(), found) or 0
     remedy = f"Correct it, or give {option('missing', cells[row][:60])} if it means a missing value"
     fault = f"which is not {noun}, unlike most of its cells. {remedy}{_or_factor(cells)}."
     raise conventions.refusal(cells, row, fault if inferred else f"which is not {noun}. {remedy}.")
 
 
-def _or_factor(cells: pl.Series) -> str:
+def _or_factor(cells: Runs) -> str:
     name = cells.name if re.fullmatch(r"[^\W\d][\w.]*", cells.name) else f"`{cells.name}`"
     return f", or write factor({name}) if the column holds labels"

@@ -1,22 +1,25 @@
 """The content of a text file: decompressed and decoded."""
 
 import io
+from collections.abc import Generator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import polars as pl
 
-Content = Path | bytes
-"""UTF-8 text: the file itself where it is that already, so that Polars can map it."""
+_DECODED_AT_ONCE = 2**18
+_LINES_AT_ONCE = 2**13
 
 
-def content_of(path: Path, encoding: str | None) -> Content:
-    """The whole file as UTF-8."""
-    if encoding is None and path.suffix.lower() not in (".gz", ".zst"):
-        return path
-    with _open_text(path, encoding) as stream:
-        return stream.read().encode()
+def is_plain(path: Path, encoding: str | None) -> bool:
+    """Whether the file itself is UTF-8 text, which Polars can map."""
+    return encoding is None and path.suffix.lower() not in (".gz", ".zst")
+
+
+def open_content(path: Path, encoding: str | None) -> BinaryIO:
+    """A stream of the file's text as UTF-8."""
+    return path.open("rb") if is_plain(path, encoding) else io.BufferedReader(_Joined(_recoded(path, encoding)))
 
 
 def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
@@ -28,9 +31,30 @@ def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
-def open_content(content: Content) -> BinaryIO:
-    """A stream of the content's bytes."""
-    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+class _Joined(io.RawIOBase):
+    """Blocks of bytes as one stream."""
+
+    def __init__(self, blocks: Generator[bytes, None, None]) -> None:
+        self._blocks, self._rest = blocks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(filter(None, self._blocks), b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+    def close(self) -> None:
+        self._blocks.close()
+        super().close()
+
+
+def _recoded(path: Path, encoding: str | None) -> Generator[bytes, None, None]:
+    with _open_text(path, encoding) as stream:
+        while text := stream.read(_DECODED_AT_ONCE):
+            yield text.encode()
 
 
 def _open_text(path: Path, encoding: str | None, lines: int | None = None) -> TextIO:
@@ -41,13 +65,15 @@ def _open_text(path: Path, encoding: str | None, lines: int | None = None) -> Te
 
             return gzip.open(path, "rt", encoding=encoding, newline="")
         case ".zst":
-            return io.StringIO(_unzstd(path, lines), newline="")
+            return io.TextIOWrapper(io.BufferedReader(_Joined(_unzstd(path, lines))), encoding="utf-8", newline="")
     return path.open(encoding=encoding, newline="")
 
 
-def _unzstd(path: Path, lines: int | None) -> str:
+def _unzstd(path: Path, lines: int | None) -> Generator[bytes, None, None]:
     # Python has no Zstandard before 3.14, but Polars has, and yields whole lines if nothing splits them.
     scan = pl.scan_csv(
         path, has_header=False, separator="\0", quote_char=None, infer_schema=False, n_rows=lines, glob=False
     )
-    return scan.collect().to_series().fill_null("").str.join("\n").item()
+    for frame in [scan.collect()] if lines else scan.collect_batches(chunk_size=_LINES_AT_ONCE):
+        if frame.height:
+            yield frame.to_series().fill_null("").str.join("\n").item().encode() + b"\n"

@@ -6,10 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-import polars as pl
-
 from regressa.data.files.file import File
 from regressa.data.files.header import Rows
+from regressa.data.runs import Runs
 from regressa.errors import DataError
 
 
@@ -53,16 +52,11 @@ class Conventions:
         except ValueError:
             return False
 
-    def refusal(self, cells: pl.Series, row: int, fault: str) -> DataError:
+    def refusal(self, cells: Runs, row: int, fault: str) -> DataError:
         """An error about the cell at index `row`. `fault` continues the sentence."""
         cell = cells[row]
         shown = cell if len(cell) <= 60 else cell[:60] + "..."
         return DataError(f"Column '{cells.name}' of '{self.path}' has {shown!r} in row {row + 1:,}, {fault}")
-
-
-def first_row(mask: pl.Series) -> int | None:
-    """The index of the first true value."""
-    return mask.arg_true()[0] if mask.any() else None
 
 
 def _shows(head: Rows, decimal: str, other: str) -> bool:

@@ -2,11 +2,14 @@
 
 import re
 from datetime import date, timedelta
+from functools import partial
+from operator import ne
 
 import polars as pl
 
-from regressa.data.files.conventions import Conventions, first_row
+from regressa.data.files.conventions import Conventions
 from regressa.data.files.file import option
+from regressa.data.runs import Runs
 
 _MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
            "november", "december")  # fmt: skip
@@ -36,38 +39,39 @@ _TIMESTAMP = pl.Datetime("us")
 class Calendar:
     """The cells of a column, each tried as a date with the day first and with the month first."""
 
-    def __init__(self, cells: pl.Series, conventions: Conventions) -> None:
+    def __init__(self, cells: Runs, conventions: Conventions) -> None:
         self._cells = cells
         self._conventions = conventions
         pattern = conventions.file.date_format
-        stated = _formatted(cells, pattern) if pattern else _iso(cells)
-        self._day_first = self._month_first = stated
-        rest = cells.set(stated.is_not_null(), None)
-        if rest.count() and may_be_dates(rest):
-            day_first, month_first = _both_readings(rest)
+        usual = pattern or _iso_pattern(cells.first_filled() or "")
+        stated = cells.map(lambda run: _formatted(run, usual) if usual else _no_dates(run))
+        self._day_first = self._month_first = self.found = stated
+        """`found` is null where a cell is a date by no reading."""
+        rest = cells.map(lambda run, values: run.set(values.is_not_null(), None), stated)
+        if rest.count() and any(map(may_be_dates, rest)):
+            both = rest.map(_both_readings)
+            orders = ["day", "month"]
             if pattern and "%d" in pattern and "%m" in pattern:
-                day_first = month_first = day_first if pattern.index("%d") < pattern.index("%m") else month_first
-            self._day_first, self._month_first = _merged(stated, day_first), _merged(stated, month_first)
+                orders = ["day" if pattern.index("%d") < pattern.index("%m") else "month"] * 2
+            self._day_first, self._month_first = (stated.map(partial(_merged, each), both).unified() for each in orders)
+            self.found = self._day_first.map(pl.Series.fill_null, self._month_first)
 
-    @property
-    def found(self) -> pl.Series:
-        """Which cells are dates by some reading."""
-        return self._day_first.is_not_null() | self._month_first.is_not_null()
-
-    def values(self) -> pl.Series:
+    def values(self) -> Runs:
         """The dates by the only reading that fits them all."""
         day_first, month_first = self._day_first, self._month_first
-        shows_day = first_row(day_first.is_not_null() & month_first.is_null())
-        shows_month = first_row(month_first.is_not_null() & day_first.is_null())
+        if day_first is month_first:
+            return day_first
+        shows_day = day_first.first(lambda own, other: own.is_not_null() & other.is_null(), month_first)
+        shows_month = month_first.first(lambda own, other: own.is_not_null() & other.is_null(), day_first)
         if shows_day is not None and shows_month is not None:
             fault = (
                 f"with the month first, but {self._cells[shows_day]!r} in row {shows_day + 1:,}, with the day "
                 "first. Write all its dates in one order."
             )
             raise self._conventions.refusal(self._cells, shows_month, fault)
-        if shows_day is None and shows_month is None and (row := first_row(day_first != month_first)) is not None:
+        if shows_day is None and shows_month is None and (row := day_first.first(ne, month_first)) is not None:
             raise self._conventions.refusal(self._cells, row, _either_order(self._cells[row]))
-        return (day_first if shows_month is None else month_first).alias(self._cells.name)
+        return day_first if shows_month is None else month_first
 
 
 def may_be_dates(cells: pl.Series) -> bool:
@@ -94,34 +98,40 @@ def _formatted(cells: pl.Series, pattern: str) -> pl.Series:
     return values.set((values.dt.year() < 100).fill_null(False), None)
 
 
-def _iso(cells: pl.Series) -> pl.Series:
-    """The cells in the commonest spellings, which Polars parses much faster than the general rules do."""
-    first = next(iter(cells.drop_nulls().head(1)), "")
-    if len(first) in _ISO and first[4] == "-":
-        return _formatted(cells, _ISO[len(first)].replace(" ", "T" if "T" in first else " "))
-    return pl.Series(cells.name, dtype=pl.Date).clear(len(cells))
+def _iso_pattern(cell: str) -> str | None:
+    """The pattern of a cell in one of the commonest spellings, which Polars parses much faster than the rules do."""
+    if len(cell) in _ISO and cell[4] == "-":
+        return _ISO[len(cell)].replace(" ", "T" if "T" in cell else " ")
+    return None
 
 
-def _merged(stated: pl.Series, other: pl.Series) -> pl.Series:
+def _no_dates(cells: pl.Series) -> pl.Series:
+    return pl.Series(dtype=pl.Date).clear(len(cells))
+
+
+def _merged(order: str, stated: pl.Series, both: pl.Series) -> pl.Series:
+    other = both.struct.field(order)
     if stated.dtype != other.dtype:
         stated, other = stated.cast(_TIMESTAMP), other.cast(_TIMESTAMP)
     return stated.fill_null(other)
 
 
-def _both_readings(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _both_readings(cells: pl.Series) -> pl.Series:
     """Day first and month first. Days and times of day are parsed apart, as each has few distinct values."""
+    if not cells.count():
+        return pl.DataFrame({"day": _no_dates(cells), "month": _no_dates(cells)}).to_struct()
     days, clocks = cells.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
     spelled = days.drop_nulls().unique().to_list()
     day_first, month_first = (
         days.replace_strict(spelled, pl.Series(dates, dtype=pl.Date), default=None)
         for dates in zip(*map(_dates, spelled), strict=True)
     )
-    if not clocks.count():
-        return day_first, month_first
-    clocks = clocks.fill_null("0:00")
-    spelled = clocks.unique().to_list()
-    times = clocks.replace_strict(spelled, pl.Series(map(_time, spelled), dtype=pl.Duration("us")))
-    return day_first.cast(_TIMESTAMP) + times, month_first.cast(_TIMESTAMP) + times
+    if clocks.count():
+        clocks = clocks.fill_null("0:00")
+        spelled = clocks.unique().to_list()
+        times = clocks.replace_strict(spelled, pl.Series(map(_time, spelled), dtype=pl.Duration("us")))
+        day_first, month_first = day_first.cast(_TIMESTAMP) + times, month_first.cast(_TIMESTAMP) + times
+    return pl.DataFrame({"day": day_first, "month": month_first}).to_struct()
 
 
 def _dates(text: str) -> tuple[date | None, date | None]:

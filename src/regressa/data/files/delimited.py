@@ -1,17 +1,19 @@
-"""Reading a whole delimited text file, with plain numbers parsed by Polars as it reads."""
+"""Reading a delimited text file a chunk at a time, with plain numbers parsed by Polars as it reads."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from regressa.data.files.cells import typed, without_missing
-from regressa.data.files.content import content_of
 from regressa.data.files.conventions import Conventions
 from regressa.data.files.file import File
 from regressa.data.files.layout import detect_layout
-from regressa.data.files.rows import RegularRows, regular_rows
+from regressa.data.files.rows import IrregularError, RegularRows, rows_in_place, tidied_rows
+from regressa.data.runs import Columns, Run, Runs, Shelf
+from regressa.data.spill import each_chunk
 
 _INTEGERS = re.compile(r"(?:[-+]?[0-9]+\n)+")
 _DECIMALS = re.compile(r"(?:(?:[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|NaN|nan)\n)+")
@@ -28,20 +30,41 @@ class DelimitedTable:
         self._layout = detect_layout(path, file)
         self.names: Sequence[str | None] = self._layout.names
 
-    def read(self, kinds: Mapping[int, str | None]) -> pl.DataFrame:
+    def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind."""
-        rows = regular_rows(content_of(self.path, self._file.encoding), self._layout, self.path)
-        if not kinds or not rows.filled.any():
-            return pl.DataFrame(schema=[str(self.names[place]) for place in kinds], height=int(rows.filled.sum()))
         conventions = Conventions.of(self.path, self._file, self._layout.head, self._layout.separator)
         guesses = {place: self._guess(place, kind, conventions) for place, kind in kinds.items() if kind != "verbatim"}
-        columns = self._read_guessed(rows, guesses)
-        columns |= self._collect(rows, {place: pl.String for place in kinds if place not in guesses}, missing=[""])
+        verbatim = [place for place in kinds if place not in guesses]
+        where, chunks = (self.path, self._file.encoding, self._layout), rows_in_place
+        try:
+            runs, rows = self._parse(chunks(*where), guesses, verbatim, shelf)
+        except IrregularError:
+            chunks = tidied_rows
+            runs, rows = self._parse(chunks(*where), guesses, verbatim, shelf)
+        # The rules need the text of every cell, and the chunks that bore out the guess have kept only numbers.
+        if belied := [place for place in guesses if len({run.dtype for run in runs[place]}) > 1]:
+            runs |= self._parse(chunks(*where), dict.fromkeys(belied, pl.String), [], shelf)[0]
+        columns = {}
         for place, kind in kinds.items():
-            column = columns[place].alias(str(self.names[place]))
-            is_text = column.dtype == pl.String
-            columns[place] = typed(column, kind, conventions) if is_text else without_missing(column, self._file)
-        return pl.DataFrame([columns[place] for place in kinds])
+            name = str(self.names[place])
+            column = Runs(name, runs[place] or [shelf.keep(pl.Series(dtype=pl.Null))], shelf)
+            columns[name] = typed(column, kind, conventions) if column.dtype == pl.String else column
+        return Columns(columns, rows)
+
+    def _parse(
+        self, chunks: Iterable[RegularRows], guesses: Types, verbatim: list[int], shelf: Shelf
+    ) -> tuple[dict[int, list[Run]], int]:
+        def parse(rows: RegularRows) -> tuple[dict[int, Run], int]:
+            columns = self._read_guessed(rows, guesses)
+            columns |= self._collect(rows, dict.fromkeys(verbatim, pl.String), missing=[""])
+            return {place: put_away(column) for place, column in columns.items()}, int(rows.filled.sum())
+
+        def put_away(column: pl.Series) -> Run:
+            return shelf.keep(column if column.dtype == pl.String else without_missing(column, self._file), final=True)
+
+        parsed = list(each_chunk(partial(parse, rows) for rows in chunks if rows.filled.any()))
+        runs = {place: [chunk[place] for chunk, _ in parsed] for place in (*guesses, *verbatim)}
+        return runs, sum(count for _, count in parsed)
 
     def _guess(self, place: int, kind: str | None, conventions: Conventions) -> type[pl.DataType]:
         """The type to read a column as: a number where the head holds nothing else, and no rule could overturn it."""
@@ -83,7 +106,7 @@ class DelimitedTable:
             truncate_ragged_lines=True,
             glob=False,
         )
-        frame = scan.select(map(str, types)).collect()
+        frame = scan.select(map(str, types)).collect().slice(rows.leading)
         if not rows.filled.all():
             frame = frame.filter(rows.filled[: frame.height])
         return dict(zip(types, frame.get_columns(), strict=True))

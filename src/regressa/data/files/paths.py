@@ -9,6 +9,7 @@ from regressa.data.files.file import File
 from regressa.errors import DataError
 
 Format = Literal["text", "parquet", "workbook"]
+Stamps = dict[Path, tuple[int, ...]]
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".gz", ".zst"), "text"),
@@ -47,6 +48,25 @@ def file_paths(file: File) -> list[Path]:
     if not found:
         raise DataError(fault)
     return sorted(found)
+
+
+def stamps_of(file: File) -> Stamps:
+    """The paths that `file` stands for, each with what any change to its content would alter."""
+    return {path: _stamp(path) for path in file_paths(file)}
+
+
+def check_unchanged(stamps: Stamps) -> None:
+    for path, stamp in stamps.items():
+        if _stamp(path) != stamp:
+            raise DataError(f"'{path}' changed while it was in use. Run this again once nothing is writing to it.")
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_table(path: Path) -> bool:

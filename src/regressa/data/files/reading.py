@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from regressa.data.files.file import File, option
-from regressa.data.files.paths import file_paths, format_of
+from regressa.data.files.paths import check_unchanged, file_paths, format_of, stamps_of
+from regressa.data.spill import load_limit
 from regressa.errors import DataError, RegressaError, listing, suggestion
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from regressa.data.runs import Columns, Shelf
 
 
 class Table(Protocol):
@@ -22,7 +25,7 @@ class Table(Protocol):
     names: Sequence[str | None]
     """A name for each position; None where the column is left out."""
 
-    def read(self, kinds: Mapping[int, str | None]) -> pl.DataFrame:
+    def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind, or as its cells suggest where that is None."""
 
 
@@ -33,18 +36,32 @@ def column_names(file: File) -> list[str]:
 
 def read_columns(file: File, names: Iterable[str], kinds: Mapping[str, str] = {}) -> pl.DataFrame:
     """The named columns of every file that `file` stands for. `kinds` gives a `Kind` to any of them."""
+    from regressa.data.runs import Shelf
+
+    return shelve_columns(file, names, kinds, Shelf()).frame()
+
+
+def shelve_columns(file: File, names: Iterable[str], kinds: Mapping[str, str], shelf: Shelf) -> Columns:
+    """As `read_columns`, with no more of them in memory than the shelf allows."""
     from regressa.data.files.stacking import mixed_labels, stack
 
     wanted = {name: kinds.get(name) for name in names}
-    tables = [_open(path, file) for path in file_paths(file)]
-    _check_same_columns(tables)
-    parts = {table.path: _read(table, wanted) for table in tables}
-    if mixed := mixed_labels(parts, wanted):
-        return read_columns(file, wanted, {**kinds, **dict.fromkeys(mixed, "text")})
-    frame = stack(parts, wanted)
-    if frame.height == 0:
+    stamps = stamps_of(file)
+    try:
+        tables = [_open(path, file) for path in stamps]
+        _check_same_columns(tables)
+        parts = {table.path: _read(table, wanted, shelf) for table in tables}
+        if mixed := dict.fromkeys(mixed_labels(parts, wanted), "text"):
+            for table in tables:
+                parts[table.path].by_name.update(_read(table, mixed, shelf).by_name)
+    except DataError:
+        check_unchanged(stamps)  # which is then the likelier cause
+        raise
+    check_unchanged(stamps)
+    columns = stack(parts, wanted)
+    if not columns.rows:
         raise DataError(f"'{file.path}' has a header but no rows of data.")
-    return frame
+    return columns
 
 
 def _open(path: Path, file: File) -> Table:
@@ -66,7 +83,7 @@ def _open(path: Path, file: File) -> Table:
                 return DelimitedTable(path, file)
 
 
-def _read(table: Table, wanted: Mapping[str, str | None]) -> pl.DataFrame:
+def _read(table: Table, wanted: Mapping[str, str | None], shelf: Shelf) -> Columns:
     from regressa.data.files.totals import check_no_totals
 
     places: dict[str | None, list[int]] = {}
@@ -80,10 +97,17 @@ def _read(table: Table, wanted: Mapping[str, str | None]) -> pl.DataFrame:
             where = listing(position + 1 for position in places[name])
             raise DataError(f"'{table.path}' has more than one column named '{name}' (columns {where}). Rename them.")
     with _refusing(table.path):
-        frame = table.read({places[name][0]: kind for name, kind in wanted.items()})
+        columns = table.read({places[name][0]: kind for name, kind in wanted.items()}, shelf)
         everything = {positions[0]: "verbatim" for name, positions in places.items() if name or 0 in positions}
-        check_no_totals(frame, lambda: table.read(everything).row(-1), table.path)
-    return frame
+        check_no_totals(columns, lambda: _last_row(table, everything), table.path)
+    return columns
+
+
+def _last_row(table: Table, kinds: Mapping[int, str]) -> list[object]:
+    from regressa.data.runs import Shelf
+
+    with Shelf(f"'{table.path}'", load_limit()) as shelf:
+        return [column[-1] for column in table.read(kinds, shelf).by_name.values()]
 
 
 def _distinct_names(table: Table) -> list[str]:

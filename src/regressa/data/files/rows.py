@@ -16,9 +16,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from regressa.data.files.content import Content, open_content
+from regressa.data.files.content import is_plain, open_content
 from regressa.data.files.file import option
 from regressa.data.files.layout import Layout, split_rows
+from regressa.data.spill import chunk_bytes
 from regressa.errors import DataError
 
 _BLOCK_BYTES = 1 << 19
@@ -30,45 +31,54 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class RegularRows:
-    """Rows of `width` cells each, which Polars can read as they are."""
+    """A chunk of rows of `width` cells each, which Polars can read as they are."""
 
-    content: Content
+    content: Path | bytes
     skip_lines: int
     width: int
     filled: Mask
     """For each row, whether it holds data."""
+    leading: int = 0
+    """The rows before those, which are not the file's."""
 
 
-def regular_rows(content: Content, layout: Layout, path: Path) -> RegularRows:
-    """The rows below the header, in place if they are regular and otherwise tidied."""
-    return _in_place(content, layout) or _tidied(content, layout, path)
+class IrregularError(Exception):
+    """The rows cannot be read in place, and must be tidied."""
 
 
-def _in_place(content: Content, layout: Layout) -> RegularRows | None:
+def rows_in_place(path: Path, encoding: str | None, layout: Layout) -> Iterator[RegularRows]:
+    """The rows below the header, a chunk at a time. Raises `IrregularError` as soon as they prove not to be regular."""
     width = len(layout.head[0]) if layout.head else 0
     if layout.separator == " " or not layout.preamble[-1].endswith("\n") or width < layout.width:
-        return None
+        raise IrregularError
     if any(layout.head[0][len(layout.names) :]):
-        return None
-    skip_lines = sum(line.endswith("\n") for line in layout.preamble)
-    masks = []
-    with open_content(content) as stream:
+        raise IrregularError
+    skip_lines, size = sum(line.endswith("\n") for line in layout.preamble), chunk_bytes()
+    with open_content(path, encoding) as stream:
         for _ in range(skip_lines):
             stream.readline()
-        for block in _blocks(stream):
-            mask = _filled_rows(block, ord(layout.separator), width)
-            if mask is None:
-                return None
-            masks.append(mask)
-    filled = np.concatenate(masks)
-    if len(layout.names) == 1 and not filled.all():
-        return None
-    return RegularRows(content, skip_lines, width, filled)
+        checked = (_checked(block, layout, width) for block in _blocks(stream, min(size, _BLOCK_BYTES)))
+        if is_plain(path, encoding) and path.stat().st_size <= size:
+            yield RegularRows(path, skip_lines, width, np.concatenate([filled for _, filled in checked]))
+            return
+        # Polars gives a meaning to how its input begins: with a blank line, a byte-order mark, or zlib's x^.
+        lead = layout.separator.join("0" * width).encode() + b"\n"
+        while chunk := list(islice(checked, max(size // _BLOCK_BYTES, 1))):
+            content, filled = b"".join([lead, *(block for block, _ in chunk)]), np.concatenate([m for _, m in chunk])
+            del chunk
+            yield RegularRows(content, 0, width, filled, leading=1)
 
 
-def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+def _checked(block: bytes, layout: Layout, width: int) -> tuple[bytes, Mask]:
+    filled = _filled_rows(block, ord(layout.separator), width)
+    if filled is None or (len(layout.names) == 1 and not filled.all()):
+        raise IrregularError
+    return block, filled
+
+
+def _blocks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """Runs of whole rows, each small enough to stay in the cache and ending in a newline."""
-    while block := stream.read(_BLOCK_BYTES) + stream.readline():
+    while block := stream.read(size) + stream.readline():
         if b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == _QUOTE) % 2:
             for line in islice(stream, _LINES_IN_A_CELL):
                 block += line
@@ -119,22 +129,27 @@ def _count_by_row(marked: Mask, ends: NDArray[np.intp]) -> NDArray[np.int64]:
     return np.diff(through_word[ends >> 6] - beyond_end, prepend=0)
 
 
-def _tidied(content: Content, layout: Layout, path: Path) -> RegularRows:
-    tidy = io.StringIO()
-    # Quoting every cell keeps the missing value of a lone column from being a blank line.
-    writer = csv.writer(tidy, delimiter=layout.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    width, count = layout.width, 0
-    for row in _checked_rows(content, layout, path):
-        writer.writerow(row[:width])
-        count += 1
-    return RegularRows(tidy.getvalue().encode(), 0, width, np.ones(count, np.bool_))
+def tidied_rows(path: Path, encoding: str | None, layout: Layout) -> Iterator[RegularRows]:
+    """The rows below the header, written out again a chunk at a time."""
+    rows, width, size = _checked_rows(path, encoding, layout), layout.width, chunk_bytes() // 4
+    while True:
+        tidy, count, length = io.StringIO(), 0, 0
+        # Quoting every cell keeps the missing value of a lone column from being a blank line.
+        writer = csv.writer(tidy, delimiter=layout.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for row in rows:
+            count, length = count + 1, length + writer.writerow(row[:width])
+            if length >= size:
+                break
+        if not count:
+            return
+        yield RegularRows(tidy.getvalue().encode(), 0, width, np.ones(count, np.bool_))
 
 
-def _checked_rows(content: Content, layout: Layout, path: Path) -> Iterator[list[str]]:
+def _checked_rows(path: Path, encoding: str | None, layout: Layout) -> Iterator[list[str]]:
     """The rows of data. With one column, a blank line above the last row is a missing value."""
     least, most = layout.width, len(layout.names)
     count = blanks = 0
-    with io.TextIOWrapper(open_content(content), encoding="utf-8", newline="") as stream:
+    with io.TextIOWrapper(open_content(path, encoding), encoding="utf-8", newline="") as stream:
         try:
             for row in split_rows(islice(stream, len(layout.preamble), None), layout.separator, strict=True):
                 if not "".join(row).strip() and not (row == [""] and most == 1):

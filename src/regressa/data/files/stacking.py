@@ -6,34 +6,34 @@ from pathlib import Path
 import polars as pl
 
 from regressa.data.files.cells import kind_of
+from regressa.data.runs import Columns, Runs
 from regressa.errors import DataError
 
 
-def stack(parts: Mapping[Path, pl.DataFrame], kinds: Mapping[str, str | None]) -> pl.DataFrame:
+def stack(parts: Mapping[Path, Columns], kinds: Mapping[str, str | None]) -> Columns:
     """The parts one below another."""
     if len(parts) == 1:
         return next(iter(parts.values()))
-    if not kinds:
-        return pl.DataFrame(height=sum(part.height for part in parts.values()))
-    return pl.DataFrame([_stack_column(parts, name, kind) for name, kind in kinds.items()])
+    rows = sum(part.rows for part in parts.values())
+    return Columns({name: _stack_column(parts, name, kind) for name, kind in kinds.items()}, rows)
 
 
-def mixed_labels(parts: Mapping[Path, pl.DataFrame], kinds: Mapping[str, str | None]) -> list[str]:
+def mixed_labels(parts: Mapping[Path, Columns], kinds: Mapping[str, str | None]) -> list[str]:
     """The columns of labels that are numbers in some files only, and so must be read as text from all."""
     return [name for name, kind in kinds.items() if kind == "labels" and len(_contents(parts, name)) > 1]
 
 
-def _contents(parts: Mapping[Path, pl.DataFrame], name: str) -> dict[str, Path]:
+def _contents(parts: Mapping[Path, Columns], name: str) -> dict[str, Path]:
     """Each kind of value that a column holds, with the first file that holds it."""
     found: dict[str, Path] = {}
     for path, part in parts.items():
-        if part[name].count():
-            kind = kind_of(part[name].dtype)
+        if part.by_name[name].count():
+            kind = kind_of(part.by_name[name].dtype)
             found.setdefault("date" if kind == "timestamp" else kind, path)
     return found
 
 
-def _stack_column(parts: Mapping[Path, pl.DataFrame], name: str, kind: str | None) -> pl.Series:
+def _stack_column(parts: Mapping[Path, Columns], name: str, kind: str | None) -> Runs:
     contents = _contents(parts, name)
     if len(contents) > 1 and kind != "verbatim":
         (one, first), (other, second), *_ = contents.items()
@@ -41,10 +41,8 @@ def _stack_column(parts: Mapping[Path, pl.DataFrame], name: str, kind: str | Non
             f"Column '{name}' holds {one} values in '{first}' but {other} values in '{second}'. "
             f"Make the files agree, or write factor({name}) if its values are labels."
         )
-    pieces = [part[name] for part in parts.values()]
+    pieces = [part.by_name[name] for part in parts.values()]
     types = [piece.dtype for piece in pieces if piece.count()] or [pieces[0].dtype]
-    if len(contents) > 1 or ("text" in contents and len(set(types)) > 1):
-        pieces = [piece.cast(pl.String) for piece in pieces]
-    else:
-        pieces = [piece if piece.count() else pl.Series(name, dtype=types[0]).clear(len(piece)) for piece in pieces]
-    return pl.concat([piece.to_frame() for piece in pieces], how="vertical_relaxed").to_series()
+    stacked = Runs(name, [run for piece in pieces for run in piece.parts], pieces[0].shelf)
+    as_text = len(contents) > 1 or ("text" in contents and len(set(types)) > 1)
+    return stacked.cast(pl.String) if as_text else stacked.unified(types)

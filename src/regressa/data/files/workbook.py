@@ -11,6 +11,7 @@ from regressa.data.files.cells import typed
 from regressa.data.files.conventions import Conventions
 from regressa.data.files.file import File, option
 from regressa.data.files.header import HEAD_ROWS, find_header, name_columns
+from regressa.data.runs import Columns, Runs, Shelf
 from regressa.errors import DataError, listing
 
 _STORED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?$"
@@ -34,11 +35,11 @@ class SheetTable:
         # A stored number always has a point, so it says nothing about the decimal mark of numbers typed as text.
         self._conventions = Conventions.of(path, file, [[cell for cell in row if "," in cell] for row in rows])
 
-    def read(self, kinds: Mapping[int, str | None]) -> pl.DataFrame:
+    def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind."""
         kept = self._data_rows()
         if not kinds:
-            return pl.DataFrame(height=len(kept))
+            return Columns({}, len(kept))
         numbers = self._load(self._sheet, "float")[kept]
         # Read as a boolean, a stored number has a value and text has none, even text that looks like a number.
         stored = self._load(self._sheet, "boolean")[kept]
@@ -48,7 +49,7 @@ class SheetTable:
             cells = text.to_series(place).alias(str(self.names[place]))
             is_number = stored.to_series(place).is_not_null() & cells.cast(pl.Float64, strict=False).is_not_null()
             columns.append(self._as(cells, numbers.to_series(place).set(~is_number, None), kind))
-        return pl.DataFrame(columns)
+        return Columns({column.name: Runs.of(column, shelf) for column in columns}, len(kept))
 
     def _as(self, cells: pl.Series, numbers: pl.Series, kind: str | None) -> pl.Series:
         """A column from the text of its cells and the values of those that are stored as numbers."""
@@ -60,11 +61,11 @@ class SheetTable:
             cells = cells.str.strip_suffix(" 00:00:00")
         if kind == "verbatim":
             native = cells.count() in (numbers.count(), len(times)) or cells.is_in(["true", "false"]).all()
-            return typed(cells, None, Conventions(self.path, File(self.path))) if native else cells
+            return typed(Runs.of(cells), None, Conventions(self.path, File(self.path))).whole() if native else cells
         # A stored 1.234 is not ambiguous, and a fourth decimal says so.
         plain = digits.str.replace(r"(\.[0-9]{3})$", "${1}0").fill_null(cells).alias(cells.name)
-        column = typed(plain, kind, self._conventions)
-        return typed(cells, "text", self._conventions) if column.dtype == pl.String else column
+        column = typed(Runs.of(plain), kind, self._conventions)
+        return (typed(Runs.of(cells), "text", self._conventions) if column.dtype == pl.String else column).whole()
 
     def _data_rows(self) -> pl.Series:
         """The indices of the rows of data. With one column, a blank row above the last is a missing value."""

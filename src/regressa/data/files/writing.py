@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 import os
+from collections.abc import Iterable, Iterator
+from contextvars import copy_context
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -24,6 +26,11 @@ _SHEET_INTEGERS = 10**15
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write `frame` in the format that the ending of `path` names. The file appears whole or not at all."""
+    write_chunks([frame], path)
+
+
+def write_chunks(chunks: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
+    """As `write_table`, for a table that comes as one or more runs of rows."""
     import polars as pl
 
     ending = Path(path).suffix.lower()
@@ -32,20 +39,44 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     try:
         with replacing(path) as stream:
             if ending == ".parquet":
-                frame.write_parquet(stream)
+                _write_parquet(iter(chunks), stream)
             elif ending == ".xlsx":
-                _write_sheet(_flattened(frame), stream, path)
+                _write_sheet(iter(chunks), stream, path)
             else:
-                _write_text(frame, stream, _SEPARATORS[ending])
+                for index, chunk in enumerate(chunks):
+                    _write_text(chunk, stream, _SEPARATORS[ending], header=not index)
     except pl.exceptions.PolarsError as error:
         raise OutputError(f"Cannot write '{path}': {str(error).splitlines()[0]}.") from error
 
 
-def csv_text(frame: pl.DataFrame) -> str:
+def csv_text(frame: pl.DataFrame, *, header: bool = True) -> str:
     """`frame` as the text of a CSV file."""
     stream = io.BytesIO()
-    _write_text(frame, stream, ",")
+    _write_text(frame, stream, ",", header=header)
     return stream.getvalue().decode()
+
+
+def _write_parquet(chunks: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
+    from polars.io.plugins import register_io_source
+
+    first, second = next(chunks), next(chunks, None)
+    if second is None:
+        first.write_parquet(stream)
+        return
+    context, failures = copy_context(), []
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        # Polars runs this on a thread of its own, which lacks the caller's options, and would rewrap an error.
+        yield from (first, second)
+        try:
+            while (chunk := context.run(next, chunks, None)) is not None:
+                yield chunk
+        except Exception as error:
+            failures.append(error)
+
+    register_io_source(source, schema=first.schema).sink_parquet(stream)
+    if failures:
+        raise failures[0]
 
 
 def _flattened(frame: pl.DataFrame) -> pl.DataFrame:
@@ -63,12 +94,12 @@ def _flattened(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([flat(column) for column in frame])
 
 
-def _write_text(frame: pl.DataFrame, stream: BinaryIO, separator: str) -> None:
+def _write_text(frame: pl.DataFrame, stream: BinaryIO, separator: str, *, header: bool) -> None:
     import polars as pl
 
     # The names go out as a row of their own, since two of them may be the same once they are guarded.
     names = pl.DataFrame([frame.columns], orient="row")
-    for part in (names, _flattened(frame)) if frame.width else ():
+    for part in [names] * header + [_flattened(frame)] if frame.width else ():
         guarded = part.with_columns(_guarded(pl.col(pl.String)))
         guarded.write_csv(stream, include_header=False, separator=separator, null_value="NA")
 
@@ -81,13 +112,19 @@ def _guarded(text: pl.Expr) -> pl.Expr:
     return pl.when(runs).then(text.str.replace("^", "'")).otherwise(text)
 
 
-def _write_sheet(frame: pl.DataFrame, stream: BinaryIO, path: str | os.PathLike[str]) -> None:
+def _write_sheet(chunks: Iterator[pl.DataFrame], stream: BinaryIO, path: str | os.PathLike[str]) -> None:
     import polars as pl
     import xlsxwriter
 
+    frame = next(chunks)
+    rows = frame.height
+    for chunk in chunks:
+        rows += chunk.height
+        frame = frame.vstack(chunk) if rows <= _SHEET_ROWS else frame
+    frame = _flattened(frame)
     longest = max((len(cell or "") for column in frame if column.dtype == pl.String for cell in column), default=0)
     for count, limit, noun in (
-        (frame.height, _SHEET_ROWS, "rows"),
+        (rows, _SHEET_ROWS, "rows"),
         (frame.width, _SHEET_COLUMNS, "columns"),
         (longest, _CELL_CHARACTERS, "characters in a cell"),
     ):

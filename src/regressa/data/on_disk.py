@@ -1,6 +1,6 @@
 """A table from files: loaded if it is small, else spilled, and then watched for changes and parsed only once."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,13 +14,12 @@ from regressa.data.table import Table
 from regressa.data.wanted import Wanted, shelved_table
 
 
-@dataclass
 class Parsed:
     """The spilled columns of large text files, by name and kind. They hold for as long as the stamps do."""
 
-    stamps: Stamps
-    rows: int
-    columns: dict[tuple[str, str | None], Stored] = field(default_factory=dict)
+    def __init__(self, stamps: Stamps, rows: int) -> None:
+        self.stamps, self.rows = stamps, rows
+        self.columns: dict[tuple[str, str | None], Stored] = {}
 
 
 _parsed: WeakValueDictionary[File, Parsed] = WeakValueDictionary()
@@ -58,12 +57,11 @@ def _read(file: File, wanted: Wanted, limit: int) -> Table:
         return replace(shelved_table(shelve_columns(file, wanted, kinds, shelf), wanted, shelf), from_file=True)
 
 
-@dataclass(slots=True)
 class _Watched:
     """The first piece of a table, where every sweep begins."""
 
-    piece: Piece
-    stamps: Stamps
+    def __init__(self, piece: Piece, stamps: Stamps) -> None:
+        self.piece, self.stamps = piece, stamps
 
     def __len__(self) -> int:
         return len(self.piece)

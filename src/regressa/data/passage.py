@@ -51,6 +51,6 @@ def _shelved(chunks: Iterable[pl.DataFrame], shelf: Shelf) -> Columns:
     def put_away(chunk: pl.DataFrame) -> tuple[dict[str, Any], int]:
         return {column.name: shelf.keep(column) for column in chunk}, chunk.height
 
-    kept = list(each_chunk(partial(put_away, chunk) for chunk in chunks))
+    kept = each_chunk(partial(put_away, chunk) for chunk in chunks)
     columns = {name: Runs(name, [runs[name] for runs, _ in kept], shelf) for name in kept[0][0]}
     return Columns(columns, sum(rows for _, rows in kept))

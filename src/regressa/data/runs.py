@@ -61,7 +61,6 @@ class Run:
         self._held: pl.Series | None = series
         self._final = final
         self._packed: list[Spilled] = []
-        self._total: float | None = None
 
     def load(self, start: int = 0, stop: int | None = None) -> pl.Series:
         stop = self.length if stop is None else min(stop, self.length)
@@ -73,15 +72,9 @@ class Run:
         parts = [pl.read_ipc_stream(block[:].tobytes()).to_series() for block in blocks]
         return pl.concat(parts).slice(start % _PACKED_ROWS, stop - start) if parts else pl.Series(dtype=self.dtype)
 
-    def total(self) -> float:
-        if self._total is None:
-            self._total = float(self.load().cast(pl.Float64).sum())
-        return self._total
-
     def move_to(self, shelf: Shelf) -> None:
         series = self.load()
         if self._final and self.length and _fits_floats(series):
-            self.total()
             plain = series.cast(pl.Float64) if self.count < self.length else series
             self.piece = shelf.numbers.write(*narrowed([chunk.to_numpy() for chunk in plain.get_chunks()]))
         else:

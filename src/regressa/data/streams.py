@@ -117,7 +117,7 @@ def _load_or_spill(chunks: Iterator[Any], wanted: Wanted, subject: str) -> Any:
     try:
         for chunk in chain((held.popleft() for _ in range(len(held))), chunks):
             take = chunk.column if is_a(chunk, "pyarrow", "Table") else chunk.get_column
-            list(each_chunk(partial(column.add, take(name)) for name, column in columns.items()))
+            each_chunk([partial(column.add, take(name)) for name, column in columns.items()])
             rows += len(chunk)
         return table_of({name: column.stored() for name, column in columns.items()}, wanted, rows)
     except BaseException:

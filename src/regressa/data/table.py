@@ -56,7 +56,8 @@ class Table:
             whole = column.pieces[0]
             if len(column.pieces) == 1 and isinstance(whole, np.ndarray):
                 return replace(column, pieces=[whole[rows]])
-            return replace(column, pieces=[np.concatenate([column.raw(start, start + length) for start in starts])])
+            joined = np.concatenate([column.raw(start, start + length) for start in starts])
+            return replace(column, pieces=[joined], spilled=False)
 
         return Table(dict(zip(self.columns, ordered_map(thin, list(self.columns.values())), strict=True)), len(rows))
 
@@ -80,14 +81,11 @@ class Batch:
         return self.table.columns[name].read(self.start, self.stop)
 
 
-@dataclass(slots=True)
 class Window:
     """Some rows of a larger input, to be given as data. `whole` reads the wanted columns of all its rows."""
 
-    names: Callable[[], list[str]]
-    whole: Callable[[Any], Table]
-    start: int
-    stop: int
+    def __init__(self, names: Callable[[], list[str]], whole: Callable[[Any], Table], start: int, stop: int) -> None:
+        self.names, self.whole, self.start, self.stop = names, whole, start, stop
 
     def read(self, wanted: Any) -> Table:
         return self.whole(wanted).part(self.start, self.stop)

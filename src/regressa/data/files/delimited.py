@@ -24,6 +24,8 @@ Types = Mapping[int, type[pl.DataType]]
 class DelimitedTable:
     """A CSV, TSV or other delimited text file."""
 
+    has_text = True
+
     def __init__(self, path: Path, file: File) -> None:
         self.path = path
         self._file = file
@@ -62,7 +64,7 @@ class DelimitedTable:
         def put_away(column: pl.Series) -> Run:
             return shelf.keep(column if column.dtype == pl.String else without_missing(column, self._file), final=True)
 
-        parsed = list(each_chunk(partial(parse, rows) for rows in chunks if rows.filled.any()))
+        parsed = each_chunk(partial(parse, rows) for rows in chunks if rows.filled.any())
         runs = {place: [chunk[place] for chunk, _ in parsed] for place in (*guesses, *verbatim)}
         return runs, sum(count for _, count in parsed)
 

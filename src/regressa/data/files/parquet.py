@@ -21,10 +21,11 @@ class ParquetTable:
         self.path = path
         self._file = file
         self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        self._stored = self._scan.collect_schema().names()
+        schema = self._scan.collect_schema()
+        self.has_text = any(kind_of(dtype) == "text" for dtype in schema.values())
         # pandas stores an unnamed index, its row names, as __index_level_0__.
         self.names: Sequence[str | None] = [
-            None if name.startswith("__index_level_") else name.strip() or None for name in self._stored
+            None if name.startswith("__index_level_") else name.strip() or None for name in schema
         ]
 
     def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
@@ -44,7 +45,7 @@ class ParquetTable:
 
         columns = {place: Runs(str(self.names[place]), [], shelf) for place in places}
         groups = [places[first : first + width] for first in range(0, len(places), width)]
-        jobs = (partial(decode, group, start) for start in range(0, max(rows, 1), length) for group in groups)
+        jobs = [partial(decode, group, start) for start in range(0, max(rows, 1), length) for group in groups]
         for chunk in each_chunk(jobs):
             for place, run in chunk.items():
                 columns[place].parts.append(run)

@@ -24,6 +24,8 @@ class Table(Protocol):
     path: Path
     names: Sequence[str | None]
     """A name for each position; None where the column is left out."""
+    has_text: bool
+    """Whether any cell may be text, such as the label of a row of totals."""
 
     def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind, or as its cells suggest where that is None."""
@@ -99,7 +101,8 @@ def _read(table: Table, wanted: Mapping[str, str | None], shelf: Shelf) -> Colum
     with _refusing(table.path):
         columns = table.read({places[name][0]: kind for name, kind in wanted.items()}, shelf)
         everything = {positions[0]: "verbatim" for name, positions in places.items() if name or 0 in positions}
-        check_no_totals(columns, lambda: _last_row(table, everything), table.path)
+        if table.has_text:
+            check_no_totals(columns, lambda: _last_row(table, everything), table.path)
     return columns
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import polars as pl
+
 from regressa.data.runs import Columns, Runs
 from regressa.errors import DataError
 
@@ -28,5 +30,5 @@ def check_no_totals(columns: Columns, last_row: Callable[[], Iterable[object]], 
 def _ends_in_its_sum(column: Runs) -> bool:
     if not column.dtype.is_numeric() or len(column) < 3 or not (last := column[-1]):
         return False
-    above = sum(run.total() for run in column.parts) - float(last)
+    above = sum(float(run.cast(pl.Float64).sum()) for run in column) - float(last)
     return math.isclose(above, last, rel_tol=_ROUNDING) and column.sum(lambda run: run != 0) > 2

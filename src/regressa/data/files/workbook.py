@@ -20,6 +20,8 @@ _STORED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+
 class SheetTable:
     """One sheet of an Excel or OpenDocument workbook."""
 
+    has_text = True
+
     def __init__(self, path: Path, file: File) -> None:
         self.path = path
         self._file = file

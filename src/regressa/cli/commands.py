@@ -8,8 +8,7 @@ from typing import Any
 
 from regressa.cli.flags import flag, given, options_of
 from regressa.data.atomic import same_file, writable
-from regressa.data.files import File, column_names, csv_text, read_columns, write_table
-from regressa.data.output import unique_names
+from regressa.data.files import File, csv_text, write_table
 from regressa.data.source import Source
 from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing
@@ -18,6 +17,7 @@ from regressa.models.catalogue import MODELS
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
+from regressa.models.predicting import predict_to, predicted_chunks
 
 
 def fit(arguments: Namespace) -> None:
@@ -43,24 +43,14 @@ def fit(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    import polars as pl
-
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
     _check_outputs([arguments.output], data, arguments.model)
-    result = model.predict(data, **_accepted(arguments, GlmFit.predict, model.predict))
-    if isinstance(result, pl.DataFrame):
-        table = result
-    elif result.ndim == 2:
-        table = pl.DataFrame({f"estimate_{level}": each for level, each in zip(model.levels, result.T, strict=True)})
-    else:
-        table = pl.DataFrame({"estimate": result.tolist() if result.dtype == object else result})
-    names = column_names(data)
-    whole = read_columns(data, names, dict.fromkeys(names, "verbatim"))
-    whole.columns = unique_names([*table.columns, *names])[table.width :]
+    options = _accepted(arguments, GlmFit.predict, model.predict)
     if arguments.output:
-        write_table(whole.hstack(table), arguments.output)
-    else:
-        sys.stdout.write(csv_text(whole.hstack(table)))
+        predict_to(model, data, arguments.output, options)
+        return
+    for index, chunk in enumerate(predicted_chunks(model, data, options)):
+        sys.stdout.write(csv_text(chunk, header=not index))
 
 
 def score(arguments: Namespace) -> None:

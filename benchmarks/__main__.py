@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import adapters, after_fit, memory, race, report, startup, works
+from benchmarks import adapters, after_fit, memory, race, report, startup, streaming, works
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs" / "benchmarks.md"
 MOTOR = REPOSITORY.parent / "shared" / "data" / "freMTPL2freq.parquet"
-NAMES = [*works.catalogue(MOTOR), "startup", "after-fit", "memory"]
+NAMES = [*works.catalogue(MOTOR), "startup", "after-fit", "memory", "streaming"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -17,6 +17,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"any of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--only", metavar="TOOL,...", help=f"any of {', '.join(adapters.MODULES)} (default: all)")
     parser.add_argument("--motor", type=Path, default=MOTOR, metavar="PATH", help="freMTPL2freq as a Parquet file")
+    parser.add_argument("--rows", type=int, default=streaming.ROWS, help="the rows of the work streaming")
     parser.add_argument("--write", action="store_true", help="replace the results in docs/benchmarks.md")
     arguments = parser.parse_args()
 
@@ -58,10 +59,16 @@ def main() -> int:
             sections.append(report.memory_shares({w.title: memory.run(w) for w in catalogue.values() if w.large}))
         else:
             notes.append("Memory was skipped: it is measured on Linux only.")
+    streamed = None
+    if "streaming" in wanted and adapters.OURS in tools:
+        if memory.PEAK_RESET.exists() and streaming.has_room(arguments.rows):
+            sections.append(report.streamed(streamed := streaming.run(arguments.rows)))
+        else:
+            notes.append("Streaming was skipped: it needs Linux, and 370 bytes a row in the temporary folder.")
 
     results = "\n\n".join([*sections, *notes, report.conditions(tools)])
     print(results)
-    if any(each.wrong for each in races):
+    if any(each.wrong for each in races) or (streamed and streamed.wrong):
         print("regressa disagrees with the converged answer, so nothing was written.", file=sys.stderr)
         return 1
     if arguments.write:

@@ -7,7 +7,7 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import after_fit, memory
+from benchmarks import after_fit, memory, streaming
 from benchmarks.adapters import OURS
 from benchmarks.race import Entry, Race
 
@@ -44,6 +44,21 @@ def memory_shares(shares: dict[str, list[float]]) -> str:
         for title, row in shares.items()
     ]
     return _table(["Extra memory / columns used", *(f"from {x}" for x in memory.LIBRARIES), "Target", "Result"], rows)
+
+
+def streamed(result: streaming.Result) -> str:
+    ratio = result.seconds / result.loaded_seconds
+    met = result.peak < streaming.PEAK_TARGET and ratio <= streaming.TIME_TARGET
+    row = [
+        f"Poisson, {result.rows:,} x {streaming.COLUMNS}",
+        f"{result.peak / 1e9:.2f} GB",
+        f"{result.seconds:.2f} s",
+        f"{result.loaded_seconds:.2f} s",
+        f"{ratio:.2f}x",
+        f"under {streaming.PEAK_TARGET / 1e9:g} GB, at most {streaming.TIME_TARGET:g}x",
+        "**wrong answer**" if result.wrong else _verdict(met),
+    ]
+    return _table(["Streamed from Parquet", "Peak memory", "Time", "From a frame", "Ratio", "Target", "Result"], [row])
 
 
 def conditions(tools: list[str]) -> str:

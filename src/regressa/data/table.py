@@ -1,5 +1,6 @@
 """The columns that a job uses, and runs of their rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,11 @@ class Table:
     from_file: bool = False
     checksums: dict[str, int] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
+    above: int = 0  # the rows of the input before these, which messages count too
+
+    @property
+    def spilled(self) -> bool:
+        return any(column.spilled for column in self.columns.values())
 
     @property
     def row_bytes(self) -> int:
@@ -37,6 +43,11 @@ class Table:
             if missing:
                 self.missing[name] = missing
 
+    def part(self, start: int, stop: int) -> "Table":
+        """The rows from `start` up to `stop`, in memory."""
+        columns = {name: Stored(each.kind, [each.raw(start, stop)], each.levels) for name, each in self.columns.items()}
+        return Table(columns, stop - start, from_file=self.from_file, above=self.above + start)
+
     def runs(self, starts: range, length: int) -> "Table":
         """A copy of `length` rows from each of the starts."""
         rows = (np.array(starts)[:, None] + np.arange(length)).ravel()
@@ -45,7 +56,8 @@ class Table:
             whole = column.pieces[0]
             if len(column.pieces) == 1 and isinstance(whole, np.ndarray):
                 return replace(column, pieces=[whole[rows]])
-            return replace(column, pieces=[np.concatenate([column.raw(start, start + length) for start in starts])])
+            joined = np.concatenate([column.raw(start, start + length) for start in starts])
+            return replace(column, pieces=[joined], spilled=False)
 
         return Table(dict(zip(self.columns, ordered_map(thin, list(self.columns.values())), strict=True)), len(rows))
 
@@ -61,8 +73,22 @@ class Batch:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def row_number(self, row: int) -> int:
+        """What a message calls one of these rows."""
+        return self.table.above + self.start + row + 1
+
     def __getitem__(self, name: str) -> Column:
         return self.table.columns[name].read(self.start, self.stop)
+
+
+class Window:
+    """Some rows of a larger input, to be given as data. `whole` reads the wanted columns of all its rows."""
+
+    def __init__(self, names: Callable[[], list[str]], whole: Callable[[Any], Table], start: int, stop: int) -> None:
+        self.names, self.whole, self.start, self.stop = names, whole, start, stop
+
+    def read(self, wanted: Any) -> Table:
+        return self.whole(wanted).part(self.start, self.stop)
 
 
 def _survey(column: Stored) -> tuple[int, int]:

@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import adapters, after_fit, memory, race, report, startup, streaming, works
+from benchmarks import adapters, after_fit, cluster, groups, memory, race, report, startup, streaming, works
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs" / "benchmarks.md"
 MOTOR = REPOSITORY.parent / "shared" / "data" / "freMTPL2freq.parquet"
-NAMES = [*works.catalogue(MOTOR), "startup", "after-fit", "memory", "streaming"]
+NAMES = [*works.catalogue(MOTOR), "startup", "groups", "cluster", "after-fit", "memory", "streaming"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,6 +49,10 @@ def main() -> int:
     races = [race.run(work, tools) for name, work in catalogue.items() if name in wanted]
     if "startup" in wanted:
         races += startup.run(catalogue["small"], tools)
+    if "groups" in wanted:
+        races += [each for work in works.in_groups() for each in groups.run(work, tools)]
+    if "cluster" in wanted:
+        races.append(cluster.run(works.on_cluster(), tools))
     if races:
         sections.append(report.speed(races, tools))
     if "after-fit" in wanted and adapters.OURS in tools:

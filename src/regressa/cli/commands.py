@@ -32,14 +32,17 @@ def fit(arguments: Namespace) -> None:
     if only_json := (not arguments.json) * list(shown.keys() - options_of(CoefficientFit.summary).keys()):
         raise OptionError(f"{listing(map(flag, only_json))} goes with --json, which has the intervals.")
     _check_outputs([arguments.save, arguments.report], data)
-    fitted = MODELS[name](arguments.formula, data, **options)
+    if "by" in options and (arguments.report or "checks" in shown or (shown and not arguments.json)):
+        raise OptionError("With --by there is no single model to report on or check, and other errors go with --json.")
+    fitted: Any = MODELS[name](arguments.formula, data, **options)
     if arguments.save:
         fitted.save(arguments.save)
     if arguments.report:
         fitted.report(arguments.report)
-    print(
-        _json(_description(fitted, arguments)) if arguments.json else fitted.summary(**given(arguments, fitted.summary))
-    )
+    if arguments.json:
+        print(_json(_description(fitted, arguments)))
+    else:
+        print(fitted.summary(**given(arguments, fitted.summary)))
 
 
 def predict(arguments: Namespace) -> None:
@@ -55,7 +58,9 @@ def predict(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     data = File(arguments.data, **given(arguments, File))
-    scores = load(arguments.model).score(data, **given(arguments, Fit.score))
+    if not isinstance(model := load(arguments.model), Fit):
+        raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
+    scores = model.score(data, **given(arguments, Fit.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
     print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
 
@@ -88,7 +93,11 @@ def _check_outputs(paths: list[str | None], data: File, model: str | None = None
 def _description(fitted: Any, arguments: Namespace) -> dict[str, Any]:
     coefficients = fitted.tidy(**given(arguments, fitted.tidy)).to_dicts() if hasattr(fitted, "tidy") else []
     checks = {"checks": fitted.check().to_dicts()} if getattr(arguments, "checks", False) else {}
-    return {"coefficients": coefficients, "statistics": fitted.glance().to_dicts()[0]} | checks
+    statistics = fitted.glance().to_dicts()
+    return {
+        "coefficients": coefficients,
+        "statistics": statistics[0] if isinstance(fitted, Fit) else statistics,
+    } | checks
 
 
 def _json(value: Any) -> str:
@@ -101,4 +110,4 @@ def _json(value: Any) -> str:
             return None if item != item else "Infinity" if item > 0 else "-Infinity"
         return item
 
-    return json.dumps(plain(value), indent=2, allow_nan=False)
+    return json.dumps(plain(value), indent=2, allow_nan=False, default=str)

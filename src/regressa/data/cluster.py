@@ -138,7 +138,10 @@ def _load(read: Callable[[Any], Table], piece: Any) -> Table:
     table = read(piece)
     table.survey()
     # Plain arrays, which Dask can move between workers or spill.
-    columns = {name: replace(each, pieces=[each.raw(0, len(each))], exact=None) for name, each in table.columns.items()}
+    columns = {
+        name: replace(each, pieces=[each.raw(0, len(each))], exact=None, spilled=False)
+        for name, each in table.columns.items()
+    }
     return replace(table, columns=columns, index=None)
 
 
@@ -178,9 +181,11 @@ def distribute(client: Any, pieces: Sequence[Any], titles: Sequence[str], read: 
         for table, outline, start in zip(loaded, outlines, starts, strict=False)
         if outline.rows or not starts[-1]
     ]
-    checksums = {name: xxh3_64_intdigest(repr([each.checksums[name] for each in outlines]).encode()) for name in shared}
+    # These depend on the partitions, so their sign marks them as comparable only with others from a cluster.
+    digests = {name: repr([each.checksums[name] for each in outlines]).encode() for name in shared}
+    checksums = {name: -1 - xxh3_64_intdigest(digest) for name, digest in digests.items()}
     missing = {name: count for name in shared if (count := sum(each.missing.get(name, 0) for each in outlines))}
-    return ClusterTable(shared, starts[-1], None, False, checksums, missing, client, partitions)
+    return ClusterTable(shared, starts[-1], checksums=checksums, missing=missing, client=client, partitions=partitions)
 
 
 def _shared_column(name: str, outlines: list[_Outline], titles: Sequence[str]) -> Stored:

@@ -35,7 +35,11 @@ class Passage:
     def read(self, wanted: Wanted) -> Table:
         """Columns of all the rows, since the rules that give them a kind hold over them all."""
         if (key := tuple(wanted.items())) not in self._tables:
-            table = shelved_table(self._columns, wanted, self._shelf) if self._once else self._source.read(wanted)
+            table = (
+                shelved_table(self._columns, wanted, self._shelf)
+                if self._once
+                else self._source.read(wanted, local=True)
+            )
             self._tables[key] = table
         return self._tables[key]
 

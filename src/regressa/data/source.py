@@ -3,18 +3,20 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from regressa import resources
 from regressa.data.atomic import same_file
 from regressa.data.files import File, column_names, file_paths
 from regressa.data.forked import outside_fork
 from regressa.data.frames import from_values, is_a, is_scalar, pandas_column, pandas_labels, same_length
 from regressa.data.on_disk import Parsed, read_file
 from regressa.data.stored import Stored
-from regressa.data.streams import Stream, collect_again, lazy_names, read_lazy
+from regressa.data.streams import DaskFrame, Stream, collect_again, lazy_names, read_lazy
 from regressa.data.table import Table, Window
 from regressa.data.wanted import Wanted, polars_table, table_of
 from regressa.errors import DataError
@@ -52,12 +54,19 @@ class Source:
             return False
         return any(same_file(path, each) for each in paths)
 
-    def read(self, wanted: Wanted) -> Table:
+    def read(self, wanted: Wanted, *, local: bool = False) -> Table:
         """The wanted columns: each as the given kind, as a factor's labels, or as whatever it holds.
 
-        "respelt" is text in which a file's numbers, booleans and dates are spelt as a frame's are: 1.0 as 1.
+        "respelt" is text in which a file's numbers, booleans and dates are spelt as a frame's are: 1.0 as 1. Unless
+        `local`, the columns stay on a cluster if the data is meant for one.
         """
         own = {name: kind for name, kind in wanted.items() if name not in self.arrays} if self.arrays else wanted
+        if not (self.pandas or local) and (spread := self._on_cluster(own)):
+            if arrays := self.arrays.keys() & wanted.keys():
+                raise DataError(
+                    f"On a cluster, {arrays.pop().strip('()')} must be a column or an expression, not an array."
+                )
+            return spread
         if isinstance(self.data, File):
             table, self._parsed = read_file(self.data, own)
         else:
@@ -70,6 +79,22 @@ class Source:
     def collect(self) -> Any:
         """All of a LazyFrame, whose rows must be those that were read before."""
         return outside_fork(collect_again, self.data, *self._collected)
+
+    def _on_cluster(self, wanted: Wanted) -> Table | None:
+        data = self.data
+        if not (isinstance(data, DaskFrame) or (isinstance(data, File) and resources.current().scheduler)):
+            return None
+        from regressa.data.cluster import current_client, distribute
+
+        if (client := current_client()) is None:
+            return None
+        if isinstance(data, File):
+            paths = file_paths(data)
+            pieces, titles = [replace(data, path=path) for path in paths], [f"'{path}'" for path in paths]
+        else:
+            pieces = client.compute(data.partitions(wanted))
+            titles = [f"partition {number}" for number in range(len(pieces))]
+        return distribute(client, pieces, titles, partial(_read_piece, dict(wanted)))
 
     def _list_keys(self) -> Sequence[Any]:
         data = self.data
@@ -128,9 +153,18 @@ class Source:
         return column
 
 
+def _read_piece(wanted: Wanted, piece: Any) -> Table:
+    source = Source(piece)
+    if absent := wanted.keys() - set(source.names()):
+        raise DataError(f"There is no column '{absent.pop()}', which the other parts have.")
+    return source.read(wanted, local=True)
+
+
 def _recognise(data: Data) -> Any:
     if is_a(data, "polars", "DataFrame", "LazyFrame") or isinstance(data, Mapping | Stream | Window):
         return data
+    if is_a(data, "dask.dataframe", "DataFrame"):
+        return DaskFrame(data)
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
@@ -142,7 +176,7 @@ def _recognise(data: Data) -> Any:
     if hasattr(data, "__arrow_c_stream__") and not single:
         return data if is_a(data, "pyarrow", "Table", "RecordBatch") else Stream(data)
     raise DataError(
-        f"Cannot use a {type(data).__name__} as data. Give a pandas or Polars frame, an Arrow table, "
+        f"Cannot use a {type(data).__name__} as data. Give a pandas, Polars or Dask frame, an Arrow table, "
         "a dict of columns, or the path of a CSV, TSV, Parquet or xlsx file."
     )
 

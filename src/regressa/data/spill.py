@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from regressa import resources
+from regressa import progress, resources
 from regressa.arrays import Array
 from regressa.errors import OutputError
 from regressa.threads import ordered_map
@@ -43,7 +43,7 @@ def each_chunk(jobs: Iterable[Callable[[], Result]]) -> list[Result]:
     ahead = len(jobs) if isinstance(jobs, list) else 2
     while some := list(islice(waiting, ahead)):
         with resources.options(threads=min(resources.current().threads, 2)):
-            for result in ordered_map(lambda job: job(), some):
+            for result in progress.track(ordered_map(lambda job: job(), some), len(some), "reading"):
                 results.append(result)
         del some
     return results

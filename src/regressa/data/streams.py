@@ -69,6 +69,42 @@ class Stream:
         return self._scan
 
 
+class DaskFrame(Stream):
+    """Where there is no cluster, its partitions are a stream that can be read again."""
+
+    def __init__(self, data: Any) -> None:
+        self.repeatable, self.whole, self.frame = True, None, data
+
+    def names(self) -> list[str]:
+        return list(map(str, self.frame.columns))
+
+    def partitions(self, wanted: Iterable[str]) -> list[Any]:
+        """Delayed pandas frames with those columns, or with one to count the rows by."""
+        names = set(wanted) or set(self.names()[:1])
+        return self.frame[[label for label in self.frame.columns if str(label) in names]].to_delayed()
+
+    def chunks(self, wanted: Iterable[str] | None = None) -> Iterator[Any]:
+        import pyarrow
+
+        # Arrow keeps a declared order of levels only for a dictionary that is called ordered.
+        categorical = [label for label, dtype in self.frame.dtypes.items() if dtype == "category"]
+        declared = {label for label in categorical if self.frame[label].cat.known}
+        schema = None
+        for partition in self.partitions(self.names() if wanted is None else wanted):
+            rows = _reading(partition.compute).copy(deep=False)
+            for label in declared.intersection(rows.columns):
+                rows[label] = rows[label].cat.as_ordered()
+            chunk = _reading(partial(pyarrow.Table.from_pandas, rows.rename(columns=str), preserve_index=False))
+            schema = schema or chunk.schema
+            yield chunk if chunk.schema == schema else _reading(partial(chunk.cast, schema))
+
+    def read(self, wanted: Wanted) -> Table:
+        found = _load_or_spill(self.chunks(wanted), wanted, "the Dask frame")
+        return (
+            found if isinstance(found, Table) else table_of({name: found[name] for name in wanted}, wanted, len(found))
+        )
+
+
 def lazy_names(lazy: Any) -> list[str]:
     return _reading(lazy.collect_schema).names()
 

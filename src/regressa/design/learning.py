@@ -65,14 +65,14 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
     return tiles.plan(), census
 
 
-def learn_more(design: Design, table: Table, expressions: Mapping[str, Expression]) -> Design:
-    """The design, able to evaluate further expressions too. They are keyed by the option that gave them."""
-    learnt = dict(design.learnt)
+def learn_more(known: Mapping[str, State], table: Table, expressions: Mapping[str, Expression]) -> dict[str, State]:
+    """What is known, and what further expressions learn. They are keyed by the option that gave them."""
+    learnt = dict(known)
     for option, expression in expressions.items():
         _learn(expression, learnt, table, None)
         if option in (WEIGHTS, FREQUENCIES, OFFSET):
             _require_numbers(expression, learnt, table)
-    return replace(design, learnt=learnt)
+    return learnt
 
 
 def _learn(expression: Expression, learnt: dict[str, State], table: Table, frequencies: Expression | None) -> None:

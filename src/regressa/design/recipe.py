@@ -65,6 +65,7 @@ def array_name(option: str) -> str:
 def split_extras(given: Mapping[str, PerRow]) -> tuple[tuple[tuple[str, str], ...], dict[str, Any]]:
     """The options as text, and the arrays that some of the texts name."""
     chosen = {option: value for option, value in given.items() if value is not None}
+    chosen |= {option: f"({v!r})" for option, v in chosen.items() if type(v) in (int, float) and abs(v) < float("inf")}
     arrays = {array_name(option): value for option, value in chosen.items() if not isinstance(value, str)}
     return tuple((option, v if isinstance(v, str) else array_name(option)) for option, v in chosen.items()), arrays
 

@@ -81,7 +81,7 @@ def _inputs_missing(expression: Expression, batch: Batch, learnt: Mapping[str, S
 def _refuse(wrong: Mask, values: Array, batch: Batch, subject: str, rule: str) -> None:
     if wrong.any():
         row = int(wrong.argmax())
-        raise DataError(f"{subject} must {rule}, but row {batch.start + row + 1:,} has {values[row]:g}.")
+        raise DataError(f"{subject} must {rule}, but row {batch.row_number(row):,} has {values[row]:g}.")
 
 
 def _explain(expression: Expression, faulty: Mask, tile: "Tile", tiles: "Tiles") -> None:
@@ -93,7 +93,7 @@ def _explain(expression: Expression, faulty: Mask, tile: "Tile", tiles: "Tiles")
         if not faulty.any():
             return
     row = int(faulty.argmax())
-    where = f"row {batch.start + row + 1:,}"
+    where = f"row {batch.row_number(row):,}"
     if variable and values[row] == UNSEEN:
         text = as_text(expression.evaluate(batch, tiles.design.learnt))
         raise DataError(

@@ -121,7 +121,7 @@ class Tile:
 
     def row_number(self, among_kept: int) -> int:
         """As a user counts rows: from 1, with those left out."""
-        return self.batch.start + 1 + int(among_kept if self.kept is None else np.flatnonzero(self.kept)[among_kept])
+        return self.batch.row_number(int(among_kept if self.kept is None else np.flatnonzero(self.kept)[among_kept]))
 
     @property
     def x(self) -> BlockMatrix | DenseMatrix:

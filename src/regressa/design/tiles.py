@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from regressa import resources
 from regressa.arrays import Array, Floats, Mask
 from regressa.column import translation
+from regressa.data.spill import load_limit
 from regressa.data.table import Batch, Table
 from regressa.design.design import Design
 from regressa.design.layout import Variable
@@ -69,8 +69,8 @@ class Tiles:
         """Keep computed variables between sweeps, factors first, within a share of the columns' own size."""
         recipe, rows = self.design.recipe, max(self.table.rows, 1)
         widths = {variable.label: max(len(variable.levels), 1) for variable in self.design.variables}
-        room = min(max(self.table.row_bytes / 6, 2**22 / rows), min(resources.current().memory / 16, 2**28) / rows)
-        self._remembered = {""}  # which rows are kept
+        room = min(max(self.table.row_bytes / 6, 2**22 / rows), load_limit() / 2 / rows)
+        self._remembered = {""} if room >= 1 else set()  # which rows are kept
         computed = [expression for expression in recipe.for_fitting if expression.column is None]
         for expression in sorted(computed, key=lambda each: each.label not in self.factors):
             cost = 1 if expression.label in self.factors else 8 * widths.get(expression.label, 1)
@@ -186,7 +186,7 @@ class Memo:
     """A function of a tile whose arrays are kept for later sweeps, if one for every row fits in memory."""
 
     def __init__(self, tiles: Tiles, work: Callable[[Tile], Floats | None]) -> None:
-        self.work, self.fits = work, 8 * tiles.table.rows <= min(resources.current().memory // 16, 2**27)
+        self.work, self.fits = work, 8 * tiles.table.rows <= load_limit() / 2
         self._kept: dict[int, Floats | None] = {}
 
     def keep(self, tile: Tile, values: Floats | None) -> Floats | None:

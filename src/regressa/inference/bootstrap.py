@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from regressa import progress
 from regressa.arrays import Array, Floats, Mask
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference.groups import Groups
@@ -14,7 +15,7 @@ from regressa.solvers.aliasing import find_rank
 def resamples(tiles: Tiles, draws: int, seed: int, groups: Groups | None) -> Iterator[Tiles]:
     sizes = dict(tiles.each(lambda tile: (tile.batch.start, float(tile.count_up(np.ones(tile.count))))))
     chances = np.array(list(sizes.values())) / sum(sizes.values())
-    for draw in range(draws):
+    for draw in progress.track(range(draws), draws, "resamples"):
         random = np.random.default_rng([seed, draw])
         if groups:
             picks = np.bincount(random.integers(groups.total, size=groups.total), minlength=groups.total)

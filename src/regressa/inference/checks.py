@@ -106,9 +106,9 @@ _RULES = {
     ),
     "zeros": _Rule(
         "no excess zeros",
-        0.01,
+        0.03,
         "There are about as many zeros as the model expects, or fewer.",
-        "There are {statistic:.3g} times as many zeros as the model expects.",
+        "There are {statistic:,.3f} times as many zeros as the model expects.",
         "Try negative_binomial, or model whether the count is zero apart from how large it is.",
     ),
     "hosmer_lemeshow": _Rule(

@@ -159,7 +159,7 @@ def overdispersion(fit: Examined) -> Departure:
 
 
 def excess_zeros(fit: Examined, theta_error: float) -> Departure:
-    """Zeros seen over zeros expected, allowing for the estimates. The size is the excess as a share of the rows."""
+    """Zeros seen over zeros expected, allowing for the estimates. The size is the excess in each row's deviations."""
     family = fit.model.family
     alpha = family.alpha if isinstance(family, NegativeBinomial) else 0.0
 
@@ -179,6 +179,5 @@ def excess_zeros(fit: Examined, theta_error: float) -> Departure:
     variance = spread - fit.model.estimates.inverse.form(gradient) - np.nan_to_num(by_theta * theta_error) ** 2
     z = (seen - expected - 1) / np.sqrt(max(variance, 0.01 * spread, 0.25))
     half = two_sided(np.array([z]), np.inf)[0] / 2
-    return Departure(
-        seen / expected if expected else np.nan, half if z > 0 else 1 - half, (seen - expected) / fit.observations
-    )
+    size = (seen - expected) / np.sqrt(max(spread, 1e-300) * fit.observations)
+    return Departure(seen / expected if expected else np.nan, half if z > 0 else 1 - half, size)

@@ -59,7 +59,7 @@ def fit_by(
         raise FormulaError(
             f"The model uses {' or '.join(names)}, which is the same throughout a group. Leave it out."
         ) from None
-    table = source.read(recipe.wanted | dict.fromkeys(names, "labels"))
+    table = source.read(recipe.wanted | dict.fromkeys(names, "labels"), local=True)
     table.survey()
     grouping = Grouping(table, names)
     if not grouping.labels:

@@ -1,10 +1,10 @@
 """The model functions by name: the one list behind the command line and the conformance tests."""
 
 from collections.abc import Callable
+from typing import Any
 
-from regressa.models.fit import Fit
 from regressa.models.glm import glm
 from regressa.models.lm import lm
 from regressa.models.multinomial import multinomial
 
-MODELS: dict[str, Callable[..., Fit]] = {"lm": lm, "glm": glm, "multinomial": multinomial}
+MODELS: dict[str, Callable[..., Any]] = {"lm": lm, "glm": glm, "multinomial": multinomial}

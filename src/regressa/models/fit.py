@@ -20,11 +20,12 @@ from regressa.design.learning import Census
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Kept, Tile, Tiles
 from regressa.display.summary import Summary
-from regressa.errors import DataError, OutputError, listing
+from regressa.errors import DataError, listing
 from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.metrics import Errors
 from regressa.models import storage
+from regressa.models.predicting import predict_to, protect
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread
 from regressa.solvers.connections import Absorption
 from regressa.threads import computing
@@ -120,12 +121,16 @@ class Fit(ABC):
         """Write one self-contained HTML page with the summary, the checks and the plots."""
         from regressa.report import write_report
 
-        self._protect_source(path)
+        protect(self._source, path)
         write_report(self, path, data)
+
+    def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the rows of `data` with their predictions to a file, a chunk at a time. `options` are `predict`'s."""
+        predict_to(self, data, path, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, whole or not at all. `regressa.load` reads it."""
-        self._protect_source(path)
+        protect(self._source, path)
         storage.write(self, path)
 
     def __repr__(self) -> str:
@@ -204,10 +209,6 @@ class Fit(ABC):
 
     def _check_response(self, tiles: Tiles) -> None:  # noqa: B027
         """Refuse responses that the model cannot have."""
-
-    def _protect_source(self, path: str | os.PathLike[str]) -> None:
-        if self._source and self._source.includes(path):
-            raise OutputError(f"'{path}' is the data that the model was fitted to. Write to another file.")
 
     def _call(self) -> list[tuple[str, str]]:
         titles = {WEIGHTS: "Weights", FREQUENCIES: "Frequency weights", OFFSET: "Offset"}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from regressa import progress
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
@@ -170,7 +171,10 @@ class GlmFit(GlmCore):
     def _profile(self, columns: list[int], level: float, data: Data) -> Floats:
         refits, reach = self._refits(data), cutoff(level, np.inf)
         known = self._model.estimates.estimated & (self.dispersion > 0)
-        ends = [refits.profile(j, reach, self.dispersion) if known[j] else (np.nan, np.nan) for j in columns]
+        ends = [
+            refits.profile(j, reach, self.dispersion) if known[j] else (np.nan, np.nan)
+            for j in progress.track(columns, len(columns), "profiles")
+        ]
         return np.array(ends).reshape(-1, 2).T
 
     def _refit(self, tiles: Tiles) -> Estimates:

@@ -16,13 +16,14 @@ from regressa.data.source import Data, Source
 from regressa.design.learning import Census
 from regressa.design.recipe import OFFSET, PerRow
 from regressa.display.summary import Grid, Summary, figure
-from regressa.errors import DataError, OptionError, OutputError, RegressaError, listing
+from regressa.errors import DataError, OptionError, RegressaError, listing
 from regressa.inference.distributions import wald_columns
 from regressa.linalg.gram import Inverse
 from regressa.models import storage
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_core import GlmCore
 from regressa.models.grouping import Labels, Parts, PartSource, value_of
+from regressa.models.predicting import predict_to, protect
 from regressa.models.training import Unseen, read_new, require_choice
 from regressa.solvers.grouped import Batched, eta_by_group
 from regressa.threads import computing, import_aside
@@ -145,16 +146,19 @@ class GroupedFits(Mapping[Any, Any]):
                 rows, fit = parts.rows(self._labels[place]), self._fit(place)
                 own = offset if np.ndim(offset) == 0 else np.asarray(offset)[rows]
                 options = {"unseen": unseen} | ({} if offset is None else {"offset": own})
-                values = fit.predict(None if data is None else parts.frame(self._labels[place]), **options)
+                values = fit.predict(None if data is None else parts.data(self._labels[place]), **options)
                 if values.ndim > 1:
                     raise OptionError("These fits predict several columns, which may differ. Use fits[group].predict.")
                 result[rows] = values
         return result
 
+    def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the rows of `data` with their predictions to a file. `options` are `predict`'s."""
+        predict_to(self, data, path, options)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the fits to one file. `regressa.load` reads it."""
-        if self._source and self._source.includes(path):
-            raise OutputError(f"'{path}' is the data that the models were fitted to. Write to another file.")
+        protect(self._source, path)
         storage.write(self, path)
 
     def summary(self) -> Summary:

@@ -10,9 +10,9 @@ import numpy as np
 
 from regressa.arrays import Array, Integers
 from regressa.column import Kind
-from regressa.data.output import Frame, extended
-from regressa.data.source import Source
-from regressa.data.table import Batch, Table
+from regressa.data.output import Frame, polars_frame
+from regressa.data.source import Data, Source
+from regressa.data.table import Batch, Table, Window
 from regressa.design.absorbed import absorbed_factor
 from regressa.errors import DataError, listing
 from regressa.formula.arguments import State
@@ -70,7 +70,10 @@ def value_of(kind: Kind, label: str) -> Any:
 
 def in_memory(table: Table) -> Table:
     """With each column as one array, to take rows from."""
-    columns = {name: replace(each, pieces=[each.raw(0, len(each))], exact=None) for name, each in table.columns.items()}
+    columns = {
+        name: replace(each, pieces=[each.raw(0, len(each))], exact=None, spilled=False)
+        for name, each in table.columns.items()
+    }
     return replace(table, columns=columns)
 
 
@@ -86,6 +89,7 @@ class Parts:
 
     def __init__(self, source: Source, kinds: Mapping[str, Kind], by: Labels, checksums: Mapping[str, int]) -> None:
         self.source, self.kinds, self.by, self.checksums = source, kinds, by, checksums
+        self._tables: dict[Any, Table] = {}
 
     @cached_property
     def _read(self) -> tuple[Source, Grouping]:
@@ -93,7 +97,7 @@ class Parts:
         wanted = {name: self.kinds[name] for name in (*self.by, *self.checksums)}
         if absent := wanted.keys() - source.arrays.keys() - set(source.names()):
             raise DataError(f"The data has no column {listing(map(repr, absent))}, which the fits need.")
-        table = source.read(wanted)
+        table = source.read(wanted, local=True)
         table.survey()
         if changed := [name for name, checksum in self.checksums.items() if table.checksums[name] != checksum]:
             raise DataError(f"The data has changed since the fit: it differs in {listing(changed)}. Pass it as data=.")
@@ -106,8 +110,8 @@ class Parts:
     @cached_property
     def _whole(self) -> Frame:
         """A frame of its own, so that no later change to the user's reaches it."""
-        whole = extended(self._read[0], {"group": self.grouping.codes})
-        return whole.iloc[:, :-1].copy() if self.source.pandas else whole.drop(whole.columns[-1])
+        source = self._read[0]
+        return source.data.copy() if source.pandas else polars_frame(source, len(self.grouping.codes))
 
     @cached_property
     def _places(self) -> dict[Labels, int]:
@@ -115,6 +119,16 @@ class Parts:
 
     def rows(self, labels: Labels) -> Integers:
         return self.grouping.members(self._places[labels])
+
+    def data(self, labels: Labels) -> Data:
+        """To predict from: unlike a frame, it needs only the columns that are asked for."""
+        rows = self.rows(labels)
+        return Window(self.source.names, lambda wanted: rows_of(self._table(tuple(wanted.items())), rows), 0, len(rows))
+
+    def _table(self, wanted: tuple[tuple[str, Any], ...]) -> Table:
+        if wanted not in self._tables:
+            self._tables[wanted] = in_memory(self._read[0].read(dict(wanted), local=True))
+        return self._tables[wanted]
 
     def frame(self, labels: Labels) -> Frame:
         return self._whole.iloc[self.rows(labels)] if self.source.pandas else self._whole[self.rows(labels)]

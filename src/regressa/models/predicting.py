@@ -23,10 +23,15 @@ if TYPE_CHECKING:
 _PER_ROW = {"offset": OFFSET, "weights": WEIGHTS}
 
 
+def protect(source: Source | None, path: str | os.PathLike[str]) -> None:
+    if source and source.includes(path):
+        raise OutputError(f"'{path}' is the data that the model was fitted to. Write to another file.")
+
+
 @computing
 def predict_to(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
     """Write the rows of `data` with their predictions to a file, whole or not at all. `options` are `predict`'s."""
-    fit._protect_source(path)
+    protect(fit._source, path)
     if Source(data).includes(path):
         raise OutputError(f"'{path}' is the data to predict for. Write to another file.")
     write_chunks(predicted_chunks(fit, data, options), path)
@@ -58,7 +63,9 @@ def _by_window(fit: Any, passage: "Passage", names: list[str], option: str, valu
     if isinstance(value, str):  # one such as x / mean(x) learns from all the rows
         expression = extra_expression(value, names)
         table = passage.read(dict.fromkeys(expression.columns()))
-        learnt = learn_more(fit._design, table, {_PER_ROW[option]: expression}).learnt
+        learnt = learn_more(
+            fit._design.learnt if hasattr(fit, "_design") else {}, table, {_PER_ROW[option]: expression}
+        )
 
         @computing
         def evaluate(window: Window) -> Any:

@@ -142,12 +142,13 @@ def reread(
         raise DataError(f"The training data has changed or gone since the fit. Pass it as data=. ({error})") from None
     table = found.tiles.table
     table.survey()
-    if changed := [name for name, checksum in origin.checksums if table.checksums[name] != checksum]:
+    known = {name: each for name, each in origin.checksums if (each < 0) == (table.checksums[name] < 0)}
+    if changed := [name for name, checksum in known.items() if table.checksums[name] != checksum]:
         cause = "has changed since the fit" if data is None else "is not what the model was fitted to"
         raise DataError(
             f"The data {cause}: it differs in {listing(changed)}. Pass the training rows as data=, or refit."
         )
-    if not origin.checksums:  # rows that came in parts, or as one group of many, are known by their sums
+    if not known:  # rows that came in parts, or as one group of many, are known by their sums
         census = Tiles(found.tiles.design, table, "complete").sum(count_rows)[0]
         if census.observations != origin.census.observations or not np.allclose(
             census.response, origin.census.response, 1e-9, 0
@@ -216,7 +217,7 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
             wanted.setdefault(name, None if numeric or expression.column is None else "labels")
     table: Table = source.read(wanted)
     if expressions:
-        design = learn_more(design, table, expressions)
+        design = replace(design, learnt=learn_more(design.learnt, table, expressions))
     return Reread(ready(Tiles(design, table, rows, unseen=unseen).plan()), source, expressions)
 
 

@@ -1,0 +1,159 @@
+"""A Dask frame gives the answers of the loaded data, on a real cluster of processes and without one."""
+
+import os
+import pickle
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import regressa as rg
+from regressa.cli import main
+from regressa.data.cluster import ClusterTable
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+
+ROWS = 300_000
+FORMULA = "count ~ ns(x, df = 3) + scale(z) * g + factor(k) + offset(log(t))"
+
+
+@pytest.fixture(scope="module")
+def data():
+    random = np.random.default_rng(0)
+    x, z, t = random.normal(size=ROWS), random.normal(5, 2, ROWS), random.uniform(1, 2, ROWS)
+    g = random.choice(["b", "c", "d"], ROWS).astype(object)
+    g[-500:] = "a"  # the reference level appears only in the last partition
+    k, firm = random.integers(5, size=ROWS), random.integers(3000, size=ROWS)
+    count = random.poisson(t * np.exp(0.3 * np.sin(x) + 0.05 * z + k / 10))
+    columns = {"x": np.where(np.arange(ROWS) % 997, x, np.nan), "z": z, "t": t, "g": g, "k": k, "firm": firm}
+    return pd.DataFrame(columns | {"count": count, "y": x + z + random.normal(size=ROWS), "won": count > 2})
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ) as it:
+        yield it
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as it:
+        yield it
+
+
+def spread(data, tmp_path, parts=5):
+    for part, rows in enumerate(np.array_split(np.arange(len(data)), parts)):
+        data.iloc[rows].to_parquet(tmp_path / f"{part}.parquet", index=False)
+    return dd.read_parquet(sorted(map(str, tmp_path.glob("*.parquet"))))
+
+
+def assert_same(fit, loaded):
+    assert list(fit.coef) == list(loaded.coef)
+    assert_allclose(fit.coef, loaded.coef, rtol=1e-9, atol=1e-12)
+    assert_allclose(fit.se, loaded.se, rtol=1e-9)
+    assert_allclose(
+        [fit.deviance, fit.null_deviance, fit.aic, fit.nobs],
+        [loaded.deviance, loaded.null_deviance, loaded.aic, loaded.nobs],
+        rtol=1e-10,
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        (rg.glm, FORMULA, {"family": "poisson"}),
+        (rg.glm, "won ~ x + z", {"family": "binomial", "link": "probit", "weights": "k"}),
+        (rg.glm, 'I(count * (g != "c")) ~ z + g', {"family": "poisson"}),
+        (rg.glm, "count ~ x + z | firm + k", {"family": "poisson"}),
+        (rg.lm, "y ~ poly(x, 3) + g + I(2 * z) + z", {}),
+        (rg.multinomial, "k ~ z", {}),
+    ],
+)
+def test_a_cluster_gives_the_loaded_answer(client, data, tmp_path, model, formula, options):
+    assert_same(model(formula, spread(data, tmp_path), **options), model(formula, data, **options))
+
+
+def test_members_run_on_the_cluster(client, data, tmp_path):
+    frame = spread(data, tmp_path)
+    fit, loaded = (rg.glm("count ~ x + g", each, family="poisson") for each in (frame, data))
+    assert isinstance(fit._training(None).tiles.table, ClusterTable)
+    for options in ({"vcov": "HC3"}, {"cluster": "firm"}, {"cluster": ["firm", "k"]}):
+        assert_allclose(fit.vcov(**options), loaded.vcov(**options), rtol=1e-7, atol=1e-16)
+    assert_allclose(fit.anova()["deviance"], loaded.anova()["deviance"], rtol=1e-7)
+    assert_allclose(fit.marginal_effects()["std_error"], loaded.marginal_effects()["std_error"], rtol=1e-8)
+    assert list(fit.check()["verdict"]) == list(loaded.check()["verdict"])
+    assert fit.score(frame) == pytest.approx(loaded.score(), rel=1e-9)
+    assert_allclose(fit.predict(frame), loaded.predict(), rtol=1e-9)
+    assert_allclose(fit.augment(frame)["residual"], loaded.residuals("response"), atol=1e-8)
+    fit.report(tmp_path / "page.html")
+    assert "<img" in (tmp_path / "page.html").read_text()
+
+
+def test_only_small_sums_travel(client, data, tmp_path, monkeypatch):
+    sizes, original = [], ClusterTable.each_partition
+
+    def measured(table, work):
+        for result in original(table, work):
+            sizes.append(len(pickle.dumps(result)))
+            yield result
+
+    monkeypatch.setattr(ClusterTable, "each_partition", measured)
+    rg.glm("count ~ x + z + g", spread(data, tmp_path), family="poisson")
+    assert 0 < max(sizes) < 10_000
+
+
+def test_an_error_counts_rows_from_the_start_of_the_frame(client, data, tmp_path):
+    frame = spread(data.assign(t=data["t"].where(data.index != 250_000, 0)), tmp_path)
+    with pytest.raises(rg.DataError, match=r"log\(t\) is infinite in row 250,001"):
+        rg.lm("y ~ log(t)", frame)
+    with pytest.raises(rg.DataError, match="not an array"):
+        rg.lm("y ~ z", frame, weights=np.ones(ROWS))
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, data, tmp_path, monkeypatch):
+    frame, sweeps, original = spread(data, tmp_path), [], ClusterTable.each_partition
+    expected = rg.glm(FORMULA, frame, family="poisson")
+    victim = min(client.run(os.getpid).values())
+
+    def deadly(table, work):
+        sweeps.append(original(table, work))
+        if len(sweeps) == 15:
+            os.kill(victim, signal.SIGKILL)
+        return sweeps[-1]
+
+    monkeypatch.setattr(ClusterTable, "each_partition", deadly)
+    fit = rg.glm(FORMULA, frame, family="poisson")
+    assert len(sweeps) > 15
+    assert dict(fit.coef) == dict(expected.coef)
+    assert dict(fit.se) == dict(expected.se)
+    client.wait_for_workers(2)
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_the_command_line_takes_a_scheduler(cluster, data, tmp_path, capsys):
+    spread(data, tmp_path)
+    words = ["fit", str(tmp_path / "*.parquet"), FORMULA, "--family", "poisson"]
+    assert main(words) == 0
+    alone = capsys.readouterr().out
+    assert main([*words, "--scheduler", cluster.scheduler_address]) == 0
+    assert capsys.readouterr().out == alone
+    data.assign(z="word").to_parquet(tmp_path / "9.parquet")
+    assert main([*words, "--scheduler", cluster.scheduler_address]) == 2
+    assert "9.parquet" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("memory", ["4GB", "8MB"])
+def test_without_a_cluster_the_partitions_are_streamed(data, memory):
+    ordered = data.assign(g=pd.Categorical(data["g"], list("dcba")))
+    with rg.options(memory=memory):
+        fit = rg.glm(FORMULA, dd.from_pandas(ordered, npartitions=7), family="poisson")
+        robust = fit.vcov(cluster="firm")
+    loaded = rg.glm(FORMULA, ordered, family="poisson")
+    assert_same(fit, loaded)
+    assert_allclose(robust, loaded.vcov(cluster="firm"), rtol=1e-8, atol=1e-16)

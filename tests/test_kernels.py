@@ -68,7 +68,7 @@ def test_the_block_matrixs_products_are_numpys(terms, missing):
     g, many = (random.integers(0, levels, rows).astype(str) for levels in (3, 70))
     y[::7] = np.nan if missing else 0
     data = {"y": y, "x": x, "z": z, "g": g, "many": many, "b": random.random(rows) < 0.5}
-    tile = prepare(f"y ~ {terms}", data, None, None, None).tiles.first()
+    tile = next(prepare(f"y ~ {terms}", data, None, None, None).tiles.each(lambda tile: tile))
     blocks, dense = tile.x, DenseMatrix(tile.x).columns.T
     coefficients, vectors = random.normal(size=dense.shape[1]), random.normal(size=(3, tile.count))
     assert_allclose(blocks.times(coefficients), dense @ coefficients, atol=1e-11)

@@ -45,6 +45,8 @@ CASES = {
     "glm-firth": Case("glm", "I(x > 0.5) ~ x + g", {"family": "binomial", "firth": True}),
     "glm-separated": Case("glm", 'I(count * (g != "b")) ~ x + g', {"family": "poisson"}),
     "glm-boundary": Case("glm", 'I(count * (g != "b")) ~ g + flag', {"family": "poisson", "link": "identity"}),
+    "lm-absorbed": Case("lm", "y ~ x + z | g + w:flag"),
+    "glm-absorbed": Case("glm", 'I(count * (g != "b")) ~ x | g + w', {"family": "poisson"}),
     "multinomial": Case("multinomial", "cut(y, 3) ~ u + g", {"weights": "w"}),
 }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa import resources
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
 from regressa.column import BOOLEAN_LEVELS
 from regressa.data.table import Batch, Table
 from regressa.design.design import Design
@@ -46,7 +46,7 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
         _learn(expression, learnt, table, recipe.frequencies)
     for expression in filter(None, (*recipe.offsets, recipe.weights, recipe.frequencies)):
         _require_numbers(expression, learnt, table)
-    response = recipe.response and _describe(recipe.response, no_rows, learnt, predictor=False)
+    response = _describe(recipe.response, no_rows, learnt, predictor=False) if recipe.response else None
     variables = tuple(_describe(expression, no_rows, learnt, predictor=True) for expression in recipe.variables)
     kinds = {name: column.kind for name, column in table.columns.items()}
     design = Design(recipe, kinds, learnt, response, variables, _NOTHING, _NOTHING)
@@ -56,7 +56,8 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
     used = {label: _used(variable, seen) for (label, variable), seen in zip(tiles.factors.items(), counts, strict=True)}
     if used != tiles.factors or census.counted < census.complete:
         variables = tuple(used.get(variable.label, variable) for variable in variables)
-        design = replace(design, response=response and used.get(response.label, response), variables=variables)
+        response = used.get(response.label, response) if response else None
+        design = replace(design, response=response, variables=variables)
         tiles = Tiles(design, table).remember()
     _require_estimable(design, census)
     tiles.rows = "counted"
@@ -101,7 +102,7 @@ def _describe(expression: Expression, no_rows: Batch, learnt: dict[str, State], 
     return Variable(label, column.kind == "text", column.levels, state.get("contrast", "treatment"), state.get("base"))
 
 
-def count_rows(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
+def count_rows(tile: Tile) -> tuple[Census, tuple[Integers, ...]]:
     recipe, factors = tile.tiles.design.recipe, tile.tiles.factors
     expressions = {expression.label: expression for expression in recipe.for_fitting}
     counts = tuple(
@@ -121,7 +122,7 @@ def count_rows(tile: Tile) -> tuple[Census, tuple[Floats, ...]]:
     return Census(tile.count, counted.count, observations, left_out, sums), counts
 
 
-def _used(variable: Variable, counts: Floats) -> Variable:
+def _used(variable: Variable, counts: Integers) -> Variable:
     if variable.levels is BOOLEAN_LEVELS or counts.all():  # as in R, a logical keeps both its levels
         return variable
     return variable._replace(levels=tuple(level for level, count in zip(variable.levels, counts, strict=True) if count))
@@ -204,7 +205,8 @@ def scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     lows, lower, middles, upper, highs = values.T[[0, count // 8, count // 2, -1 - count // 8, -1]]
 
     def ends(tile: Tile) -> Floats:
-        columns = (tile.of_kept(numbers_of(layout, tile.variable, layout.products[places[k]])) for k in flat)
+        products = (numbers_of(layout, tile.variable, layout.products[places[k]]) for k in flat)
+        columns = (tile.of_kept(values) for values in products if values is not None)
         return np.array([(column.min(initial=np.inf), column.max(initial=-np.inf)) for column in columns])
 
     if len(flat := (lows == highs).nonzero()[0]):

@@ -72,7 +72,7 @@ class BlockMatrix:
             for place in block.factors[1:]:
                 cells = cells * np.int32(len(self.layout.variables[place].levels)) + value(place)
             self.cells.append(cells)
-        self._addresses: tuple[Array, ...] = ()
+        self._addresses: tuple[Array, Floats, Array] | None = None
 
     def expanded(self) -> Iterator[tuple[slice, Floats]]:
         """The kept rows as dense pieces, with a row of the array for each column."""
@@ -151,7 +151,7 @@ class BlockMatrix:
         if self.kept is not None:
             vectors = np.array([self._spread(vector) for vector in vectors])
         working = np.zeros((self.layout.working_size + 3, (len(vectors) + 7) // 8 * 8))
-        inference.transposed_many(*self._arguments(), np.require(vectors, float, "CW"), working)
+        inference.transposed_many(*self._arguments(), np.require(vectors, float, ("C", "W")), working)
         return working[self.layout.position, : len(vectors)].T
 
     def quadratic(self, form: Form) -> Floats:
@@ -176,13 +176,15 @@ class BlockMatrix:
     def _spread(self, vector: Floats | float) -> Floats:
         """A value for every row, zero where the row is left out."""
         if self.kept is None:
-            return np.require(vector, float, "CW") if isinstance(vector, np.ndarray) else np.full(self.rows, vector)
+            return (
+                np.require(vector, float, ("C", "W")) if isinstance(vector, np.ndarray) else np.full(self.rows, vector)
+            )
         full = np.zeros(self.rows)
         full[self.kept] = vector
         return full
 
-    def _arguments(self) -> tuple[Array, ...]:
-        if not self._addresses:
+    def _arguments(self) -> tuple[Array, Floats, Array]:
+        if self._addresses is None:
             # Addresses, because Numba would compile anew for each length of a tuple of arrays.
             self.numbers = [None if x is None else np.ascontiguousarray(x, float) for x in self.numbers]
             self.cells = [np.ascontiguousarray(x, np.int32 if x.itemsize > 4 else None) for x in self.cells]

@@ -81,7 +81,7 @@ def _recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str],
     left, right = parse_formula(formula)
     known = dict.fromkeys(names)
     options = {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
-    response = left and resolve(left, known)
+    response = resolve(left, known) if left else None
     taken = set(response.columns() if response else ())
     if (frequencies := options.get(FREQUENCIES)) and frequencies.column:
         taken.add(frequencies.column)

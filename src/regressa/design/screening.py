@@ -63,7 +63,7 @@ _FREQUENCIES = "be whole numbers, zero or more (for fractions use weights)"
 
 
 def _any_column(mask: Mask) -> Mask:
-    return mask if mask.ndim == 1 else mask.any(axis=0)
+    return mask if mask.ndim == 1 else np.asarray(mask.any(axis=0))
 
 
 def _inputs_missing(expression: Expression, batch: Batch, learnt: Mapping[str, State]) -> Mask:

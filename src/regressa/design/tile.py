@@ -40,8 +40,8 @@ class Tile:
             successes, failures = self._numbers(recipe.response)
             self.trials = successes + failures
             self._y = np.divide(successes, self.trials, out=np.zeros(self.count), where=self.trials > 0)
-        self.prior = recipe.weights and self._numbers(recipe.weights)
-        self.frequency = recipe.frequencies and self._numbers(recipe.frequencies)
+        self.prior = self._numbers(recipe.weights) if recipe.weights else None
+        self.frequency = self._numbers(recipe.frequencies) if recipe.frequencies else None
         weights = [each for each in (self.trials, self.prior, self.frequency) if each is not None]
         self.weights = reduce(mul, weights) if weights else None
 

@@ -8,7 +8,7 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference.rows import Glm
-from regressa.linalg.gram import Inverse, invert_triangle
+from regressa.linalg.gram import Inverse, invert_triangle, triangle_of
 
 
 class Influence(NamedTuple):
@@ -44,8 +44,9 @@ def variance_inflation(inverse: Inverse, groups: Sequence[Integers]) -> Floats:
     """Fox and Monette's (1992) generalized factor for each group of columns, against the other groups."""
     columns = np.concatenate([np.empty(0, np.intp), *groups])
     root = inverse.whole_root(columns)
-    live = root.any(axis=1)  # a coefficient that is held on an edge, or has gone to a limit, has no variance
-    upper = _triangle(root[live])
+    # A coefficient that is held on an edge, or has gone to a limit, has no variance.
+    live = np.count_nonzero(root, axis=1) > 0
+    upper = triangle_of(root[live].T)
     if len(upper) < upper.shape[1] or not upper.diagonal().all():
         return np.full(len(groups), np.nan)
     precision = np.zeros((len(columns), len(upper)))
@@ -54,10 +55,6 @@ def variance_inflation(inverse: Inverse, groups: Sequence[Integers]) -> Floats:
     for group in groups:
         own = start + np.flatnonzero(live[start : start + len(group)])
         start += len(group)
-        log = sum(np.log(abs(_triangle(each[own]).diagonal())).sum() for each in (root, precision))
+        log = sum(np.log(abs(triangle_of(each[own].T).diagonal())).sum() for each in (root, precision))
         result.append(np.exp(2 * log) if len(own) else np.nan)
     return np.array(result, float)
-
-
-def _triangle(rows: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(rows.T, mode="r"))

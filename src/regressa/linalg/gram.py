@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Array, Floats, Integers
 from regressa.errors import OptionError
 from regressa.threads import ordered_map
 
@@ -171,7 +171,7 @@ class _Eliminated(Inverse):
     _parts: tuple[Integers, Integers, Floats, Floats, Floats]
 
     @cached_property
-    def root(self) -> Floats:  # type: ignore[override]
+    def root(self) -> Floats:
         lead, rest, scale, whitened, corner = self._parts
         root = np.zeros((len(self.extra), len(rest)))
         root[rest] = corner
@@ -196,7 +196,7 @@ def invert_factor(triangle: Floats, columns: Integers) -> Inverse | None:
     """The inverse of R'R over some of R's columns, without squaring R's condition."""
     if len(triangle) < len(columns):
         return None
-    upper = np.linalg.qr(triangle[:, columns], mode="r")
+    upper = triangle_of(triangle[:, columns])
     if not (abs(upper.diagonal()) > 0).all():
         return None
     root = np.zeros((triangle.shape[1], len(columns)))
@@ -204,11 +204,16 @@ def invert_factor(triangle: Floats, columns: Integers) -> Inverse | None:
     return Inverse(np.zeros(len(root)), root)
 
 
-def invert_triangle(upper: Floats) -> Floats:
+def triangle_of(rows: Floats) -> Floats:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+def invert_triangle(upper: Array) -> Floats:
     """By halves, so that the work is matrix products; NumPy has no triangular solver, and SciPy's is slow to import."""
     half = len(upper) // 2
     if half < 32:
-        return np.linalg.inv(upper)
+        return np.asarray(np.linalg.inv(upper), float)
     result = np.zeros(upper.shape)
     result[:half, :half] = first = invert_triangle(upper[:half, :half])
     result[half:, half:] = second = invert_triangle(upper[half:, half:])
@@ -232,4 +237,4 @@ class Triangle:
     upper: Floats
 
     def __iadd__(self, other: "Triangle") -> "Triangle":
-        return Triangle(np.linalg.qr(np.vstack([self.upper, other.upper]), mode="r"))
+        return Triangle(triangle_of(np.vstack([self.upper, other.upper])))

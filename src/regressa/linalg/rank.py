@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Array, Floats, Integers
 from regressa.linalg.gram import Gram
 
 _GRAM_RESOLUTION = 1e-5  # the residual norms, relative to a column's own, that cross-products can tell from zero
@@ -16,6 +16,9 @@ class Dependence(NamedTuple):
 
     dropped: Integers
     null: Floats
+
+    def only(self, chosen: Array) -> "Dependence":
+        return Dependence(self.dropped[chosen], self.null[chosen])
 
 
 def dependence(root: Floats, tolerance: Callable[[int, Floats], float]) -> Dependence:

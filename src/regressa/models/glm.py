@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, overload
+from typing import TypeVar, overload
 
 import numpy as np
 
@@ -30,7 +30,19 @@ AnyFit = TypeVar("AnyFit", bound=GlmFit)
 
 
 @overload
-def glm(formula: str, data: Data, *, by: str | Sequence[str], **options: Any) -> GroupedFits: ...
+def glm(
+    formula: str,
+    data: Data,
+    *,
+    by: str | Sequence[str],
+    family: str | Family = ...,
+    link: str | Link | None = ...,
+    weights: PerRow = ...,
+    freq_weights: PerRow = ...,
+    offset: PerRow = ...,
+    start: Sequence[float] | Mapping[str, float] | None = ...,
+    firth: bool = ...,
+) -> GroupedFits: ...
 @overload
 def glm(
     formula: str,

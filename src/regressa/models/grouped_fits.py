@@ -54,7 +54,7 @@ class Shared(NamedTuple):
             like,
             _origin=replace(like._origin, rows=int(rows), census=census),
             _model=replace(like._model, estimates=estimates),
-            _sums=Statistics(*sums[group, :4].tolist(), int(sums[group, 4])),
+            _sums=Statistics._make([*sums[group, :4].tolist(), int(sums[group, 4])]),
         )
 
     def tidy(self, groups: Array, level: float, exponentiate: bool) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class GroupedFits(Mapping[Any, Any]):
         together = vcov is None and cluster is None
         options = {"level": level, "vcov": vcov, "cluster": cluster, "exponentiate": exponentiate}
         shared = np.flatnonzero([together and each is None for each in self._outcomes])
-        parts = []
+        parts: list[tuple[Array, Mapping[str, Any]]] = []
         if self._shared and len(shared):
             columns = self._shared.tidy(shared, level, exponentiate)
             parts.append((np.repeat(shared, len(columns["term"]) // len(shared)), columns))
@@ -197,7 +197,7 @@ class GroupedFits(Mapping[Any, Any]):
 
     @cached_property
     def _parts(self) -> Parts | None:
-        return self._source and Parts(self._source, self._kinds, self.by, self._checksums)
+        return Parts(self._source, self._kinds, self.by, self._checksums) if self._source else None
 
     def _fit(self, place: int) -> Any:
         fit = self._shared.fit(place) if self._shared and self._outcomes[place] is None else self._outcomes[place]

@@ -141,7 +141,7 @@ class PartSource(Source):
         self._parts, self._labels, self.pandas = parts, labels, parts.source.pandas
 
     @cached_property
-    def data(self) -> Frame:  # type: ignore[override]
+    def data(self) -> Frame:
         return self._parts.frame(self._labels)
 
     @cached_property

@@ -12,6 +12,7 @@ from regressa.display.summary import figure, p_text
 from regressa.families.catalogue import FAMILIES
 from regressa.families.links import LINKS
 from regressa.inference.distributions import f_tail
+from regressa.linalg.gram import triangle_of
 from regressa.models.by import fit_by
 from regressa.models.glm import fit_glm
 from regressa.models.glm_fit import GlmFit
@@ -66,7 +67,7 @@ class LmFit(GlmFit):
         """The share that the regressors explain of what the absorbed factors leave."""
         estimates = self._model.estimates
         columns = self._hidden + np.flatnonzero(estimates.estimated[self._hidden :])
-        upper = np.linalg.qr(estimates.inverse.whole_root(columns).T, mode="r")
+        upper = triangle_of(estimates.inverse.whole_root(columns).T)
         explained = float(np.square(np.linalg.solve(upper.T, estimates.working[columns])).sum())
         return explained / (explained + self.deviance) if explained else 0.0
 
@@ -104,7 +105,15 @@ class LmFit(GlmFit):
 
 
 @overload
-def lm(formula: str, data: Data, *, by: str | Sequence[str], **options: PerRow) -> GroupedFits: ...
+def lm(
+    formula: str,
+    data: Data,
+    *,
+    by: str | Sequence[str],
+    weights: PerRow = ...,
+    freq_weights: PerRow = ...,
+    offset: PerRow = ...,
+) -> GroupedFits: ...
 @overload
 def lm(
     formula: str, data: Data, *, weights: PerRow = ..., freq_weights: PerRow = ..., offset: PerRow = ...

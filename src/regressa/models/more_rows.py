@@ -10,7 +10,6 @@ import numpy as np
 
 from regressa.data.source import Data
 from regressa.design.growing import grown
-from regressa.design.learning import Census
 from regressa.design.recipe import PerRow, array_name
 from regressa.design.tiles import Tile
 from regressa.errors import OptionError
@@ -20,6 +19,7 @@ from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import read_new, ready
 from regressa.solvers.updating import Past, past_of, translation, update
+from regressa.sweep import add_up
 
 Linear = TypeVar("Linear", bound=GlmCore)
 
@@ -51,8 +51,7 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
     parts = list(ready(tiles).each(work))
     whole = reduce(Errors.merged, (errors for errors, _ in parts), before)
     rank, working, gain = update(tiles, past, whole.weight)
-    counts = (old + new for old, new in zip(origin.census[:3], census[:3], strict=True))
-    census = Census(*counts, 0, origin.census.response + census.response)  # type: ignore[call-arg]
+    census = add_up([census, origin.census])._replace(left_out=0)
     deviance, null = (
         fit.deviance + gain,
         whole.variation if design.recipe.intercept else fit.null_deviance + whole.squared,

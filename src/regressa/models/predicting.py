@@ -8,7 +8,7 @@ import numpy as np
 
 from regressa.data.files import File, write_chunks
 from regressa.data.frames import from_values, is_scalar
-from regressa.data.output import Frame, unique_names
+from regressa.data.output import Frame, frame, unique_names
 from regressa.data.source import Data, Source
 from regressa.data.spill import load_limit
 from regressa.data.table import Batch, Window
@@ -82,12 +82,11 @@ def _by_window(fit: Any, passage: "Passage", names: list[str], option: str, valu
 
 
 def _as_table(fit: Any, result: Any) -> Frame:
-    import polars as pl
-
-    if isinstance(result, pl.DataFrame):
+    if not isinstance(result, np.ndarray):
         return result
     if result.ndim == 2:
-        return pl.DataFrame({f"estimate_{level}": each for level, each in zip(fit.levels, result.T, strict=True)})
-    if result.dtype == object:
-        return pl.DataFrame({"estimate": result.tolist()}, schema={"estimate": pl.String})
-    return pl.DataFrame({"estimate": result})
+        columns = {f"estimate_{level}": each for level, each in zip(fit.levels, result.T, strict=True)}
+        return frame(columns, pandas=False)
+    if result.dtype == object:  # text, even in a chunk where every class is missing
+        return frame({"estimate": result.tolist()}, pandas=False).cast({"estimate": str})
+    return frame({"estimate": result}, pandas=False)

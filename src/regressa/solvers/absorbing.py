@@ -95,14 +95,14 @@ class _Implicit(Inverse):
     _variances: Floats
 
     @cached_property
-    def extra(self) -> Floats:  # type: ignore[override]
+    def extra(self) -> Floats:
         layout = self._absorber.layout
         extra = np.zeros(len(layout.names))
         extra[1 : layout.hidden] = self._variances[layout.position[1 : layout.hidden] - layout.first_cell]
         return extra
 
     @cached_property
-    def root(self) -> Floats:  # type: ignore[override]
+    def root(self) -> Floats:
         absorber, layout = self._absorber, self._absorber.layout
         if (corner := _root(absorber.project()[1], self._chosen)) is None:
             raise ConvergenceError("At the optimum, the absorbed factors all but determine a regressor. Drop it.")

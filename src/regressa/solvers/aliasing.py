@@ -69,7 +69,7 @@ def find_rank(tiles: Tiles, gram: Gram, weight: float, allowed: Integers) -> Ran
         suspected_dependence(gram, np.where(judge.usable, _BESIDE_VALUES * judge.raw, np.inf))
     )
     inverse, filled = invert(gram, columns), judge.norms[found.dropped] > 0
-    probe = _mixtures(np.count_nonzero(filled))[0] @ (found.null[filled] / limits[filled, None])
+    probe = _mixtures(int(filled.sum()))[0] @ (found.null[filled] / limits[filled, None])
     if (
         inverse
         and condition(gram, inverse) < 1e11
@@ -101,7 +101,7 @@ class _Judge:
     def keeping(self, found: Dependence) -> tuple[Dependence, Integers, Floats]:
         """The dependence among the allowed columns in their order, the columns that stay, and each tolerance."""
         order = np.argsort(found.dropped)
-        found = Dependence(*(each[order[self.usable[found.dropped[order]]]] for each in found))
+        found = found.only(order[self.usable[found.dropped[order]]])
         limits = np.array([self.tolerance(column, null) for column, null in zip(*found, strict=True)])
         return found, np.setdiff1d(self.allowed, found.dropped), limits
 
@@ -124,7 +124,7 @@ def _beside_absorbed(gram: Gram, absorber: Absorber, raw: Floats, allowed: Integ
     if least < 0.03:
         values, vectors = np.linalg.eigh(absorber.project()[1] * np.outer(scale, scale))
         found = dependence(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, lambda *_: _BESIDE_ABSORBED)
-        dropped, recipes = (each[usable[found.dropped]] for each in found)
+        dropped, recipes = found.only(usable[found.dropped])
         units, least = np.where(scale > 0, scale, 1.0), values[values > _BESIDE_ABSORBED**2].min(initial=1.0)
         null = absorber.combinations((recipes * units / units[dropped, None]).T).T
     columns = np.append(np.arange(hidden), hidden + np.setdiff1d(chosen, dropped))
@@ -138,7 +138,7 @@ def _beside_absorbed(gram: Gram, absorber: Absorber, raw: Floats, allowed: Integ
         1e3 / least,
         np.vstack([null, free.basis]),
         np.vstack([probes[: 2 * bool(len(null))], free.probes]),
-        free.count,
+        free.size,
     )
 
 

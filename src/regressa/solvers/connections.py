@@ -25,7 +25,7 @@ class Absorption(NamedTuple):
 
 
 class Redundancy(NamedTuple):
-    count: int
+    size: int
     basis: Floats  # rows of coefficients that change no fitted value: all of them, unless they are very many
     probes: Floats
 
@@ -154,12 +154,12 @@ def certain_groups(tiles: Tiles, ends_of: Callable[[Tile], Floats]) -> Floats:
     certain = np.zeros(layout.working_size - layout.first_cell)
     while True:
 
-        def work(tile: Tile, certain: Floats = certain) -> Floats:
+        def work(tile: Tile, certain: Floats = certain) -> Array:
             ends, places = ends_of(tile), cells_of(tile, layout)
             kinds = (ends == np.inf) + 2 * (ends == -np.inf).view(np.int8)
             if certain.any():
                 kinds[~uncertain(tile, layout, certain)] = 3
-            return sum(np.bincount(4 * each + kinds, minlength=4 * len(certain)) for each in places)
+            return np.sum([np.bincount(4 * each + kinds, minlength=4 * len(certain)) for each in places], axis=0)
 
         free, high, low, _ = tiles.sum(work).reshape(-1, 4).T
         found = (free == 0) * (np.sign(high) - np.sign(low))

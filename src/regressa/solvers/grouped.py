@@ -65,7 +65,7 @@ def solve_groups(
     dispersions = np.broadcast_to(family.loglik_dispersion(deviance, observations, weights), len(weights))
     dispersions = np.where(found.settled, dispersions, 1.0)
 
-    def work(tile: Tile) -> Floats:
+    def work(tile: Tile) -> Array:
         own = codes(tile)
         excess = family.loglik_excess(
             tile, dispersions.take(own), link, lambda: eta_by_group(tile, own, found.working)[1]
@@ -128,7 +128,9 @@ def _sweep(likelihood: Likelihood, codes: Codes, working: Floats, curvature: Cur
             else np.where((eta > low) & (eta < high), terms.deviance, np.inf)
         )
         pearson = deviance if likelihood.family.fixed_dispersion or likelihood.linear else squared_pearson(terms)
-        columns = [tile.weigh(each) for each in (terms.score, terms.curvature, deviance, pearson)]  # type: ignore[arg-type]
-        return lambda sums: grouped.products(x, own, *columns, sums)
+        v, w, first, second = (
+            tile.weigh(np.asarray(each)) for each in (terms.score, terms.curvature, deviance, pearson)
+        )
+        return lambda sums: grouped.products(x, own, v, w, first, second, sums)
 
     return likelihood.tiles.fold(lambda: np.zeros((count, size + 1, (size + 9) // 8 * 8)), work)

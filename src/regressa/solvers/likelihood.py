@@ -12,7 +12,7 @@ from regressa.design.tiles import Memo, Tile, Tiles
 from regressa.families.base import Curvature, Family, Terms, eta_range, mean_range
 from regressa.families.continuous import Gamma, Gaussian
 from regressa.families.links import Identity, Link, Log
-from regressa.linalg.gram import Gram, Triangle
+from regressa.linalg.gram import Gram, Triangle, triangle_of
 from regressa.solvers.absorbing import NEGLIGIBLE, Absorber
 from regressa.solvers.newton import Point
 from regressa.sweep import add_up
@@ -136,11 +136,11 @@ class Shrunk(Likelihood):
 
     def __init__(self, tiles: Tiles, family: Family, link: Link, ridge: Floats, anchor: Floats) -> None:
         super().__init__(tiles, family, link)
-        self.ridge, self.anchor = ridge, anchor
+        self.ridge, self.stiffness, self.anchor = ridge, ridge, anchor
 
     def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point:
         point, distance = super().evaluate(coefficients, curvature), coefficients - self.anchor
-        pull = distance * self.ridge
+        pull = distance * self.stiffness
         return point._replace(deviance=point.deviance + float(pull @ distance), score=point.score - pull)
 
 
@@ -169,7 +169,7 @@ def triangle(tiles: Tiles, weights_of: Callable[[Tile], Floats | None]) -> Float
     def work(tile: Tile) -> Triangle | None:
         weights = weights_of(tile)
         pieces = (x if weights is None else x * np.sqrt(weights[rows]) for rows, x in tile.x.expanded())
-        return add_up(Triangle(np.linalg.qr(piece.T, mode="r")) for piece in pieces if piece.size)
+        return add_up(Triangle(triangle_of(piece.T)) for piece in pieces if piece.size)
 
     total = tiles.sum(work)
     return total.upper if total else np.zeros((1, tiles.design.size))

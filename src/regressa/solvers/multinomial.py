@@ -9,7 +9,7 @@ import numpy as np
 from regressa.arrays import Floats, Integers, Mask
 from regressa.design.tiles import Tile, Tiles
 from regressa.families.base import Curvature
-from regressa.linalg.gram import Gram, Triangle, condition, invert
+from regressa.linalg.gram import Gram, Triangle, condition, invert, triangle_of
 from regressa.linalg.rank import suspected_dependence
 from regressa.solvers.aliasing import Rank, find_rank
 from regressa.solvers.glm import Optimum, estimates_from, not_converged
@@ -81,7 +81,7 @@ class Softmax:
                 for level in range(self.levels)
             )
             pieces = (_kronecker(root[:, rows], x) for root in roots for rows, x in tile.x.expanded())
-            return add_up(Triangle(np.asarray(np.linalg.qr(piece, mode="r"))) for piece in pieces if piece.size)
+            return add_up(Triangle(triangle_of(piece)) for piece in pieces if piece.size)
 
         found = self.tiles.sum(work)
         return found.upper if found else np.zeros((1, len(coefficients)))

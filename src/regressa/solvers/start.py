@@ -132,14 +132,15 @@ def start_at_data(likelihood: Likelihood, whole: Outline, space: Space) -> Float
         mu = np.where(inside, tile.y, (np.clip(tile.y, low, high) + whole.mean) / 2)
         eta = link.link(mu)
         terms = family.terms(link, tile.y, eta, "expected")
-        target = terms.curvature * (eta if tile.offset is None else eta - tile.offset) + terms.score
-        return tile.x.products(tile.weigh(target), tile.weigh(terms.curvature))
+        weights = np.asarray(terms.curvature)
+        target = weights * (eta if tile.offset is None else eta - tile.offset) + terms.score
+        return tile.x.products(tile.weigh(target), tile.weigh(weights))
 
     if likelihood.tiles.design.layout.iterative:
         return None
     right, gram = likelihood.tiles.sum(work)
     inverse = invert(gram, space.columns)
-    return inverse and inverse.solve(right)
+    return inverse.solve(right) if inverse else None
 
 
 def level_start(likelihood: Likelihood, whole: Outline) -> float:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Array, Floats
 from regressa.design.design import Design
 from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile, Tiles
-from regressa.linalg.gram import Gram, Inverse, invert_triangle
+from regressa.linalg.gram import Gram, Inverse, invert_triangle, triangle_of
 from regressa.solvers.aliasing import Rank, clearly_full, rank_of_triangle
 from regressa.solvers.glm import Estimates
 from regressa.solvers.likelihood import triangle
@@ -25,7 +25,7 @@ def past_of(estimates: Estimates, null: Floats) -> Past:
     """`null` has a row for each aliased column, with 1 there and 0 at the others, that vanishes on the data."""
     kept = estimates.estimated
     x = np.zeros((np.count_nonzero(kept), len(kept)))
-    x[:, kept] = invert_triangle(np.linalg.qr(estimates.inverse.whole_root()[kept].T, mode="r")).T
+    x[:, kept] = invert_triangle(triangle_of(estimates.inverse.whole_root()[kept].T)).T
     x[:, ~kept] = -x[:, kept] @ null[:, kept].T
     return Past(x, x @ estimates.working)
 
@@ -39,7 +39,7 @@ def translation(old: Design, new: Design) -> Floats:
     blocks = [block for block in layout.blocks for _ in range(2)]
     rows = sum(block.cells for block in blocks) + 4 * layout.dense + 16
     rows += 8 * sum(len(contrast) for contrast in layout.contrasts.values()) ** 2
-    values = [
+    values: list[Array] = [
         random.integers(len(variable.levels), size=rows)
         if variable.factor
         else random.normal(size=(max(len(variable.levels), 1), rows))
@@ -89,7 +89,7 @@ def update(tiles: Tiles, past: Past, weight: float) -> Updated:
     whole = Gram(gram.dense() + past.x.T @ past.x, np.empty(0))
     rank = clearly_full(tiles, whole, weight, everything)
     if rank is None or rank.condition > 1e6:
-        upper = np.linalg.qr(np.vstack([past.x, triangle(tiles, lambda tile: tile.weights)]), mode="r")
+        upper = triangle_of(np.vstack([past.x, triangle(tiles, lambda tile: tile.weights)]))
         rank = rank_of_triangle(tiles, whole, weight, everything, upper)
 
     def work(tile: Tile) -> tuple[Floats, float]:

@@ -147,3 +147,28 @@ def test_labels_that_look_the_same_are_one_level(run):
     Path("towns.csv").write_text("y,g\n1,Bern\n3,Bern\0\n5,Z\u00fcrich\n7,Zu\u0308rich \n", encoding="utf-8")
     rows = json.loads(run("fit", "towns.csv", "y ~ g", "--json"))["coefficients"]
     assert {row["term"]: row["estimate"] for row in rows} == pytest.approx({"(Intercept)": 2, "gZ\u00fcrich": 4})
+
+
+def test_typed_outputs_keep_numbers_as_numbers_and_codes_as_text(run):
+    assert main(["fit", "data.csv", "y ~ x", "--save", "line.model"]) == 0
+    assert main(["predict", "line.model", "data.csv", "--output", "out.parquet"]) == 0
+    written = pl.read_parquet("out.parquet")
+    assert written["x"].to_list() == [0, 1, 2, 3, None]
+    assert written["note"][2] == "007"
+    assert_allclose(np.asarray(rg.lm("y ~ x", "out.parquet").coef), [0.8, 2.3])
+    Path("codes.csv").write_text("y,x,zip\n1,0,00501\n3,1,10001\n5,2,10002\n")
+    assert rg.lm("y ~ x", "codes.csv").augment()["zip"][0] == "00501"
+
+
+def test_the_report_has_the_errors_that_were_asked_for(run):
+    assert main(["fit", "data.csv", "y ~ x", "--vcov", "HC0", "--report", "page.html"]) == 0
+    page = Path("page.html").read_text()
+    assert "robust, HC0" in page
+    assert f"{rg.lm('y ~ x', 'data.csv').tidy(vcov='HC0')['std_error'][1]:.4f}" in page
+
+
+def test_a_refused_command_writes_nothing_and_names_flags(run, capsys):
+    assert main(["fit", "data.csv", "y ~ x", "--cluster", "nope", "--save", "new.model"]) == 2
+    assert not Path("new.model").exists()
+    assert main(["fit", "data.csv", "g ~ x"]) == 2
+    assert "--family binomial" in capsys.readouterr().err

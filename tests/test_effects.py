@@ -152,3 +152,17 @@ def test_slope_at_the_end_of_a_domain():
     fit = rg.lm("w ~ I(y^1.5)", DATA)
     expected = 1.5 * DATA["y"].mean() * list(fit.coef.values())[1]
     assert fit.marginal_effects()["estimate"][0] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("step", ["ifelse(x > 0, 1, 0)", "as.numeric(x > 0)", "I((x > 0) * 1)"])
+def test_an_indicator_written_as_a_number_has_the_effect_of_a_boolean(step):
+    found, expected = (rg.glm(f"y ~ {term} * z", DATA, family="binomial") for term in (step, "I(x > 0)"))
+    columns = ["estimate", "std_error"]
+    assert_allclose(found.marginal_effects()[columns], expected.marginal_effects()[columns], rtol=1e-7)
+
+
+def test_a_staircase_has_the_effect_of_its_own_column():
+    found = rg.glm("y ~ floor(z) * x", DATA, family="binomial").marginal_effects()
+    expected = rg.glm("y ~ z * x", DATA.with_columns(pl.col("z").floor()), family="binomial").marginal_effects()
+    assert found["term"].to_list() == ["floor(z)", "x"]
+    assert_allclose(found["estimate", "std_error"], expected["estimate", "std_error"], rtol=1e-6)

@@ -44,3 +44,10 @@ def test_hard_fits_answer_every_member(right):
 def test_refuses_an_empty_model():
     with pytest.raises(rg.FormulaError, match="intercept"):
         rg.multinomial("class ~ 0", DATA)
+
+
+def test_classes_that_are_numbers_are_predicted_as_numbers():
+    x = np.linspace(0, 1, 60)
+    y = 10 * np.clip(np.round(2 * x + np.sin(50 * x)), 0, 2)
+    fit = rg.multinomial("y ~ x", {"x": x, "y": y})
+    assert (fit.predict(scale="class") == y).mean() == pytest.approx(fit.score()["accuracy"])

@@ -87,3 +87,18 @@ def test_a_loaded_fit_reports_and_leaves_no_trace(formula, tmp_path):
     cells = list(map(unescape, re.findall("<td[^>]*>(.*?)</td>", page)))
     assert all(name.replace("\n", "\\n") in cells for name in fit.coef)
     assert (pyplot.get_fignums(), dict(dict.items(mpl.rcParams))) == (figures, settings)
+
+
+def test_an_effect_is_not_drawn_at_a_level_that_separates():
+    random = np.random.default_rng(0)
+    x, g = random.normal(size=400), random.choice(["a", "b"], 400, p=[0.7, 0.3])
+    data = {"x": x, "g": g, "y": (g == "b") & (random.logistic(size=400) < 2 * x)}
+    (ax,) = rg.glm("y ~ x + g", data, family="binomial").plot("effect", "x").axes
+    assert max(np.ptp(line.get_ydata()) for line in ax.lines if len(line.get_ydata()) > 100) > 0.8
+
+
+def test_the_coefficient_plot_of_an_absorbed_fit_shows_the_regressors():
+    random = np.random.default_rng(0)
+    data = {name: random.normal(size=60) for name in "xzy"} | {"g": np.arange(60) % 6}
+    (ax,) = rg.lm("y ~ x + z | g", data).plot("coefficients").axes
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "z"]

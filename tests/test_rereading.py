@@ -91,3 +91,10 @@ def test_a_fit_to_a_stream_asks_for_the_rows():
     with pytest.raises(rg.DataError, match="data="):
         fit.residuals()
     assert_array_equal(fit.residuals(data=columns()), rg.lm("y ~ x", columns()).residuals())
+
+
+def test_array_weights_follow_a_copy_of_the_training_rows():
+    data = {"x": np.arange(8.0), "y": np.array([1, 3, 2, 5, 4, 8, 6, 9.0])}
+    fit = rg.lm("y ~ x", data, weights=np.arange(1, 9))
+    assert fit.score({name: values.copy() for name, values in data.items()}) == fit.score()
+    assert fit.score(data | {"y": data["y"] + 1e-9})["mse"] == pytest.approx(np.mean(fit.residuals("response") ** 2))

@@ -86,3 +86,11 @@ def test_an_input_is_not_overwritten(frame):
     for path in ("data.csv", "data.parquet"):
         with pytest.raises(rg.RegressaError, match="another file"):
             predict_to(fit, "data.parquet", path, {})
+
+
+def test_a_named_index_is_written(tmp_path):
+    import pandas as pd
+
+    data = pd.DataFrame({"id": list("abcd"), "x": [0, 1, 2, 3], "y": [1, 3, 5, 8]}).set_index("id")
+    rg.lm("y ~ x", data).predict_to(data, tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["id"].tolist() == list("abcd")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import regressa
 from regressa.cli import commands
-from regressa.cli.flags import add_flags, given
+from regressa.cli.flags import add_flags, given, in_flags
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
 from regressa.threads import importing
@@ -106,7 +106,8 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (regressa.RegressaError, OSError, MemoryError) as error:
-        print(f"regressa: error: {str(error) or 'Out of memory.'}", file=sys.stderr)
+        message = in_flags(str(error), [regressa.glm, regressa.GlmFit.predict])
+        print(f"regressa: error: {message or 'Out of memory.'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("regressa: interrupted", file=sys.stderr, flush=True)

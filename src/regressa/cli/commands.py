@@ -35,14 +35,17 @@ def fit(arguments: Namespace) -> None:
     if "by" in options and (arguments.report or "checks" in shown or (shown and not arguments.json)):
         raise OptionError("With --by there is no single model to report on or check, and other errors go with --json.")
     fitted: Any = MODELS[name](arguments.formula, data, **options)
+    # Whatever can still be refused comes before anything is written.
+    text = (
+        _json(_description(fitted, arguments))
+        if arguments.json
+        else repr(fitted.summary(**given(arguments, fitted.summary)))
+    )
+    if arguments.report:
+        fitted.report(arguments.report, **given(arguments, fitted.report))
     if arguments.save:
         fitted.save(arguments.save)
-    if arguments.report:
-        fitted.report(arguments.report)
-    if arguments.json:
-        print(_json(_description(fitted, arguments)))
-    else:
-        print(fitted.summary(**given(arguments, fitted.summary)))
+    print(text)
 
 
 def predict(arguments: Namespace) -> None:

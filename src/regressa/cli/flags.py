@@ -17,6 +17,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def in_flags(message: str, functions: Sequence[Callable[..., Any]]) -> str:
+    """A message's remedies, such as unseen="nan" or firth=True, as they are typed on the command line."""
+    names = "|".join(name for function in functions for name in options_of(function))
+    pattern = rf'(?<=[a-z] )({names})=(?:"(\w+)"|True)(?! \(--)'
+    return re.sub(pattern, lambda found: f"{flag(found[1])} {found[2] or ''}".strip(), message)
+
+
 def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]]) -> None:
     """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
     group, seen = parser.add_argument_group(title), set()

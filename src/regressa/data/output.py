@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from regressa.data.files import File, column_names, read_columns
+from regressa.data.files import File, shelve_whole
 from regressa.data.forked import outside_fork
 from regressa.data.frames import is_a, is_scalar
 from regressa.data.source import Source
@@ -52,11 +52,16 @@ def polars_frame(source: Source, rows: int) -> Frame:
         return pl.concat(map(pl.DataFrame, data.chunks()))
     if isinstance(data, pl.DataFrame):
         return data
-    if source.pandas:
-        values: Any = (series for _, series in data.items())
+    names = source.names()
+    if source.pandas:  # a named index often identifies the rows
+        index = {
+            str(name): data.index.get_level_values(name) for name in data.index.names if name not in (None, *names)
+        }
+        names = [*index, *names]
+        values: Any = [*(each.to_series() for each in index.values()), *(series for _, series in data.items())]
     else:
         values = data.values() if isinstance(data, Mapping) else data.columns
-    return pl.DataFrame([_series(*each, rows) for each in zip(unique_names(source.names()), values, strict=True)])
+    return pl.DataFrame([_series(*each, rows) for each in zip(unique_names(names), values, strict=True)])
 
 
 def unique_names(names: list[str]) -> list[str]:
@@ -73,8 +78,9 @@ def unique_names(names: list[str]) -> list[str]:
 
 
 def _whole_file(file: File) -> Frame:
-    names = column_names(file)
-    return read_columns(file, names, dict.fromkeys(names, "labels"))
+    from regressa.data.runs import Shelf
+
+    return shelve_whole(file, Shelf(), typed=True).frame()
 
 
 def _series(name: str, values: Any, rows: int) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from regressa.data.files import File, shelve_columns
+from regressa.data.files import File, shelve_whole
 from regressa.data.output import polars_frame
 from regressa.data.runs import Columns, Runs, Shelf
 from regressa.data.source import Source
@@ -17,14 +17,14 @@ from regressa.data.wanted import Wanted, shelved_table
 
 
 class Passage:
-    def __init__(self, source: Source, shelf: Shelf) -> None:
+    def __init__(self, source: Source, shelf: Shelf, *, typed: bool) -> None:
         self._source, self._shelf = source, shelf
         self._tables: dict[Any, Table] = {}
-        data, names = source.data, source.names()
+        data = source.data
         # A second run of a query may give other rows, and a stream has no second run.
         self._once = isinstance(data, pl.LazyFrame | Stream)
         if isinstance(data, File):
-            self._columns = shelve_columns(data, names, dict.fromkeys(names, "verbatim"), shelf)
+            self._columns = shelve_whole(data, shelf, typed=typed)
         elif self._once:
             chunks = map(pl.DataFrame, data.chunks()) if isinstance(data, Stream) else lazy_chunks(data)
             self._columns = _shelved(chunks, shelf)

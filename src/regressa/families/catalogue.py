@@ -29,6 +29,8 @@ def family_of(family: str | Family) -> Family:
         return _WITH_PARAMETER[name](value)
     if parameter:
         raise OptionError(f"The family '{family}' takes nothing in brackets. Give a link as link=.")
+    if name == "multinomial":
+        raise OptionError("multinomial is a model of its own, not a family. Use rg.multinomial (--model multinomial).")
     if name not in FAMILIES:
         raise OptionError(f"There is no family '{family}'. {suggestion(name, [*FAMILIES, 'tweedie'], 'families')}")
     return FAMILIES[name]

@@ -17,6 +17,9 @@ from regressa.formula.syntax import quote
 from regressa.inference.effects import Averager, Averages, Part
 from regressa.inference.rows import Glm
 
+Row = tuple[list[str], list[str], Callable[[Averages], Averages], Part]  # terms, contrasts, their sums, the columns
+Sides = tuple[Mapping[str, Array], Mapping[str, Array], Floats]  # values below, values above, and the gap
+
 _STEP = 1e-5
 
 
@@ -38,7 +41,7 @@ def require_predictor(tiles: Tiles, name: str) -> None:
 
 def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
     design, averager = tiles.design, Averager(tiles, model)
-    rows: list[tuple[list[str], list[str], Callable[[Averages], Averages], Part]] = []
+    rows: list[Row] = []
     seen: set[str] = set()
     for name in names:
         users = [each for each in design.recipe.regressors if name in each.columns()]
@@ -50,7 +53,11 @@ def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
             part = Part(design, {each.label for each in smooth})
             plain = part.alone and smooth[0].column == name
             sides = None if plain else partial(_sides, name, smooth, extent_of(tiles, name))
-            rows.append(([quote(name)], ["slope"], averager.slope(part, sides), part))
+            steps = [each for each in smooth if sides and each in users and _is_step(tiles, each, sides)]
+            if len(steps) + len(factors) < len(users):
+                rows.append(([quote(name)], ["slope"], averager.slope(part, sides), part))
+            rows += [_of_step(averager, each) for each in steps if each.label not in seen]
+            seen |= {each.label for each in steps}
         elif not numeric and (len(_users(tiles, name)) > 1 or not factors):
             # The column enters in several ways, so it is the column that must be set, not one factor.
             labels, values = values_of(tiles, name)
@@ -66,6 +73,34 @@ def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
             finish = averager.level_means(part, place) if part.alone else averager.means(part, settings)
             rows.append((*_against_first(expression.label, levels), _differences(finish), part))
     return _collect(averager, rows)
+
+
+def _is_step(tiles: Tiles, expression: Expression, sides: Callable[[Tile], Sides]) -> bool:
+    """Whether a one-column term, such as ifelse(x > 0, 1, 0) or floor(x), has a slope of zero in every row."""
+
+    def is_flat(tile: Tile) -> bool:
+        below, above = (tile.of_kept(each[expression.label]) for each in sides(tile)[:2])
+        return below.ndim == 1 and np.array_equal(below, above)
+
+    return expression.column is None and all(tiles.each(is_flat))
+
+
+def _of_step(averager: Averager, expression: Expression) -> Row:
+    """The effect of the term itself: from 0 to 1 if it is an indicator, else for each unit."""
+    tiles, label = averager.tiles, expression.label
+    part = Part(tiles.design, {label})
+    if all(tiles.each(lambda tile: bool(np.isin(tile.of_kept(tile.value(expression)), (0, 1)).all()))):
+        settings = [partial(_set_number, label, value) for value in (0.0, 1.0)]
+        return [label], ["1 - 0"], _differences(averager.means(part, settings)), part
+
+    def sides(tile: Tile) -> Sides:  # the linear predictor is linear in the term, so any gap serves
+        return {label: tile.value(expression)}, {label: tile.value(expression) + 1}, np.ones(len(tile.batch))
+
+    return [label], ["slope"], averager.slope(part, sides), part
+
+
+def _set_number(label: str, value: float, tile: Tile) -> Mapping[str, Array]:
+    return {label: np.full(len(tile.batch), value)}
 
 
 def contrast(tiles: Tiles, model: Glm, name: str, values: Sequence[Any]) -> Effects:
@@ -89,9 +124,7 @@ def contrast(tiles: Tiles, model: Glm, name: str, values: Sequence[Any]) -> Effe
     return _collect(averager, [([quote(name)] * len(contrasts), contrasts, finish, part)])
 
 
-def _collect(
-    averager: Averager, rows: list[tuple[list[str], list[str], Callable[[Averages], Averages], Part]]
-) -> Effects:
+def _collect(averager: Averager, rows: list[Row]) -> Effects:
     found = averager.run()
     parts = [Averages(found.values[:0], found.gradients[:0]), *(finish(found) for _, _, finish, _ in rows)]
     return Effects(
@@ -156,9 +189,7 @@ def extent_of(tiles: Tiles, name: str) -> tuple[float, float]:
     return min(lows), max(highs)
 
 
-def _sides(
-    name: str, users: Sequence[Expression], extent: tuple[float, float], tile: Tile
-) -> tuple[Mapping[str, Array], Mapping[str, Array], Floats]:
+def _sides(name: str, users: Sequence[Expression], extent: tuple[float, float], tile: Tile) -> Sides:
     """Central differences, with steps small beside both the column's range and, for logs and powers, each value."""
     column, span = tile.batch[name], extent[1] - extent[0] or 1.0
     least = span * (1e-6 if extent[0] > 0 else 1e-4)

@@ -1,5 +1,6 @@
 """What every maximum-likelihood fit with coefficients does: statistics, covariances, tables and tests."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -238,6 +239,13 @@ class CoefficientFit(Fit):
         found = self._checks(self._training(data).tiles) if checks else []
         verdicts = [(check.verdict, check.assumption, check.meaning) for check in found]
         return Summary(self._title(), call, grid, self._facts(), self._notes(), verdicts)
+
+    @computing
+    def report(
+        self, path: str | os.PathLike[str], *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
+    ) -> None:
+        """Write one self-contained HTML page with the summary, the checks and the plots. The options are `tidy`'s."""
+        self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
     _equations: ClassVar[int] = 1
     _clustered_as: ClassVar[Vcov] = "HC0"

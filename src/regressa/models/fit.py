@@ -119,10 +119,13 @@ class Fit(ABC):
     @computing
     def report(self, path: str | os.PathLike[str], *, data: Data = None) -> None:
         """Write one self-contained HTML page with the summary, the checks and the plots."""
+        self._report(path, data, {})
+
+    def _report(self, path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]) -> None:
         from regressa.report import write_report
 
         protect(self._source, path)
-        write_report(self, path, data)
+        write_report(self, path, data, errors)
 
     def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the rows of `data` with their predictions to a file, a chunk at a time. `options` are `predict`'s."""
@@ -198,14 +201,23 @@ class Fit(ABC):
             if all(value is None for value in replaced.values()):
                 return found
             data = found.source.data
-        if type(own) is Source and own.arrays and data is own.data:  # arrays that came with these very rows still apply
-            self._training(None, rows)
+        if type(own) is Source and own.arrays and self._is_training(data, own):  # its arrays still apply
             replaced = {
                 key: own.arrays.get(array_name(key)) if value is None else value for key, value in replaced.items()
             }
         found = read_new(self._design, data, rows, unseen, replaced)
         self._check_response(found.tiles)
         return found
+
+    def _is_training(self, data: Data, own: Source) -> bool:
+        if data is own.data:
+            return bool(self._training(None))
+        if not Source(data).repeatable:
+            return False
+        try:
+            return bool(self._training(data))
+        except DataError:
+            return False
 
     def _check_response(self, tiles: Tiles) -> None:  # noqa: B027
         """Refuse responses that the model cannot have."""

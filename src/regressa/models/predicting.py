@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,17 +35,17 @@ def predict_to(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapp
     protect(fit._source, path)
     if Source(data).includes(path):
         raise OutputError(f"'{path}' is the data to predict for. Write to another file.")
-    write_chunks(predicted_chunks(fit, data, options), path)
+    write_chunks(predicted_chunks(fit, data, options, typed=Path(path).suffix.lower() in (".parquet", ".xlsx")), path)
 
 
-def predicted_chunks(fit: Any, data: Data, options: Mapping[str, Any]) -> Iterator[Frame]:
+def predicted_chunks(fit: Any, data: Data, options: Mapping[str, Any], *, typed: bool = False) -> Iterator[Frame]:
     """Polars frames of the data's own columns, then the predictions. A column whose name is taken gets a suffix."""
     from regressa.data.passage import Passage
     from regressa.data.runs import Shelf
 
     source = Source(data)
     with Shelf(f"'{source.data.path}'" if isinstance(source.data, File) else "the data", load_limit()) as shelf:
-        passage = Passage(source, shelf)
+        passage = Passage(source, shelf, typed=typed)
         per_row = {
             option: _by_window(fit, passage, source.names(), option, value)
             for option, value in options.items()

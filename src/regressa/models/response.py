@@ -1,8 +1,11 @@
 """Whether a response suits a family, and its classes."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from regressa.arrays import Array, Floats
+from regressa.column import spell
 from regressa.design.design import Design
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, listing
@@ -16,7 +19,7 @@ def check_response(tiles: Tiles, family: Family) -> None:
     if response.factor and not (shares and len(levels) == 2):
         if len(levels) == 1:
             raise DataError(f"The response {label} is '{levels[0]}' in every row, so there is nothing to explain.")
-        remedy = 'Use family="binomial".' if len(levels) == 2 else "Use multinomial."
+        remedy = 'Use family="binomial".' if len(levels) == 2 else "Use rg.multinomial (--model multinomial)."
         raise DataError(
             f"The response {label} is a factor of {len(levels):,} levels ({listing(levels)}), which the {family.name} "
             f"family cannot fit. {remedy}"
@@ -41,7 +44,16 @@ def check_response(tiles: Tiles, family: Family) -> None:
 
 
 def class_labels(design: Design, codes: Floats) -> Array:
-    """A factor's levels, None where the code is NaN; for any other response the codes 0 and 1 themselves."""
-    if not (design.response and design.response.factor):
+    """A factor's levels, None where the code is NaN; for any other response the codes 0 and 1 themselves.
+
+    Levels that were made from numbers are numbers again, so that they compare equal to the data's.
+    """
+    if not (design.response and design.response.factor and design.recipe.response):
         return codes
-    return np.array([*design.response.levels, None], object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+    levels, places = design.response.levels, np.nan_to_num(codes, nan=-1).astype(np.intp)
+    if all(design.kinds[name] == "number" for name in design.recipe.response.columns()):
+        with suppress(ValueError):
+            numbers = np.array(levels, float)
+            if tuple(spell("number", numbers)) == levels:
+                return np.append(numbers, np.nan)[places]
+    return np.array([*levels, None], object)[places]

@@ -1,7 +1,8 @@
 """Coefficients with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,6 @@ from matplotlib.axes import Axes
 from regressa.arrays import Floats
 from regressa.design.layout import INTERCEPT
 from regressa.errors import OptionError, suggestion
-from regressa.inference.distributions import wald_columns
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
 from regressa.plots.canvas import BLUE, GREY, LITERAL, RED, Panel, Scale, dress, say, shown
@@ -17,7 +17,7 @@ from regressa.plots.canvas import BLUE, GREY, LITERAL, RED, Panel, Scale, dress,
 _MOST = 60
 
 
-def coefficient_panel(fit: CoefficientFit, term: str | None = None) -> Panel:
+def coefficient_panel(fit: CoefficientFit, term: str | None = None, errors: Mapping[str, Any] = {}) -> Panel:
     """The intercept is left out unless it is asked for or alone, since its size would hide the rest."""
     labels, layout = fit._design.recipe.term_labels, fit._design.layout
     if term is None:
@@ -27,8 +27,9 @@ def coefficient_panel(fit: CoefficientFit, term: str | None = None) -> Panel:
     elif not (wanted := np.array([name == term for name in layout.names], bool)).any():
         known = [INTERCEPT] * fit._design.recipe.intercept + list(labels)
         raise OptionError(f"The model has no term '{term}'. {suggestion(term, known, 'terms')}")
-    chosen = np.flatnonzero(np.tile(wanted, fit._equations))
-    table, note = wald_columns(np.asarray(fit.coef), np.asarray(fit.se), fit._test_df, 0.95), "With 95% intervals"
+    chosen = np.flatnonzero(np.tile(wanted[fit._hidden :], fit._equations))
+    table, note = fit.tidy(**errors), "With 95% intervals"
+    table = {name: table[name].to_numpy() for name in ("estimate", "statistic", "conf_low", "conf_high")}
     if len(chosen) > _MOST:
         note = f"The {_MOST} of {len(chosen):,} furthest from zero, in standard errors"
         evidence = np.where(np.isinf(table["estimate"]), np.inf, abs(table["statistic"]))[chosen]

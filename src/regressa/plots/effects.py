@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.column import Column, spell
 from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
@@ -28,9 +28,12 @@ _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, which jitters rows wi
 
 def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
     columns = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
-    rows, weights = outcomes.sampled(tiles, lambda tile: [tile.of_kept(tile.batch[name].values) for name in columns])
+    (uncertain, *rows), weights = outcomes.sampled(
+        tiles, lambda tile: [_uncertain(fit, tile), *(tile.of_kept(tile.batch[name].values) for name in columns)]
+    )
     sample = dict(zip(columns, rows, strict=True))
-    typical = {name: _typical(values, weights, _has_levels(tiles, name)) for name, values in sample.items()}
+    say = weights * uncertain if uncertain.any() else weights  # at a level that separates, every curve is flat
+    typical = {name: _typical(values, say, _has_levels(tiles, name)) for name, values in sample.items()}
     curves, scales, axes = [], [], []
     for name in names:
         stored, levelled = tiles.table.columns[name], _has_levels(tiles, name)
@@ -64,6 +67,13 @@ class _Axis:
         if self.levels is None:
             return outcomes.along(column)
         return np.where(np.isnan(outcomes.along(column)), np.nan, np.searchsorted(self.levels, column.values))
+
+
+def _uncertain(fit: Fit, tile: Tile) -> Mask:
+    if not getattr(fit, "separated", False):
+        return np.ones(tile.count, bool)
+    most = np.atleast_2d(fit._mean(tile)).max(axis=0)
+    return (most > 0) & (most < (1 if outcomes.predicts_chances(fit) else np.inf))
 
 
 def _has_levels(tiles: Tiles, name: str) -> bool:

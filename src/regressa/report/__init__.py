@@ -1,16 +1,18 @@
 """Documents about fits: the HTML report, and the table of several side by side."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from regressa.data.atomic import replacing, writable
 from regressa.data.source import Data
 from regressa.models.fit import Fit
 
 
-def write_report(fit: Fit, path: str | os.PathLike[str], data: Data) -> None:
+def write_report(fit: Fit, path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]) -> None:
     from regressa.report.page import page  # Matplotlib and Jinja2 are slow to import
 
     writable(path)
-    content = page(fit, data).encode()
+    content = page(fit, data, errors).encode()
     with replacing(path) as stream:
         stream.write(content)

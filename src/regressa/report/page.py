@@ -1,9 +1,10 @@
 """The report's page, with its pictures inside it."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
@@ -41,7 +42,9 @@ class Section(NamedTuple):
     pictures: list[Picture]
 
 
-def page(fit: Fit, data: Data) -> str:
+def page(fit: Fit, data: Data, errors: Mapping[str, Any]) -> str:
+    """`errors` are the options that choose the standard errors."""
+    summary = fit.summary(**errors)
     tiles = for_inference(fit._training(data).tiles)
     environment = Environment(
         autoescape=True,
@@ -53,10 +56,10 @@ def page(fit: Fit, data: Data) -> str:
     environment.filters.update(figure=figure, p_text=p_text)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     checks = fit._checks(tiles) if isinstance(fit, CoefficientFit) else []
-    return template.render(summary=fit.summary(), checks=checks, sections=_sections(fit, tiles), version=__version__)
+    return template.render(summary=summary, checks=checks, sections=_sections(fit, tiles, errors), version=__version__)
 
 
-def _sections(fit: Fit, tiles: Tiles) -> list[Section]:
+def _sections(fit: Fit, tiles: Tiles, errors: Mapping[str, Any]) -> list[Section]:
     found, names = [], predictors(tiles)
     if isinstance(fit, GlmCore):
         found.append(
@@ -67,11 +70,13 @@ def _sections(fit: Fit, tiles: Tiles) -> list[Section]:
     found.append(("Predictions", remark, [panel for kind in kinds for panel in panels_of(fit, tiles, kind)]))
     if names:
         remark = "Any other predictors are at their median or commonest level, and the data are moved to match."
+        if errors.get("cluster") is not None or errors.get("vcov") not in (None, "classical"):
+            remark += " The bands use the classical errors."
         if len(names) > _MOST_EFFECTS:
             remark += f" These are the first {_MOST_EFFECTS} of {len(names):,}; plot('effect', name) draws any other."
         found.append(("Effects", remark, effect_panels(fit, tiles, names[:_MOST_EFFECTS])))
         if isinstance(fit, CoefficientFit):
-            found.append(("Coefficients", "", [coefficient_panel(fit)]))
+            found.append(("Coefficients", "", [coefficient_panel(fit, None, errors)]))
     return [Section(title, remark, list(map(_picture, panels))) for title, remark, panels in found]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -63,6 +63,17 @@ def shelve_columns(file: File, names: Iterable[str], kinds: Mapping[str, str], s
     columns = stack(parts, wanted)
     if not columns.rows:
         raise DataError(f"'{file.path}' has a header but no rows of data.")
+    return columns
+
+
+def shelve_whole(file: File, shelf: Shelf, *, typed: bool) -> Columns:
+    """Every column, to be carried to an output: as it is written, or with numbers as numbers. Codes like 007 stay."""
+    names = column_names(file)
+    columns = shelve_columns(file, names, dict.fromkeys(names, "verbatim"), shelf)
+    texts = [column for column in columns.by_name.values() if typed and str(column.dtype) == "String"]
+    if plain := [column.name for column in texts if not column.any(lambda run: run.str.contains(r"^\s*[+0][0-9]"))]:
+        with suppress(DataError):  # two columns share a name, and text loses nothing
+            columns.by_name.update(shelve_columns(file, plain, dict.fromkeys(plain, "labels"), shelf).by_name)
     return columns
 
 

@@ -163,7 +163,7 @@ def test_groups_that_separate(way, family, gone):
     fit = rg.glm("y ~ x | firm + year", data, family=family)
     assert_same(fit, rg.glm("y ~ factor(firm) + factor(year) + x", data, family=family))
     assert_array_equal(fit.fixed_effects()["estimate"][gone], -np.inf)
-    assert f"In {len(gone) + (family == 'binomial')} absorbed groups" in str(fit)
+    assert f"In {len(gone) + (family == 'binomial')} of the absorbed groups" in str(fit)
 
 
 def test_a_regressor_that_separates_beside_the_factors(way):
@@ -226,3 +226,44 @@ def test_an_identifier_is_refused_as_a_term_at_once():
 def test_other_uses_of_the_bar_are_refused(formula):
     with pytest.raises(rg.FormulaError):
         rg.lm(formula, panel())
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("factors", ["firm", "firm + year"])
+def test_a_level_of_weight_zero_takes_no_degree_of_freedom_and_has_no_effect(way, family, factors):
+    data = panel(family).with_columns(
+        w=pl.col("w") * (pl.col("firm") > 2),
+        y=pl.col("y") * (pl.col("firm") != 7),  # and one group separates
+    )
+    fit, kept = (
+        rg.glm(f"y ~ x | {factors}", rows, family=family, weights="w") for rows in (data, data.filter(pl.col("w") > 0))
+    )
+    assert (fit.df_residual, fit.aic) == (kept.df_residual, pytest.approx(kept.aic))
+    assert_array_equal(np.isnan(fit.predict(data)), data["w"] == 0)
+    assert fit.fixed_effects()["estimate"][:3].is_nan().all()
+    assert "disconnected" not in repr(fit)
+
+
+def test_groups_that_separate_leave_the_degrees_of_freedom_of_all_the_rows(way):
+    random, row = np.random.default_rng(0), np.arange(400)
+    data = {"a": row // 4, "b": (row + 2) // 8, "x": random.normal(size=400), "y": random.poisson(0.5, 400)}
+    assert rg.glm("y ~ x | a + b", data, family="poisson").df_residual == 400 - (100 + 51 - 1) - 1
+
+
+def test_added_rows_bring_new_combinations():
+    data = panel()
+    grown, whole = rg.lm("y ~ x | firm:year", data[:200]).add_rows(data[200:]), rg.lm("y ~ x | firm:year", data)
+    assert grown.df_residual == whole.df_residual
+    assert_allclose(grown.predict(data), whole.predict(data), atol=1e-9)
+
+
+@pytest.mark.parametrize("cluster", ["firm:year", "firm^year", ["firm:year"]])
+def test_clusters_combine_as_absorbed_factors_do(cluster):
+    fit = rg.lm("y ~ x | kind", data := panel())
+    assert_allclose(fit.vcov(cluster=cluster), fit.vcov(cluster=data["firm"] * 10 + data["year"]))
+
+
+def test_factors_alone_have_an_empty_covariance_and_a_report(way, tmp_path):
+    assert rg.lm("y ~ 1 | firm + year", panel()).vcov().shape == (0, 0)
+    rg.lm("y ~ x | firm + year", panel()).report(tmp_path / "page.html", cluster="firm")
+    assert "clustered" in (tmp_path / "page.html").read_text()

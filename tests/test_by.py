@@ -164,3 +164,12 @@ def test_the_command_line(tmp_path, capsys):
     assert_allclose(pd.read_csv(tmp_path / "out.csv")["estimate"], rg.lm("y ~ x", shops(), by="shop").predict())
     assert main(["score", model, file]) == 2
     assert main(["fit", file, "y ~ x", "--by", "shop", "--report", str(tmp_path / "page.html")]) == 2
+
+
+def test_clusters_are_split_by_group_and_a_misspelt_one_is_an_error():
+    random = np.random.default_rng(0)
+    data = {"x": random.normal(size=90), "y": random.normal(size=90), "g": np.arange(90) % 3, "c": np.arange(90) % 10}
+    fits = rg.lm("y ~ . - g - c", data, by="g")
+    assert fits.tidy(cluster=data["c"]).equals(fits.tidy(cluster="c"))
+    with pytest.raises(rg.DataError, match="no column 'd'"):
+        fits.tidy(cluster="d")

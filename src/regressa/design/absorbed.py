@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Array, Floats
 from regressa.column import Column
 from regressa.design.layout import Block, Layout, Variable
 from regressa.errors import FormulaError
@@ -41,7 +41,7 @@ def absorbed_factor(node: Node, columns: Collection[str]) -> Expression:
         for right in others:
             label = f"{left.label}:{right.label}"
             keys = Expression(f"keys of {label}", function=Function(_keys, _learn_keys), arguments=(left, right))
-            left = Expression(label, None, None, Function(_pairs, _learn_pairs), (keys,), {"a": left, "b": right})
+            left = Expression(label, None, None, Function(_pairs, _learn_pairs), (keys, left, right))
         return left
     if node.kind not in ("name", "call") or node.label == "." or (node.kind, node.value) == ("call", "offset"):
         raise FormulaError(f"After |, {node.label} is not a factor. Name columns, or combine them as firm:year.")
@@ -60,19 +60,28 @@ def _keys(state: State, a: Column, b: Column) -> Column:
 
 def _learn_pairs(training: Training, keys: Column, a: Column, b: Column) -> State:
     found = training.distinct()
-    firsts, seconds = (each.tolist() for each in np.divmod(found.astype(np.int64), max(len(b.levels), 1)))
-    levels = [f"{a.levels[first]}:{b.levels[second]}" for first, second in zip(firsts, seconds, strict=True)]
-    if len(set(levels)) < len(levels):  # some level holds a colon itself
-        levels = [f"{a.levels[first]!r}:{b.levels[second]!r}" for first, second in zip(firsts, seconds, strict=True)]
-    return {"keys": found, "levels": tuple(levels)}
+    levels = _spelt(found, a, b, quoted=False)
+    quoted = len(set(levels)) < len(levels)  # some level holds a colon itself
+    return {"keys": found, "levels": _spelt(found, a, b, quoted=True) if quoted else levels, "quoted": quoted}
 
 
-def _pairs(state: State, keys: Column) -> Column:
+def _spelt(keys: Array, a: Column, b: Column, *, quoted: bool) -> tuple[str, ...]:
+    firsts, seconds = (each.tolist() for each in np.divmod(keys.astype(np.int64), max(len(b.levels), 1)))
+    pattern = "{!r}:{!r}" if quoted else "{}:{}"
+    return tuple(pattern.format(a.levels[i], b.levels[j]) for i, j in zip(firsts, seconds, strict=True))
+
+
+def _pairs(state: State, keys: Column, a: Column, b: Column) -> Column:
+    """Combinations that training did not have come out as further levels."""
     known, levels = np.append(state["keys"], np.inf), state["levels"]
     codes = np.minimum(np.searchsorted(known, keys.values), len(levels)).astype(np.int32)
-    if (new := known.take(codes) != keys.values).any():
-        codes[new] = np.where(np.isnan(keys.values[new]), -1, len(levels))
-        levels += ("a new combination",) * bool(codes.max() == len(levels))
+    codes[missing := np.isnan(keys.values)] = -1
+    if (new := (known.take(codes) != keys.values) & ~missing).any():
+        found, places = np.unique(a.values[new] * np.int64(len(b.levels)) + b.values[new], return_inverse=True)
+        codes[new], more = len(levels) + places, _spelt(found, a, b, quoted=state["quoted"])
+        if not set(more).isdisjoint(levels):
+            more = _spelt(found, a, b, quoted=True)
+        levels += more
     return Column("text", codes, levels)
 
 

@@ -66,7 +66,7 @@ class Design:
 
     def functionals(self, rows: Floats) -> Floats:
         """Linear combinations of R's coefficients, one to a row, as combinations of the working ones."""
-        stacked = rows.reshape(len(rows), -1, self.size)
+        stacked = rows.reshape(len(rows), rows.shape[1] // self.size, self.size)
         shifted = stacked[..., :1] * self.column_shift if self.recipe.intercept else 0.0
         return (stacked * self.column_scale - shifted).reshape(rows.shape)
 

@@ -31,8 +31,8 @@ class Coupling:
 
     def invert(self, columns: Integers) -> "Inverse | None":
         raise OptionError(
-            "This is not available with absorbed factors of so many levels. Write the factors as terms, or use the "
-            "family's usual link."
+            "Absorbed factors of so many levels do not go with a link that lets the mean reach the edge of its range, "
+            "or with a method that needs their whole covariance. Use the family's usual link, or write them as terms."
         )
 
 

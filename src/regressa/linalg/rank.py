@@ -63,14 +63,24 @@ def suspected_dependence(gram: Gram, floor: Floats) -> Dependence:
 
 def _latest(null: Floats, norms: Floats) -> Integers:
     """Reduce a null basis, in place, to the echelon form whose pivots are the latest columns possible."""
-    pivots = np.empty(len(null), np.intp)
-    for done in range(len(null)):
-        sizes = abs(null[done:]) * norms
+
+    def ends(rows: Integers) -> tuple[Integers, Floats]:
+        """Each row's last entry that matters, and its relative size. Rounding is cleared, which keeps rows sparse."""
+        sizes = abs(null[rows]) * norms
         sizes /= sizes.max(axis=1, keepdims=True)
-        pivots[done] = column = int(np.flatnonzero(sizes.max(axis=0) > 1e-7)[-1])
-        best = done + int(sizes[:, column].argmax())
-        null[[done, best]] = null[[best, done]]
-        touched = np.flatnonzero(null[:, column])
-        touched = touched[touched != done]
-        null[touched] -= np.outer(null[touched, column] / null[done, column], null[done])
+        null[rows] *= sizes > 1e-12
+        last = sizes.shape[1] - 1 - (sizes[:, ::-1] > 1e-7).argmax(axis=1)
+        return last, sizes[np.arange(len(rows)), last]
+
+    pivots, waiting = np.empty(len(null), np.intp), np.ones(len(null), bool)
+    last, size = ends(np.arange(len(null)))
+    for _ in range(len(null)):
+        column = last[waiting].max()
+        best = np.where(waiting & (last == column), size, 0).argmax()
+        pivots[best], waiting[best] = column, False
+        touched, filled = np.flatnonzero(null[:, column]), np.flatnonzero(null[best])
+        touched = touched[touched != best]
+        null[np.ix_(touched, filled)] -= np.outer(null[touched, column] / null[best, column], null[best, filled])
+        touched = touched[waiting[touched]]
+        last[touched], size[touched] = ends(touched)
     return pivots

@@ -34,12 +34,13 @@ def notes_on(design: Design, estimates: Estimates) -> list[str]:
     if (absorption := estimates.absorption) is None:
         return []
     notes = []
-    if groups := np.count_nonzero(absorption.certain):
+    if groups := np.count_nonzero(abs(absorption.certain) > 0):
         notes.append(
-            f"In {groups:,} absorbed groups the response is always at one end of its range. Their effects are "
+            f"In {groups:,} of the absorbed groups the response is always at one end of its range. Their effects are "
             "infinite, and their rows say nothing of the coefficients."
         )
-    if redundant := absorption.redundant + np.count_nonzero(~estimates.estimated[: design.layout.hidden]):
+    unestimated = np.count_nonzero(~estimates.estimated[: design.layout.hidden]) - np.isnan(absorption.certain).sum()
+    if (redundant := absorption.redundant + unestimated) > 0:
         notes.append(
             f"The absorbed factors are nested or disconnected: {redundant:,} of their effects follow from the others, "
             "and take no degrees of freedom. Effects compare only within a connected set of levels."

@@ -1,6 +1,7 @@
 """Fitting one model to each group of rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -50,15 +51,13 @@ def fit_by(
             raise DataError(
                 f"The data has no column '{name}' to group by. {suggestion(name, source.names(), 'columns')}"
             )
-    recipe_for(formula, tuple(source.names()), extras)  # a misspelt name is no fault of the groups'
-    try:
-        recipe = require_response(
-            recipe_for(formula, tuple(name for name in source.names() if name not in names), extras)
-        )
-    except DataError:
+    recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
+    with suppress(DataError):  # so that a dot leaves out the groups' columns, unless the formula names them
+        recipe = recipe_for(formula, tuple(name for name in source.names() if name not in names), extras)
+    if constant := [name for name in names if name in recipe.wanted]:
         raise FormulaError(
-            f"The model uses {' or '.join(names)}, which is the same throughout a group. Leave it out."
-        ) from None
+            f"The model uses {' and '.join(constant)}, which is the same throughout a group. Leave it out."
+        )
     table = source.read(recipe.wanted | dict.fromkeys(names, "labels"), local=True)
     table.survey()
     grouping = Grouping(table, names)

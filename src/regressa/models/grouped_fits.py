@@ -112,20 +112,38 @@ class GroupedFits(Mapping[Any, Any]):
     def tidy(self, *, level: float = 0.95, vcov: Any = None, cluster: Any = None, exponentiate: bool = False) -> Frame:
         """Every group's `tidy`, after the group's values. A group without a fit has one row, with its `error`."""
         together = vcov is None and cluster is None
-        options = {"level": level, "vcov": vcov, "cluster": cluster, "exponentiate": exponentiate}
+        options = {"level": level, "vcov": vcov, "exponentiate": exponentiate}
         shared = np.flatnonzero([together and each is None for each in self._outcomes])
         parts: list[tuple[Array, Mapping[str, Any]]] = []
         if self._shared and len(shared):
             columns = self._shared.tidy(shared, level, exponentiate)
             parts.append((np.repeat(shared, len(columns["term"]) // len(shared)), columns))
         alone = np.delete(np.arange(len(self._labels)), shared)
-        return self._stack(parts, alone, lambda fit: _columns(fit.tidy(**options)))
+
+        def columns_of(place: int) -> dict[str, Any]:
+            return _columns(self._fit(place).tidy(**options, cluster=self._share(cluster, place)))
+
+        return self._stack(parts, alone, columns_of)
+
+    def _share(self, cluster: Any, place: int) -> Any:
+        """A group's part of any array with a value for each row."""
+        if cluster is None or isinstance(cluster, str) or self._parts is None:
+            return cluster
+        if len(cluster) == len(self._parts.grouping.codes) > 2:
+            return np.asarray(cluster)[self._parts.rows(self._labels[place])]
+        return (
+            [self._share(way, place) for way in cluster]
+            if isinstance(cluster, list | tuple) and len(cluster) <= 2
+            else cluster
+        )
 
     @computing
     def glance(self) -> Frame:
         """A row of statistics for each group."""
         everyone = np.arange(len(self._labels))
-        return self._stack([], everyone, lambda fit: {name: [value] for name, value in fit._statistics().items()})
+        return self._stack(
+            [], everyone, lambda place: {name: [value] for name, value in self._fit(place)._statistics().items()}
+        )
 
     @computing
     def predict(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Floats:
@@ -231,15 +249,18 @@ class GroupedFits(Mapping[Any, Any]):
         return np.where((groups >= 0) & self._shared.batched.settled.take(codes), tiles.per_row(work)[0], np.nan)
 
     def _stack(
-        self, parts: list[tuple[Array, Mapping[str, Any]]], alone: Array, columns_of: Callable[[Any], Mapping[str, Any]]
+        self, parts: list[tuple[Array, Mapping[str, Any]]], alone: Array, columns_of: Callable[[int], Mapping[str, Any]]
     ) -> Frame:
         for place in progress.track(alone.tolist(), len(alone), "groups"):
             try:
                 error = self._outcomes[place]
-                columns = {"error": [error]} if isinstance(error, str) else columns_of(self._fit(place))
+                columns = {"error": [error]} if isinstance(error, str) else columns_of(place)
             except DataError as refusal:
                 columns = {"error": [str(refusal)]}
             parts.append((np.full(len(next(iter(columns.values()))), place), columns))
+        if all("error" in columns for _, columns in parts):
+            first = next(columns for places, columns in parts if not isinstance(self._outcomes[places[0]], str))
+            raise DataError(f"This fails for every group. In the first: {first['error'][0]}")
         owners = np.concatenate([places for places, _ in parts])
         order = np.argsort(owners, kind="stable")
         names = [*dict.fromkeys(name for _, columns in parts for name in columns if name != "error"), "error"]

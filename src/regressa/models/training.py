@@ -126,8 +126,8 @@ def reread(
     """The training rows, from `data` if given, and checked to be those of the fit."""
     if data is None and own is None:
         raise DataError(
-            "This needs the training rows, which the fit does not hold (it was loaded, unpickled, or fitted to a "
-            "stream). Pass them as data=."
+            "This needs the training rows, which the fit does not hold (it was loaded, unpickled, given more rows, "
+            "or fitted to a stream). Pass them as data=."
         )
     arrays = own.arrays if own else {}
     for option, text in design.recipe.extras:

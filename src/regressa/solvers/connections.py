@@ -21,7 +21,7 @@ class Absorption(NamedTuple):
     redundant: int  # effects that count as estimated, though the others determine them
     exact: bool  # the inverse information holds for the effects too, not only for the regressors
     connectivity: float  # the least eigenvalue of the factors' normalised cross-products, apart from zeros
-    certain: Floats  # for each level: positive or negative if its effect is infinite, else zero
+    certain: Floats  # for each level: positive or negative if its effect is infinite, NaN if no row counts, else zero
 
 
 class Redundancy(NamedTuple):
@@ -166,6 +166,11 @@ def certain_groups(tiles: Tiles, ends_of: Callable[[Tile], Floats]) -> Floats:
         if not found.any():
             return certain
         certain = certain * 2 * len(layout.spans) + found
+
+
+def empty_levels(tiles: Tiles, layout: AbsorbingLayout) -> Mask:
+    cells = layout.working_size - layout.first_cell
+    return tiles.sum(lambda tile: np.bincount(np.concatenate(cells_of(tile, layout)), minlength=cells)) == 0
 
 
 def uncertain(tile: Tile, layout: AbsorbingLayout, certain: Floats) -> Mask:

@@ -13,10 +13,17 @@ from regressa.errors import ConvergenceError, DataError, listing
 from regressa.linalg.gram import Gram, Inverse
 from regressa.solvers.aliasing import Rank, no_rank
 from regressa.solvers.boundary import barrier_for, is_near_edge, solve_on_edge
-from regressa.solvers.connections import Absorption, cells_of, certain_groups, connectivity, emptied_columns, uncertain
+from regressa.solvers.connections import (
+    Absorption,
+    certain_groups,
+    connectivity,
+    emptied_columns,
+    empty_levels,
+    uncertain,
+)
 from regressa.solvers.likelihood import InterceptOnly, Likelihood
 from regressa.solvers.newton import Point, Solution, newton
-from regressa.solvers.search import Problem, search, set_up
+from regressa.solvers.search import Problem, rank_of_all, search, set_up
 from regressa.solvers.separation import Attempt, Cells, Limit, find_limit
 from regressa.solvers.start import level_start, outline, space_for
 
@@ -74,12 +81,9 @@ def _maximise_absorbing(
     rest, emptied = likelihood, np.empty(0, np.intp)
     if certain.any():
         rest = likelihood.on(likelihood.tiles.where(lambda tile: uncertain(tile, layout, certain)))
-        present = rest.tiles.sum(
-            lambda tile: sum(np.bincount(c, minlength=len(certain)) for c in cells_of(tile, layout))
-        )
-        if not np.any(present):
+        if (gone := empty_levels(rest.tiles, layout)).all():
             raise DataError("Every absorbed group's responses are all the same, so nothing is left to estimate from.")
-        emptied = emptied_columns(layout, np.equal(present, 0))
+        emptied = emptied_columns(layout, gone)
     problem = set_up(rest, np.setdiff1d(columns, emptied) if len(emptied) else columns)
     optimum = _maximise(problem, start)
     estimates, limit, beyond = optimum.estimates, optimum.estimates.limit, 0.0
@@ -101,8 +105,17 @@ def _maximise_absorbing(
     gram = optimum.information if layout.iterative and optimum.information else rest.opened.gram
     exact = not layout.iterative or len(layout.spans) == 1
     linked = connectivity(layout, gram)
-    absorption = Absorption(problem.rank.redundant, exact, linked, certain)
-    estimates = replace(estimates, estimated=estimated, limit=limit, absorption=absorption)
+    # Degrees of freedom are those of all the rows: setting groups aside may disconnect the others.
+    whole = rank_of_all(likelihood, columns) if certain.any() else problem.rank
+    design = likelihood.tiles.design
+    weighted = design.recipe.weights or (design.response and design.response.levels)  # so that a row may not count
+    empty = empty_levels(likelihood.tiles, layout) if weighted else np.zeros(len(certain), bool)
+    rank = len(whole.columns) - whole.redundant - layout.iterative * np.count_nonzero(empty)
+    absorption = Absorption(int(estimated.sum() - rank), exact, linked, np.where(empty, np.nan, certain))
+    probes = (
+        np.vstack([estimates.probes, 1e6 * layout.from_cells(empty.astype(float))]) if empty.any() else estimates.probes
+    )
+    estimates = replace(estimates, estimated=estimated, probes=probes, limit=limit, absorption=absorption)
     return optimum._replace(estimates=estimates, deviance=optimum.deviance + beyond, pearson=optimum.pearson + beyond)
 
 
@@ -113,6 +126,9 @@ def _maximise(first: Problem, start: Floats | None) -> Optimum:
     rank, limit, edge_rows, beyond = problem.rank, None, 0, 0.0
     found = search(problem, start, patient=False)
     iterations = found.iterations
+    if found.inverse is None and design.layout.iterative and not likelihood.canonical:
+        # Such a link is slow to settle, and a needless search for a limit among so many effects is slower still.
+        found = patient if (patient := search(problem, found.coefficients, patient=True)).inverse else found
     if found.inverse is None and likelihood.has_limit:
         # Rows that press on an edge would keep the search for a limit from converging, so a barrier holds them off.
         rows = _Rows(barrier_for(problem) if likelihood.has_edge else likelihood, rank.columns)

@@ -59,6 +59,11 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
     return Problem(likelihood, whole, rank, space, guess, inverse)
 
 
+def rank_of_all(likelihood: Likelihood, columns: Integers) -> Rank:
+    opened = opening(likelihood, likelihood.tiles, outline(likelihood), True)
+    return find_rank(likelihood.tiles, opened.gram, opened.weight, columns)
+
+
 def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution:
     """Where the deviance may have several minima, the best from three kinds of start.
 

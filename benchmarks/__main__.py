@@ -1,6 +1,7 @@
 """Time regressa beside its peers. Exits with 1 if one of regressa's answers is wrong; a missed target is only shown."""
 
 import argparse
+import logging
 import sys
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
+    logging.disable(logging.INFO)  # a peer turns it on for every library
     wanted, tools = arguments.works, arguments.tools
     catalogue = works.catalogue(arguments.motor)
     sections, notes = [], []

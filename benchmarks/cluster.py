@@ -1,5 +1,6 @@
 """Time a logistic fit on a Dask cluster of two worker processes, from data that the workers already hold."""
 
+import sys
 from functools import partial
 
 from benchmarks import adapters, reference, timing
@@ -31,5 +32,6 @@ def run(work: Work, tools: list[str]) -> Race:
         for tool, fit in fits.items():
             seconds, answer = timing.measure(fit)
             fault = converged.disagreement(answer, any_convention=tool != OURS)
+            print(f"{work.name}: {tool} {seconds:.3g} s {fault or ''}", file=sys.stderr)
             race.entries[tool] = Entry((seconds,), answer.se is not None, fault)
     return race

@@ -96,11 +96,11 @@ def catalogue(motor: Path) -> dict[str, Work]:
 def _absorbed(name: str, title: str, family: str) -> Work:
     """With integer identifiers, as panels have."""
     work = _simulated(name, title, 3, family, 1_000_000, 5, (20_000, 1000))
+    return replace(work, load=partial(_with_identifiers, work), many_levels=True, absorbed=True)
 
-    def load() -> pl.DataFrame:
-        return work.load().with_columns(pl.col(*work.factors).to_physical().cast(pl.Int64))
 
-    return replace(work, load=load, many_levels=True, absorbed=True)
+def _with_identifiers(work: Work) -> pl.DataFrame:
+    return work.load().with_columns(pl.col(*work.factors).to_physical().cast(pl.Int64))
 
 
 def on_cluster() -> Work:

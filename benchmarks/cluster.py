@@ -18,16 +18,10 @@ def run(work: Work, tools: list[str]) -> Race:
     whole, race = work.frames()["pandas"], Race(work.title, work.target)
     converged = reference.converge(work, whole)
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50) as client:
-        size = len(whole) // 4
-        pieces = client.scatter([whole.iloc[start : start + size] for start in range(0, len(whole), size)])
-        frame = dd.from_delayed(pieces, meta=whole.iloc[:0]).persist()
+        frame = dd.from_delayed(_dealt(client, whole), meta=whole.iloc[:0]).persist()
         fits = {OURS: partial(adapters.load(OURS).fit, work, frame)} if OURS in tools else {}
         if PEER in tools:
-            # Its arrays are made before the clock starts, which favours it.
-            x = frame[work.numeric].assign(one=1.0).to_dask_array(lengths=True).persist()
-            y = frame[work.response].to_dask_array(lengths=True).persist()
-            wait([x, y])
-            fits[PEER] = partial(adapters.load(PEER).fit, work, (x, y), **adapters.load(PEER).SETTINGS[work.name])
+            fits[PEER] = partial(adapters.load(PEER).fit, work, frame, **adapters.load(PEER).SETTINGS[work.name])
         wait(frame)
         for tool, fit in fits.items():
             seconds, answer = timing.measure(fit)
@@ -35,3 +29,9 @@ def run(work: Work, tools: list[str]) -> Race:
             print(f"{work.name}: {tool} {seconds:.3g} s {fault or ''}", file=sys.stderr)
             race.entries[tool] = Entry((seconds,), answer.se is not None, fault)
     return race
+
+
+def _dealt(client, whole) -> list:
+    """Two partitions to each worker; left to itself, Dask may give one worker three."""
+    size, workers = len(whole) // 4, list(client.scheduler_info()["workers"])
+    return [client.scatter(whole.iloc[k * size : (k + 1) * size], workers=[workers[k % 2]]) for k in range(4)]

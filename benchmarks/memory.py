@@ -1,4 +1,4 @@
-"""The peak resident memory that a large regressa fit adds, as a share of the columns that it uses. Linux only."""
+"""The peak resident memory that a large fit adds beyond one p x p matrix, as a share of its columns. Linux only."""
 
 import ctypes
 import gc
@@ -35,12 +35,12 @@ def _share(work: Work, library: str) -> float:
     model = adapters.load(adapters.OURS).model
     frame = work.frames()[library][work.used]
     size = frame.estimated_size() if library == "polars" else frame.memory_usage(index=False, deep=True).sum()
-    model(work, frame)  # loads the compiled kernels
+    matrix = 8 * len(model(work, frame).coef) ** 2  # this first fit loads the compiled kernels
     _release_free_memory()
     PEAK_RESET.write_text("5")
     before = _status("VmRSS")
     model(work, frame)
-    return (_status("VmHWM") - before) / size
+    return (_status("VmHWM") - before - matrix) / size
 
 
 def _release_free_memory() -> None:

@@ -13,8 +13,8 @@ SETTINGS = {
     "motor": {"iwls_tol": 1e-6, "demeaner": pf.MapDemeaner(fixef_tol=1e-2)},
     "ols": {},
     "absorbed-linear": {"demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
-    "absorbed-poisson": {"iwls_tol": 1e-3, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
-    "levels": {"iwls_tol": 1e-3, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
+    "absorbed-poisson": {"iwls_tol": 1e-4, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
+    "levels": {"iwls_tol": 1e-4, "demeaner": pf.MapDemeaner(fixef_tol=1e-1)},
     "small": {"iwls_tol": 1e-5},
 }
 LEAN = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}

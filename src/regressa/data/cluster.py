@@ -1,8 +1,12 @@
 """A table whose partitions lie on a Dask cluster's workers. Work goes to them, and only results come back."""
 
 import atexit
+import ctypes
+import os
 import pickle
+import platform
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import accumulate
@@ -19,6 +23,9 @@ from regressa.errors import DataError, OptionError, RegressaError
 from regressa.threads import computing
 
 Result = TypeVar("Result")
+
+_TRIM, _MMAP = -1, -3  # the thresholds of mallopt(3)
+_GATHERED = 16  # results to a round trip, which takes longer than a small partition's work
 
 
 def current_client() -> Any:
@@ -63,9 +70,10 @@ class ClusterTable(Table):
         """In order. Dask makes a lost partition again from its source, so a worker's death changes nothing."""
         import cloudpickle
 
-        packed = cloudpickle.dumps(work)
-        futures = [self.client.submit(_run, packed, part, rows, pure=False) for part, rows in self.partitions]
-        return progress.track(_results(futures), len(futures), "pass")
+        parts, rows = [part for part, _ in self.partitions], [rows for _, rows in self.partitions]
+        # Not as a keyword of map, which files a large one under its bare name, where another sweep's may still lie.
+        futures = self.client.map(partial(_run, cloudpickle.dumps(work)), parts, rows, pure=False)
+        return progress.track(_results(self.client, futures), len(futures), "pass")
 
     def survey(self) -> None:
         """That was done as the partitions were read."""
@@ -84,15 +92,16 @@ class ClusterTable(Table):
         return Table, (self.columns, self.rows)  # work refers to its table, whose partitions must not travel with it
 
 
-def _results(futures: list[Any]) -> Iterator[Any]:
+def _results(client: Any, futures: list[Any]) -> Iterator[Any]:
     from distributed import KilledWorker
 
     try:
-        for place, future in enumerate(futures):
-            result, futures[place] = future.result(), None
-            if isinstance(result, RegressaError):
-                raise result
-            yield result
+        while futures:
+            results, futures[:_GATHERED] = client.gather(futures[:_GATHERED]), []
+            for result in results:
+                if isinstance(result, RegressaError):
+                    raise result
+                yield result
     except KilledWorker as error:
         raise DataError(f"A partition killed every worker that tried it; use smaller partitions. ({error})") from None
 
@@ -107,7 +116,28 @@ def _refusals_returned(work: Callable[..., Result], *arguments: Any) -> Result |
 
 
 def _run(packed: bytes, partition: Table, rows: range) -> Any:
-    return _refusals_returned(pickle.loads(packed), partition, rows)
+    with _heap_kept():
+        return _refusals_returned(pickle.loads(packed), partition, rows)
+
+
+@contextmanager
+def _heap_kept() -> Iterator[None]:
+    """Dask tells glibc to hand freed memory back at once, so each tile would fault its pages in anew: 2.5x the time."""
+    own = {
+        _TRIM: os.environ.get("MALLOC_TRIM_THRESHOLD_", ""),
+        _MMAP: os.environ.get("MALLOC_MMAP_THRESHOLD_", "131072"),
+    }
+    if not all(value.isdecimal() for value in own.values()) or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    try:
+        for parameter in own:
+            mallopt(parameter, 2**25)
+        yield
+    finally:
+        for parameter, value in own.items():
+            mallopt(parameter, int(value))
 
 
 def _placed(columns: dict[str, Stored], first: int, rows: int) -> Table:
@@ -169,11 +199,12 @@ def distribute(client: Any, pieces: Sequence[Any], titles: Sequence[str], read: 
     loaded = [client.submit(partial(_refusals_returned, _load, read), piece, key=None, pure=False) for piece in pieces]
     outlines: list[_Outline] = []
     try:
-        outlines.extend(progress.track(_results(client.map(_outline, loaded)), len(loaded), "reading"))
+        outlines.extend(progress.track(_results(client, client.map(_outline, loaded)), len(loaded), "reading"))
     except RegressaError as error:
         raise DataError(f"In {titles[len(outlines)]}: {error}") from None
     except Exception as error:  # a frame's graph runs the user's own code, which can fail in any way
-        raise DataError(f"Cannot read {titles[len(outlines)]}: {error}") from error
+        failed = next((title for title, each in zip(titles, loaded, strict=True) if each.status == "error"), "the data")
+        raise DataError(f"Cannot read {failed}: {error}") from error
     shared = {name: _shared_column(name, outlines, titles) for name in outlines[0].columns}
     starts = list(accumulate((outline.rows for outline in outlines), initial=0))
     partitions = [

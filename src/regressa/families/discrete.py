@@ -27,7 +27,9 @@ class Binomial(Family):
         return 1 - 2 * mu
 
     def deviance(self, y: Floats, mu: Floats) -> Floats:
-        return 2 * (x_log(y, y / mu) + x_log(1 - y, (1 - y) / (1 - mu)))
+        if not y.dot(failed := 1 - y):
+            return -2 * np.log(abs(failed - mu))
+        return 2 * (x_log(y, y / mu) + x_log(failed, failed / (1 - mu)))
 
     def terms(self, link: Link, y: Floats, eta: Floats, curvature: Curvature) -> Terms:
         failed = 1 - y

@@ -6,7 +6,7 @@ eliminated first, which leaves a dense problem the size of the other columns alo
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -138,7 +138,7 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
     size = len(gram.left if gram.position is None else gram.position)
     try:
         if gram.position is None and len(columns) == size and ridge is None:
-            return Inverse(np.zeros(size), invert_triangle(np.linalg.cholesky(gram.left).T))
+            return Inverse(np.zeros(size), inverse_root(gram.left))
         lead, rest, diagonal, cross, core = gram.parts(columns)
         if ridge is not None:
             diagonal, core = diagonal + ridge[lead], core + np.diag(ridge[rest])
@@ -146,10 +146,25 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
             return None
         whitened = cross / np.sqrt(diagonal)[:, None]
         taken = sum(_in_parts(lambda rows: whitened[rows].T @ whitened[rows], whitened))
-        corner = invert_triangle(np.linalg.cholesky(core - taken).T)
+        corner = inverse_root(core - taken)
     except np.linalg.LinAlgError:
         return None
     return _Eliminated(size, lead, rest, diagonal**-0.5, whitened, corner)
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """The inverse of the upper Cholesky factor. Raises LinAlgError unless the matrix is positive definite."""
+    if (size := len(matrix)) > 16:
+        return invert_triangle(np.linalg.cholesky(matrix).T)
+    # Calling LAPACK costs more than so small a job, and the factor of [[G, I], [I, huge I]] holds the answer already.
+    bordered = _border(size).copy()
+    bordered[:size, :size] = matrix
+    return np.linalg.cholesky(bordered)[size:, :size].copy()
+
+
+@cache
+def _border(size: int) -> Floats:
+    return np.kron([[0, 1], [1, np.finfo(float).max]], np.eye(size))
 
 
 def _in_parts(work: Callable[[slice], Floats], matrix: Floats) -> Iterable[Floats]:

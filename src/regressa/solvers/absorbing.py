@@ -15,7 +15,7 @@ from regressa.design.absorbed import AbsorbingLayout
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError
 from regressa.linalg.conjugate import Solved, conjugate_gradients
-from regressa.linalg.gram import Coupling, Gram, Inverse, invert_triangle
+from regressa.linalg.gram import Coupling, Gram, Inverse, inverse_root
 
 NEGLIGIBLE = 1e-15  # of the deviance: a smaller gain is not worth a sweep
 EXACT = 1e-15  # a projection's squared error, beside what it leaves of a regressor
@@ -75,7 +75,7 @@ def _root(matrix: Floats, chosen: Integers) -> Floats | None:
     """A root of the inverse over the chosen columns."""
     root = np.zeros((len(matrix), len(chosen)))
     try:
-        root[chosen] = invert_triangle(np.linalg.cholesky(matrix[np.ix_(chosen, chosen)]).T)
+        root[chosen] = inverse_root(matrix[np.ix_(chosen, chosen)])
     except np.linalg.LinAlgError:
         return None
     return root

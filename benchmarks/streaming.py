@@ -62,12 +62,16 @@ def _fit(data: object) -> rg.GlmFit:
     return rg.glm("y ~ .", data, family="poisson")
 
 
+def _best(data: object) -> tuple[float, rg.GlmFit]:
+    return min((timing.once(lambda: _fit(data)) for _ in range(3)), key=lambda run: run[0])
+
+
 def _loaded(folder: Path) -> tuple[int, float, np.ndarray]:
     frame = pl.read_parquet(sorted(folder.iterdir())[:_LOADED_FILES])
-    seconds, fit = timing.measure(lambda: _fit(frame))
+    seconds, fit = _best(frame)
     return frame.height, seconds, np.asarray(fit.coef)
 
 
 def _streamed(folder: Path) -> tuple[int, float, np.ndarray, np.ndarray]:
-    seconds, fit = timing.measure(lambda: _fit(folder))
+    seconds, fit = _best(folder)
     return _status("VmHWM"), seconds, np.asarray(fit.coef), np.asarray(fit.se)

@@ -170,3 +170,28 @@ def test_a_family_needs_only_its_variance_and_deviance(own, link):
 )
 def test_a_link_needs_only_its_function_inverse_and_slope(formula, family, own, link, firth):
     assert_same(*(fitted(formula, family=family, link=each, firth=firth) for each in (own, link)))
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-3, 1e-9])
+@pytest.mark.parametrize("intercept", [0, 1])
+def test_large_least_squares_keeps_its_digits_however_well_it_fits(noise, intercept):
+    random, rows = np.random.default_rng(0), 400_000
+    x, w, offset = random.normal(3, 1, (6, rows)), random.uniform(1, 2, rows), random.normal(5, 1, rows)
+    y = x.sum(axis=0) + offset + noise * random.normal(size=rows)
+    data = {f"x{j}": column for j, column in enumerate(x)} | {"y": y}
+    fit = rg.lm(f"y ~ {intercept} + .", data, weights=w, offset=offset)
+    design = np.vstack([np.ones((intercept, rows)), x]).T
+    coef, (squares,), *_ = np.linalg.lstsq(design * np.sqrt(w)[:, None], (y - offset) * np.sqrt(w))
+    assert_allclose(fit.coef, coef, atol=1e-11)
+    assert fit.deviance == pytest.approx(squares, rel=1e-10 + 1e-15 / noise)
+
+
+@pytest.mark.parametrize("shape", [5.0, 0.05])
+def test_a_large_gamma_fit_solves_its_equations_whether_or_not_scoring_is_quick(shape):
+    random, rows = np.random.default_rng(0), 400_000
+    x = np.vstack([np.ones(rows), random.standard_t(4, (6, rows))])
+    y = random.gamma(shape, np.exp(np.sin(x[1]) + 0.1 * x[2])) + 1e-30
+    fit = rg.glm("y ~ .", {f"x{j}": x[j] for j in range(1, 7)} | {"y": y}, family="gamma", link="log")
+    ratios = y / fit.predict()
+    assert (abs(np.linalg.solve(x * ratios @ x.T, x @ (ratios - 1))) < 1e-5 * np.asarray(fit.se)).all()
+    assert_allclose(fit.se, np.sqrt(fit.dispersion * np.linalg.inv(x @ x.T).diagonal()), rtol=1e-9)

@@ -57,7 +57,7 @@ class Tiles:
         columns = self.design.size + 1
         self.dense = rows * columns <= _SMALL_CELLS and rows * columns**2 <= _SMALL_WORK and not layout.iterative
         # Long enough that adding up the tiles' cross-products costs less than making them.
-        size = max(self.size, min(layout.working_size * max(layout.core_size, 48) // 8, 2**18))
+        size = max(self.size, min(layout.working_size * max(layout.core_size, 24) // 4, 2**18))
         size = _even(rows, size)
         if size != self.size:
             self.size = size

@@ -159,12 +159,12 @@ def inverse_root(matrix: Floats) -> Floats:
     # Calling LAPACK costs more than so small a job, and the factor of [[G, I], [I, huge I]] holds the answer already.
     bordered = _border(size).copy()
     bordered[:size, :size] = matrix
-    return np.linalg.cholesky(bordered)[size:, :size].copy()
+    return np.array(np.linalg.cholesky(bordered)[size:, :size], float)
 
 
 @cache
 def _border(size: int) -> Floats:
-    return np.kron([[0, 1], [1, np.finfo(float).max]], np.eye(size))
+    return np.kron(np.array([[0, 1], [1, np.finfo(float).max]]), np.eye(size)).astype(float)
 
 
 def _in_parts(work: Callable[[slice], Floats], matrix: Floats) -> Iterable[Floats]:

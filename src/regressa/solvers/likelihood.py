@@ -24,6 +24,8 @@ class Opening(NamedTuple):
     gram: Gram
     right: Floats
     weight: float
+    squares: float  # of the working response, which is measured from `base`
+    base: float
 
 
 class Likelihood:
@@ -32,12 +34,14 @@ class Likelihood:
         self.bounds = eta_range(family, link)
         self.canonical = link.name == family.canonical_link
         self.linear = type(family) is Gaussian and type(link) is Identity
+        self.steady = (type(family), type(link)) == (Gamma, Log)
+        self._expected: Gram | None = None  # where that is steady
         self.ridge: Floats | None = None
         self.opened: Opening | None = None  # once it is known, which also gives X'WX at the prior weights
 
     def on(self, tiles: Tiles) -> Self:
         other = copy(self)
-        other.tiles, other.opened = tiles, None
+        other.tiles, other.opened, other._expected = tiles, None, None
         return other
 
     @cached_property
@@ -82,8 +86,8 @@ class Likelihood:
     def evaluate(self, coefficients: Floats, curvature: Curvature) -> Point:
         low, high = self.bounds
         wants_pearson = not self.family.fixed_dispersion and (curvature == "expected" or self.canonical)
-        unweighted = self.linear or (curvature == "expected" and (type(self.family), type(self.link)) == (Gamma, Log))
-        known = self.opened.gram if unweighted and self.opened else None
+        unweighted = self.linear or (curvature == "expected" and self.steady)
+        known = (self.opened.gram if self.opened else self._expected) if unweighted else None
 
         coupled = curvature and not known and self.tiles.design.layout.iterative
         weights_of = Memo(self.tiles, partial(self._weights, coefficients, curvature)) if coupled else None
@@ -109,6 +113,8 @@ class Likelihood:
             return point._replace(information=known)
         if point.information and weights_of:
             self.couple(point.information, weights_of, point.deviance)
+        elif unweighted and self.steady:
+            self._expected = point.information
         return point
 
     def couple(self, gram: Gram, weights_of: Callable[[Tile], Floats | None], deviance: float) -> None:
@@ -122,7 +128,7 @@ class Likelihood:
 
     def __getstate__(self) -> dict[str, Any]:
         """What a worker needs, without the sums that the solver holds."""
-        return vars(self) | {"opened": None}
+        return vars(self) | {"opened": None, "_expected": None}
 
     def factor(self, coefficients: Floats) -> Floats:
         if self.tiles.design.layout.iterative:

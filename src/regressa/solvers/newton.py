@@ -15,6 +15,7 @@ EPSILON = float(np.finfo(float).eps)
 # taken, so the coefficients are right to its square; it is the standard errors that are off by about this much.
 _TOLERANCE = 1e-9
 _COSTLY_TOLERANCE = 1e-7
+_ROUGH_TOLERANCE = 1e-8  # where the last step is one of scoring, which may gain nothing
 _LONGEST = 30  # times the tolerance, for any one coefficient: a rare level hardly shows in a mean over all rows
 _STEERABLE = 1e12  # the condition up to which Cholesky gives a usable step
 _BACKTRACKS = 60
@@ -79,11 +80,15 @@ def newton(
     answer comes with the expected information at the optimum, as R reports it. Unless `patient`, the search gives
     up at the first signs that the optimum is not an ordinary one, so that the caller can look into that.
     """
-    curvature: Curvature = None if guess else "observed"
+    # Where the expected information never changes it is paid for once, so scoring goes on for as long as it is quick.
+    scoring = space.costly and polish and getattr(objective, "steady", False)
+    curvature: Curvature = "expected" if scoring else None if guess else "observed"
     point = objective.evaluate(coefficients, curvature)
     inverse, step, reach, previous = guess, np.zeros(len(coefficients)), space.reach, inf
     bend, was_fresh, stride, drifting = 1.0, False, inf, 0
     tolerance = tolerance or (_COSTLY_TOLERANCE if space.costly else _TOLERANCE)
+    if space.costly and polish and not (objective.canonical or scoring):
+        tolerance = min(tolerance, _ROUGH_TOLERANCE)
     if not point.deviance < inf:
         return Solution(coefficients, point, None, step, 0)
     for iteration in range(1, (limit if patient else _IMPATIENT) + 1):
@@ -112,8 +117,10 @@ def newton(
         if previous < inf and was_fresh:
             bend = size / previous / previous  # Newton's method squares the error, times this
         rate = bend * size if curvature else 0.05 if previous == inf else size / previous
+        if scoring and not size < 0.05 * previous:
+            scoring, tolerance = False, min(tolerance, _ROUGH_TOLERANCE)
         length, previous, was_fresh = min(1.0, reach / longest) if longest else 1.0, size, bool(curvature)
-        if size * rate <= tolerance:
+        if scoring or size * rate <= tolerance:
             curvature = "expected" if polish else None
         else:
             curvature = None if size * rate * rate <= tolerance else "observed"

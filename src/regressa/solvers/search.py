@@ -11,7 +11,7 @@ from regressa.families.links import Power
 from regressa.linalg.gram import Inverse
 from regressa.solvers.aliasing import Rank, clearly_full, find_rank
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.newton import Solution, Space, newton
+from regressa.solvers.newton import Point, Solution, Space, newton
 from regressa.solvers.start import (
     Outline,
     first_guess,
@@ -69,7 +69,7 @@ def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution
 
     That matters on small data, and wherever a link has a pole inside the domain.
     """
-    found, likelihood = _descend(problem, start, patient), problem.likelihood
+    found, likelihood = _from_sums(problem) or _descend(problem, start, patient), problem.likelihood
     family, link = likelihood.family, likelihood.link
     pole = type(link) is Power and likelihood.bounds == (-np.inf, np.inf)
     convex = likelihood.canonical or link.name in family.convex_links
@@ -89,6 +89,23 @@ def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution
         if rival.inverse and not found.point.deviance <= rival.point.deviance * (1 + margin):
             found = rival
     return found
+
+
+def _from_sums(problem: Problem) -> Solution | None:
+    """Large least squares needs no second pass, unless cancellation would cost the sums more than five digits."""
+    likelihood, rank, opened = problem.likelihood, problem.rank, problem.likelihood.opened
+    if not (type(likelihood) is Likelihood and likelihood.linear and problem.space.costly and opened):
+        return None
+    if opened.gram.absorber or (opened.base and rank.columns[:1].tolist() != [0]):
+        return None
+    coefficients = rank.inverse.solve(opened.right)
+    deviance = opened.squares - float(coefficients.dot(opened.right))
+    if not rank.condition * opened.squares < 1e5 * deviance:
+        return None
+    coefficients[:1] += opened.base
+    return Solution(
+        coefficients, Point(deviance, 0 * coefficients, opened.gram, deviance), rank.inverse, 0 * coefficients, 1
+    )
 
 
 def _descend(problem: Problem, start: Floats | None, patient: bool) -> Solution:

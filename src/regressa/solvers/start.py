@@ -103,10 +103,10 @@ def opening(likelihood: Likelihood, tiles: Tiles, whole: Outline, intercept: boo
                 target -= tile.offset
             else:  # a step from the mean rate, not from the mean count
                 target -= np.expm1(tile.offset - whole.offset[1]) + whole.offset[1]
-        right, gram = tile.x.products(tile.weigh(target), tile.weights)
-        return Opening(gram, right, tile.weight)
+        right, gram = tile.x.products(weighted := tile.weigh(target), tile.weights)
+        return Opening(gram, right, tile.weight, float(weighted.dot(target)), 0.0)
 
-    opened = tiles.sum(work)
+    opened = tiles.sum(work)._replace(base=base)
     likelihood.couple(opened.gram, lambda tile: tile.weights, whole.weight * whole.spread / whole.slope**2)
     if likelihood.linear and isinstance(opened.gram.absorber, Absorber):
         opened.gram.absorber.wanted = opened.right

@@ -1,6 +1,9 @@
 """Regression from R-style formulas, with R's answers, fast."""
 
-from regressa import examples
+from importlib import import_module
+from typing import Any
+
+from regressa import examples, metrics
 from regressa.data.files import File
 from regressa.errors import (
     ConvergenceError,
@@ -49,7 +52,26 @@ __all__ = [
     "glm",
     "lm",
     "load",
+    "metrics",
     "multinomial",
     "options",
     "table",
 ]
+
+_LATER = {
+    "compare": "selection.comparison",
+    "cross_validate": "selection.validation",
+    "elastic_net": "models.elastic_net",
+    "grid_search": "selection.search",
+    "holdout": "selection.validation",
+    "learning_curve": "selection.curves",
+    "partial_dependence": "selection.dependence",
+    "permutation_importance": "selection.importance",
+    "stepwise": "selection.stepwise",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'regressa' has no attribute '{name}'")
+    return getattr(import_module(f"regressa.{_LATER[name]}"), name)

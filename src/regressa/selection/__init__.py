@@ -1,0 +1,1 @@
+"""Validation, search and comparison of any model, and what its predictions rest on."""

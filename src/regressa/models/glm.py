@@ -18,11 +18,13 @@ from regressa.families.links import Link
 from regressa.inference.rows import Glm
 from regressa.models.by import fit_by
 from regressa.models.coefficient_fit import Statistics
+from regressa.models.descent import Solver, descent_of
 from regressa.models.glm_fit import GlmFit
 from regressa.models.grouped_fits import GroupedFits
 from regressa.models.response import check_response
 from regressa.models.training import Training, for_inference, prepare
 from regressa.solvers.glm import log_likelihood
+from regressa.solvers.gradient import Descent
 from regressa.solvers.methods import Method
 from regressa.threads import computing
 
@@ -42,6 +44,11 @@ def glm(
     offset: PerRow = ...,
     start: Sequence[float] | Mapping[str, float] | None = ...,
     firth: bool = ...,
+    solver: Solver = ...,
+    learning_rate: float | None = ...,
+    batch_size: int | None = ...,
+    max_iterations: int | None = ...,
+    seed: int = ...,
 ) -> GroupedFits: ...
 @overload
 def glm(
@@ -55,6 +62,11 @@ def glm(
     offset: PerRow = ...,
     start: Sequence[float] | Mapping[str, float] | None = ...,
     firth: bool = ...,
+    solver: Solver = ...,
+    learning_rate: float | None = ...,
+    batch_size: int | None = ...,
+    max_iterations: int | None = ...,
+    seed: int = ...,
 ) -> GlmFit: ...
 @computing
 def glm(
@@ -68,6 +80,11 @@ def glm(
     offset: PerRow = None,
     start: Sequence[float] | Mapping[str, float] | None = None,
     firth: bool = False,
+    solver: Solver = "newton",
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    max_iterations: int | None = None,
+    seed: int = 0,
     by: Sequence[str] | str | None = None,
 ) -> GlmFit | GroupedFits:
     """Fit a generalized linear model by maximum likelihood.
@@ -83,6 +100,11 @@ def glm(
         offset: A known part of the linear predictor: a column or an expression, such as log(years).
         start: Coefficients to start from, in order. Never required.
         firth: Use Firth's bias reduction, which gives finite estimates where binomial or Poisson data separate.
+        solver: Newton's method, batch gradient descent (gd), or mini-batch stochastic descent (sgd).
+        learning_rate: A fixed step for gd or sgd, on standardised columns; by default the steps are chosen.
+        batch_size: The rows in a mini-batch of sgd; by default 16 to 1,024, to suit the data.
+        max_iterations: The most steps of gd, or epochs of sgd, before the fit is refused.
+        seed: Sets the order in which sgd takes the rows.
         by: Fit the model to each group of this column, or of several.
     """
     chosen = family_of(family)
@@ -93,11 +115,14 @@ def glm(
             f"this is the {chosen.name} family with the {joined.name} link."
         )
     method = Method(chosen, bool(firth))
+    descent = descent_of(solver, learning_rate, batch_size, max_iterations, seed, method)
     if by is None:
-        return fit_glm(GlmFit, prepare(formula, data, weights, freq_weights, offset), method, joined, start)
+        return fit_glm(GlmFit, prepare(formula, data, weights, freq_weights, offset), method, joined, start, descent)
     per_row = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
-    plain = (chosen, joined) if method.is_plain and start is None else None
-    return fit_by(lambda training: fit_glm(GlmFit, training, method, joined, start), formula, data, by, per_row, plain)
+    plain = (chosen, joined) if method.is_plain and start is None and descent is None else None
+    return fit_by(
+        lambda training: fit_glm(GlmFit, training, method, joined, start, descent), formula, data, by, per_row, plain
+    )
 
 
 def fit_glm(
@@ -106,6 +131,7 @@ def fit_glm(
     method: Method,
     link: Link,
     start: Sequence[float] | Mapping[str, float] | None = None,
+    descent: Descent | None = None,
 ) -> AnyFit:
     tiles, origin, source = training
     check_response(tiles, method.family)
@@ -113,8 +139,8 @@ def fit_glm(
         if tiles.design.recipe.absorbed:
             raise OptionError("firth=True does not go with absorbed factors. Write them as terms: + factor(g).")
         for_inference(tiles)
-    solved = method.solve(tiles, link, None if start is None else _working_start(start, tiles.design))
-    optimum, likelihood, theta_error = solved
+    solved = method.solve(tiles, link, None if start is None else _working_start(start, tiles.design), descent)
+    optimum, likelihood, theta_error, history = solved
     loglik = log_likelihood(likelihood, optimum, origin.census.observations)
     sums = Statistics(optimum.deviance, method.null_deviance(solved), optimum.pearson, loglik, optimum.iterations)
     estimates = optimum.estimates
@@ -126,7 +152,7 @@ def fit_glm(
     ):
         estimates = replace(estimates, null=null)
     model = Glm(estimates, likelihood.family, link)
-    return kind(tiles.design, origin, model, sums, method, theta_error, _source=source)
+    return kind(tiles.design, origin, model, sums, method, theta_error, _source=source, _history=history)
 
 
 def _working_start(start: Sequence[float] | Mapping[str, float], design: Design) -> Floats:

@@ -1,8 +1,8 @@
 """A fitted GLM's predictions, residuals and summary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -27,10 +27,14 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.response import check_response, class_labels
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, for_inference, read_new, require_choice, require_count, weights_in
+from regressa.solvers.gradient import History
 from regressa.solvers.methods import Method
 from regressa.threads import computing
 
-for _part in (Glm, Method, NegativeBinomial, Tweedie):
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+for _part in (Glm, History, Method, NegativeBinomial, Tweedie):
     saveable(_part)
 
 
@@ -39,6 +43,7 @@ class GlmCore(CoefficientFit):
     _model: Glm
     _method: Method
     _theta_error: float | None  # None unless theta was estimated
+    _history: History | None = field(default=None, kw_only=True)  # None unless a gradient solver was used
 
     @property
     def family(self) -> Family:
@@ -59,6 +64,25 @@ class GlmCore(CoefficientFit):
     def on_boundary(self) -> bool:
         """Whether the optimum has some fitted means at an end of their range, as a log-binomial one may."""
         return self._model.estimates.edge_rows > 0
+
+    @property
+    def costs(self) -> Floats:
+        """A gradient solver's cost, half the mean deviance, at the start and after each iteration. Else empty."""
+        return self._history.costs.copy() if self._history else np.empty(0)
+
+    @computing
+    def plot(self, kind: str | None = None, term: str | None = None, *, ax: Any = None, data: Data = None) -> "Figure":
+        """Draw the model's diagnostics, a gradient solver's "cost", or another kind of plot. See docs/plots.md."""
+        if not (isinstance(kind, str) and kind == "cost"):
+            return super().plot(kind, term, ax=ax, data=data)
+        if self._history is None:
+            hint = " For the predictor, use plot('effect', 'cost')." * ("cost" in self._design.kinds)
+            raise OptionError(f'Only a gradient solver keeps its cost. Fit with solver="gd" or solver="sgd".{hint}')
+        if term is not None:
+            raise OptionError("The cost plot takes no term.")
+        from regressa.plots.cost import plot_cost
+
+        return plot_cost(self._history, ax)
 
     @computing
     def predict(
@@ -194,7 +218,11 @@ class GlmCore(CoefficientFit):
         if isinstance(self.family, NegativeBinomial):
             error = "fixed" if self._theta_error is None else f"standard error {figure(self._theta_error, 3)}"
             spread = "Theta", f"{figure(self.theta)} ({error})"
-        return [*self._deviances(), spread, ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))]
+        whole = ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))
+        return [*self._deviances(), spread, *whole, *self._solver_facts()]
+
+    def _solver_facts(self) -> list[tuple[str, str]]:
+        return [("Solver", self._history.description)] if self._history else []
 
     def _notes(self) -> list[str]:
         response, notes = self._design.response, super()._notes()

@@ -1,11 +1,13 @@
 """Least squares."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, overload
 
 import numpy as np
 
+from regressa.arrays import Integers
 from regressa.data.source import Data
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.display.summary import figure, p_text
@@ -14,6 +16,7 @@ from regressa.families.links import LINKS
 from regressa.inference.distributions import f_tail
 from regressa.linalg.gram import triangle_of
 from regressa.models.by import fit_by
+from regressa.models.descent import Solver, descent_of
 from regressa.models.glm import fit_glm
 from regressa.models.glm_fit import GlmFit
 from regressa.models.grouped_fits import GroupedFits
@@ -57,18 +60,24 @@ class LmFit(GlmFit):
         New levels get their coefficients. Knots and scales stay as first learnt. The options are for a fit that was
         given arrays; columns and expressions are read from `more`.
         """
-        return with_rows(self, more, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
+        grown = with_rows(self, more, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
+        return replace(grown, _history=None)
 
     @property
     def _model_df(self) -> int:
         return self.df_null - self.df_residual
 
+    def _explained_by(self, columns: Integers) -> float:
+        """What leaving these columns out would add to the residual sum of squares."""
+        estimates = self._model.estimates
+        upper = triangle_of(estimates.inverse.whole_root(columns).T)
+        return float(np.square(np.linalg.solve(upper.T, estimates.working[columns])).sum())
+
     def _within_r_squared(self) -> float:
         """The share that the regressors explain of what the absorbed factors leave."""
         estimates = self._model.estimates
         columns = self._hidden + np.flatnonzero(estimates.estimated[self._hidden :])
-        upper = triangle_of(estimates.inverse.whole_root(columns).T)
-        explained = float(np.square(np.linalg.solve(upper.T, estimates.working[columns])).sum())
+        explained = self._explained_by(columns)
         return explained / (explained + self.deviance) if explained else 0.0
 
     def _f_test(self) -> tuple[float, float]:
@@ -101,7 +110,7 @@ class LmFit(GlmFit):
             ]
         if self._hidden:
             facts.append(("Within R-squared", figure(self._within_r_squared(), 4)))
-        return [*facts, ("Observations", str(self.nobs))]
+        return [*facts, ("Observations", str(self.nobs)), *self._solver_facts()]
 
 
 @overload
@@ -113,10 +122,25 @@ def lm(
     weights: PerRow = ...,
     freq_weights: PerRow = ...,
     offset: PerRow = ...,
+    solver: Solver = ...,
+    learning_rate: float | None = ...,
+    batch_size: int | None = ...,
+    max_iterations: int | None = ...,
+    seed: int = ...,
 ) -> GroupedFits: ...
 @overload
 def lm(
-    formula: str, data: Data, *, weights: PerRow = ..., freq_weights: PerRow = ..., offset: PerRow = ...
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = ...,
+    freq_weights: PerRow = ...,
+    offset: PerRow = ...,
+    solver: Solver = ...,
+    learning_rate: float | None = ...,
+    batch_size: int | None = ...,
+    max_iterations: int | None = ...,
+    seed: int = ...,
 ) -> LmFit: ...
 @computing
 def lm(
@@ -126,6 +150,11 @@ def lm(
     weights: PerRow = None,
     freq_weights: PerRow = None,
     offset: PerRow = None,
+    solver: Solver = "newton",
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    max_iterations: int | None = None,
+    seed: int = 0,
     by: Sequence[str] | str | None = None,
 ) -> LmFit | GroupedFits:
     """Fit a linear model by least squares.
@@ -136,10 +165,18 @@ def lm(
         weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
         offset: A known part of the mean: a column or an expression.
+        solver: Newton's method, batch gradient descent (gd), or mini-batch stochastic descent (sgd).
+        learning_rate: A fixed step for gd or sgd, on standardised columns; by default the steps are chosen.
+        batch_size: The rows in a mini-batch of sgd; by default 16 to 1,024, to suit the data.
+        max_iterations: The most steps of gd, or epochs of sgd, before the fit is refused.
+        seed: Sets the order in which sgd takes the rows.
         by: Fit the model to each group of this column, or of several.
     """
     family, link = FAMILIES["gaussian"], LINKS["identity"]
-    fit = partial(fit_glm, LmFit, method=Method(family), link=link)
+    method = Method(family)
+    descent = descent_of(solver, learning_rate, batch_size, max_iterations, seed, method)
+    fit = partial(fit_glm, LmFit, method=method, link=link, descent=descent)
     if by is None:
         return fit(prepare(formula, data, weights, freq_weights, offset))
-    return fit_by(fit, formula, data, by, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}, (family, link))
+    per_row = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
+    return fit_by(fit, formula, data, by, per_row, None if descent else (family, link))

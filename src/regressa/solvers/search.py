@@ -64,19 +64,23 @@ def rank_of_all(likelihood: Likelihood, columns: Integers) -> Rank:
     return find_rank(likelihood.tiles, opened.gram, opened.weight, columns)
 
 
-def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution:
-    """Where the deviance may have several minima, the best from three kinds of start.
+def may_have_minima(likelihood: Likelihood) -> bool:
+    """Several minima matter on small data, and wherever a link has a pole inside the domain."""
+    convex = likelihood.canonical or likelihood.link.name in likelihood.family.convex_links
+    return not convex and (_has_pole(likelihood) or likelihood.tiles.dense)
 
-    That matters on small data, and wherever a link has a pole inside the domain.
-    """
+
+def _has_pole(likelihood: Likelihood) -> bool:
+    return type(likelihood.link) is Power and likelihood.bounds == (-np.inf, np.inf)
+
+
+def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution:
+    """Where the deviance may have several minima, the best from three kinds of start."""
     found, likelihood = _descend(problem, start, patient), problem.likelihood
-    family, link = likelihood.family, likelihood.link
-    pole = type(link) is Power and likelihood.bounds == (-np.inf, np.inf)
-    convex = likelihood.canonical or link.name in family.convex_links
-    if convex or not (pole or likelihood.tiles.dense) or (start is not None and found.inverse):
+    if not may_have_minima(likelihood) or (start is not None and found.inverse):
         return found
     level = copy(likelihood)
-    if pole:
+    if _has_pole(likelihood):
         level.bounds = (0.0, np.inf) if problem.whole.eta > 0 else (-np.inf, 0.0)
     for objective, other in (
         (level, safe_start(level, problem.whole, problem.space)),
@@ -93,18 +97,27 @@ def search(problem: Problem, start: Floats | None, *, patient: bool) -> Solution
 
 def _descend(problem: Problem, start: Floats | None, patient: bool) -> Solution:
     """From a given start if that leads to an optimum, else from our guess, else from a point that is safe."""
-    likelihood, whole, rank, space, guess, inverse = problem
-    if start is not None:
-        allowed = np.zeros(len(start))
-        allowed[rank.columns] = (start - start[rank.dropped] @ rank.null)[rank.columns]
-        if (found := newton(likelihood, allowed, space, patient=patient)).inverse:
-            return found
+    likelihood, _, rank, space, guess, inverse = problem
+    if start is not None and (found := newton(likelihood, within_rank(rank, start), space, patient=patient)).inverse:
+        return found
     found = newton(likelihood, guess, space, guess=inverse, patient=patient)
     if found.inverse or (found.iterations and not patient):
         return found
-    if (safe := safe_start(likelihood, whole, space)) is None:
+    return newton(likelihood, valid_start(problem), space, patient=patient)
+
+
+def within_rank(rank: Rank, start: Floats) -> Floats:
+    """Coefficients with the same fitted values, and zero where a column is aliased."""
+    allowed = np.zeros(len(start))
+    allowed[rank.columns] = (start - start[rank.dropped] @ rank.null)[rank.columns]
+    return allowed
+
+
+def valid_start(problem: Problem) -> Floats:
+    likelihood = problem.likelihood
+    if (safe := safe_start(likelihood, problem.whole, problem.space)) is None:
         raise ConvergenceError(
             f"No coefficients give every row a valid mean for the {likelihood.family.name} family with the "
             f"{likelihood.link.name} link. Add an intercept, check the offset, or use another link."
         )
-    return newton(likelihood, safe, space, patient=patient)
+    return safe

@@ -1,0 +1,25 @@
+"""The fall of a gradient solver's cost."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from regressa.plots.canvas import BLUE, GREY, Panel, Scale, arrange, dress
+from regressa.solvers.gradient import History
+
+_MOST_MARKED = 60
+
+
+def plot_cost(history: History, ax: Any) -> Figure:
+    costs = history.costs
+
+    def draw(ax: Axes) -> None:
+        ax.plot(costs, color=BLUE, marker="o" if len(costs) <= _MOST_MARKED else "", markersize=3.5)
+        ax.axhline(costs[-1], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+        note = f"{history.description.capitalize()}; final cost {costs[-1]:.6g}"
+        dress(ax, f"Cost by {history.unit}", Scale(history.unit.capitalize()), "Half the mean deviance", note)
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+    return arrange([Panel(draw, f"The cost at each {history.unit}")], ax)

@@ -109,8 +109,10 @@ def test_a_rate_that_diverges_says_so(solver, response, family, rate):
 
 @both
 def test_a_fit_short_of_the_optimum_is_refused(solver):
-    with pytest.raises(rg.ConvergenceError, match="after 50 iterations"):
+    with pytest.raises(rg.ConvergenceError, match="within 50 iterations"):
         rg.lm("y ~ a + near", DATA, solver=solver, learning_rate=0.1, max_iterations=50)
+    with pytest.raises(rg.ConvergenceError, match="correlated columns"):
+        rg.lm("y ~ a + near", DATA, solver=solver, learning_rate=0.1)
 
 
 @both
@@ -119,6 +121,7 @@ def test_a_fit_short_of_the_optimum_is_refused(solver):
     [
         ("I(a > 0) ~ a", {"family": "binomial"}),
         ("I(yes | g == 'p') ~ a + g", {"family": "binomial"}),
+        ("I(yes | g == 'p') ~ a + g", {"family": "binomial", "learning_rate": 0.1}),
         ("I(count * (g != 's')) ~ g", {"family": "poisson"}),
         ("I(count * (a > 0)) ~ a", {"family": "poisson", "link": "identity"}),
     ],

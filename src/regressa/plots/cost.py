@@ -18,8 +18,8 @@ def plot_cost(history: History, ax: Any) -> Figure:
     def draw(ax: Axes) -> None:
         ax.plot(costs, color=BLUE, marker="o" if len(costs) <= _MOST_MARKED else "", markersize=3.5)
         ax.axhline(costs[-1], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
-        note = f"{history.description.capitalize()}; final cost {costs[-1]:.6g}"
-        dress(ax, f"Cost by {history.unit}", Scale(history.unit.capitalize()), "Half the mean deviance", note)
+        title, note = f"Cost by {history.unit}, down to {costs[-1]:.6g}", history.description.capitalize()
+        dress(ax, title, Scale(history.unit.capitalize()), "Half the mean deviance", note)
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
     return arrange([Panel(draw, f"The cost at each {history.unit}")], ax)

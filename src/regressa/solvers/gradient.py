@@ -1,6 +1,6 @@
 """A GLM's optimum by gradient descent, accepted only where the information matrix confirms it."""
 
-from math import inf, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +114,7 @@ def _iterate(
     limit = descent.max_iterations or (100_000 if rate and descent.solver == "gd" else 2_000)
     scaling, deviances = _standardising(problem), [point.deviance]
     strictness, marked, mark, nearest, fruitless, rises, stuck = 1.0, 0, inf, inf, 0, 0, False
+    window, earlier = max(limit // 100, 100), inf
 
     def size_of(step: Floats) -> float:
         return sqrt(abs(float(step.dot(point.score))) / space.weight)
@@ -124,6 +125,13 @@ def _iterate(
         # The smaller the rate, the farther from the optimum its steps are lost in rounding.
         rounding = floor * 10 / min(max(rate or 1.0, 1e-3), 1.0)
         target, gradient = _TOLERANCE * unit + rounding, size_of(scaling(point.score))
+        if rate and iteration % window == 0 and iteration < limit and gradient > target > 0:
+            # Fixed steps tend only to slow down, so a hopeless descent need not run to its end.
+            if iteration == window and likelihood.has_limit and maximise(likelihood).estimates.limit:
+                raise _no_optimum(descent)
+            if earlier > gradient and window * log(gradient / target) > 3 * limit * log(earlier / gradient):
+                raise _out_of_iterations(descent, limit)
+            earlier = gradient
         if gradient < mark / 10:
             marked, mark = iteration, gradient
         slow = not rate and iteration - marked >= stepper.patience
@@ -194,7 +202,7 @@ def _out_of_iterations(descent: Descent, limit: int) -> ConvergenceError:
     if descent.learning_rate:
         remedy += ", try a larger learning rate, or leave it out, which also copes with correlated columns"
     return ConvergenceError(
-        f"Gradient descent had not reached the optimum after {limit:,} iterations. {remedy}. "
+        f"Gradient descent does not reach the optimum within {limit:,} iterations. {remedy}. "
         'If the data separate, use solver="newton".'
     )
 

@@ -15,6 +15,7 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.lm import LmFit
 from regressa.models.training import require_choice
+from regressa.sweep import is_spread
 from regressa.threads import computing
 
 Chosen: TypeAlias = frozenset[int]  # places among the terms of the largest model
@@ -148,12 +149,13 @@ class _Models:
         self.terms = _terms_of(self.recipe)
         self.scores: dict[Chosen, _Score] = {}
         self.options: dict[str, Any] = {}
-        if largest._origin.census.complete < largest._origin.rows:
+        if largest._origin.missing and self._fit(frozenset()).nobs != largest.nobs:
             tiles = largest._training(None, "complete").tiles
+            if is_spread(tiles.table):
+                raise DataError("On a cluster, stepwise needs predictors without missing values. Drop such rows first.")
             counts = tiles.per_row(lambda tile: np.ones(tile.count) if tile.frequency is None else tile.frequency)[0]
             # A frequency of zero keeps a row out of the smaller models, with no copy of the data.
-            if self._fit(frozenset()).nobs != largest.nobs:
-                self.options[FREQUENCIES] = np.nan_to_num(counts)
+            self.options[FREQUENCIES] = np.nan_to_num(counts)
         self.whole = self._linear_whole()
 
     def _linear_whole(self) -> LmFit | None:

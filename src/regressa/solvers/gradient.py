@@ -209,6 +209,7 @@ def _out_of_iterations(descent: Descent, limit: int) -> ConvergenceError:
 
 def _no_optimum(descent: Descent) -> ConvergenceError:
     return ConvergenceError(
-        f'Gradient descent ("{descent.solver}") did not converge. The likely cause is that the data separate, or that '
-        'the optimum has means at the end of their range. Use solver="newton", which gives those fits too.'
+        f'Gradient descent ("{descent.solver}") did not converge. The likely cause is that the data separate, that '
+        "the optimum has means at the end of their range, or that there are extreme outliers. "
+        'Use solver="newton", which gives those fits too.'
     )

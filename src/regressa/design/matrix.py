@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from regressa.arrays import Array, Floats, Mask
+from regressa.arrays import Array, Floats, Mask, aligned_zeros
 from regressa.design.layout import Layout, Product
 from regressa.linalg.gram import UNCOUPLED, Gram, Inverse
 
@@ -139,7 +139,7 @@ class BlockMatrix:
         """D'WD times effects, for the absorbed factors' indicators D."""
         from regressa.design.kernels import absorbed
 
-        blocks, result = self._arguments()[2], np.zeros(effects.shape)
+        blocks, result = self._arguments()[2], aligned_zeros(effects.shape)
         blocks = blocks[blocks[:, 0] >= self.layout.core_size] - [self.layout.core_size, 0, 0, 0, 0]
         absorbed.multiply(blocks, self._spread(1.0 if weights is None else weights), effects, result)
         return result

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Floats, Integers, aligned_zeros
 from regressa.design.absorbed import AbsorbingLayout
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError
@@ -37,8 +37,9 @@ class Absorber(Coupling):
     def multiply(self, effects: Floats) -> Floats:
         if len(self.layout.spans) == 1:
             return self.diagonal[:, None] * effects
-        weights_of, effects = self.weights_of, np.ascontiguousarray(effects)
-        return self.tiles.sum(lambda tile: tile.x.absorbed_times(weights_of(tile), effects))  # type: ignore[union-attr]
+        weights_of, given = self.weights_of, aligned_zeros(effects.shape)
+        given[:] = effects
+        return self.tiles.sum(lambda tile: tile.x.absorbed_times(weights_of(tile), given))  # type: ignore[union-attr]
 
     def project(self, error: float = EXACT) -> tuple[Solved, Floats]:
         """Each regressor's effects on the factors, and the cross-products of what is left of the regressors."""

@@ -48,3 +48,10 @@ def test_underdispersed_counts_are_not_outliers():
         y = random.binomial(np.rint(np.exp(x / 2 + 2)).astype(int), 0.7)
         flagged += bool(flags(rg.glm("y ~ x", {"x": x, "y": y}, family="quasipoisson")))
     assert flagged < 10
+
+
+def test_a_gross_error_in_a_rare_rate_is_not_called_slight():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 300_000)
+    table = rg.glm("y ~ x", {"x": x, "y": random.poisson(0.004 * np.exp(x + 1.5 * x * x))}, family="poisson").check()
+    assert dict(zip(table["test"], table["verdict"], strict=True))["link"] == "violated"

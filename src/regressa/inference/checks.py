@@ -66,14 +66,14 @@ _RULES = {
         "the link",
         0.05,
         "The residuals show no curve against the linear predictor.",
-        "The residuals curve against the linear predictor, by {size:.2g} of their standard deviation.",
+        "The residuals curve against the linear predictor, by {size:.2g} of {unit}.",
         "Try another link, splines such as ns(x, df = 4), or interactions.",
     ),
     "curvature": _Rule(
         "linearity in each term",
         0.1,
         "No numeric term needs a curve.",
-        "The effect of {subject} is curved, by {size:.2g} of the residuals' standard deviation.",
+        "The effect of {subject} is curved, by {size:.2g} of {unit}.",
         "Give that term a spline, a polynomial or a log.",
     ),
     "breusch_pagan": _Rule(

@@ -7,6 +7,7 @@ import numpy as np
 
 from regressa.arrays import Array, Floats
 from regressa.design.tiles import Tile, Tiles
+from regressa.families.laws import Counts
 from regressa.inference.distributions import f_tail
 from regressa.inference.rows import Expected, Glm
 
@@ -18,6 +19,7 @@ class Departure(NamedTuple):
     p_value: float
     size: float
     subject: str = ""  # the term or row that it concerns
+    unit: str = "the residuals' standard deviation"  # of the size
 
 
 UNTESTABLE = Departure(np.nan, np.nan, np.nan)
@@ -63,15 +65,23 @@ def _added(fit: Examined, columns: Callable[[Tile, Floats], Floats], jointly: bo
 
 
 def _judged(fit: Examined, fall: float, df: int, tests: int = 1, subject: str = "") -> Departure:
-    """The size is the root mean square of the pattern that the model misses, in residual standard deviations."""
+    """The size is the root mean square of the pattern that the model misses, in residual standard deviations.
+
+    Rare counts scatter so widely that a gross error in their rate would look slight. There it is a share of the mean.
+    """
     if not 0 < df < fit.df_residual:
         return UNTESTABLE
     dispersion = 1.0 if fit.df == np.inf else max(fit.pearson - fall, 0.0) / (fit.df_residual - df)
     statistic = np.float64(fall) / df / dispersion
     p = min(float(f_tail(statistic, df, fit.df - df)) * tests, 1.0)
-    return Departure(
+    found = Departure(
         statistic * (df if fit.df == np.inf else 1), p, np.sqrt(statistic * df / fit.observations), subject
     )
+    if fit.model.link.name == "log" and isinstance(fit.model.law, Counts):
+        share = np.sqrt(fall / fit.tiles.sum(lambda tile: tile.total(fit.terms(tile)[1].curvature)))
+        if share > found.size:
+            return found._replace(size=share, unit="the mean")
+    return found
 
 
 def powers_of_fit(fit: Examined, highest: int) -> Departure:

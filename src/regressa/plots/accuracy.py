@@ -9,10 +9,11 @@ from regressa.data.table import Batch
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError
 from regressa.formula.expressions import Expression
+from regressa.metrics.ranking import roc
 from regressa.models.fit import Fit
 from regressa.plots.canvas import Panel, Scale
 from regressa.plots.cells import Cells, gather
-from regressa.plots.curves import Roc, draw_actual_expected, draw_calibration, draw_roc
+from regressa.plots.curves import draw_actual_expected, draw_calibration, draw_roc
 from regressa.plots.outcomes import (
     Means,
     along,
@@ -51,18 +52,10 @@ def roc_panel(fit: Fit, tiles: Tiles) -> Panel:
             for y, p in zip(*outcomes(fit, tile), strict=True)
         ]
 
-    curves = [_roc(cells) for cells in gather(tiles, work)]
+    curves = [roc(score, *sums) for score, sums in map(Cells.ordered, gather(tiles, work))]
     areas = ", ".join(f"{curve.area:.3f}" for curve in curves[:10])
     draw = partial(draw_roc, curves=curves, names=series_of(fit))
     return Panel(draw, f"ROC curve, with an area of {areas}. An area of 0.5 is chance, and 1 is a perfect ranking.")
-
-
-def _roc(cells: Cells) -> Roc:
-    """Tied predictions make one sloping step, so that a tie counts as half."""
-    score, sums = cells.ordered()
-    steps = np.add.reduceat(sums, np.unique(score, return_index=True)[1], axis=1)[:, ::-1]
-    true, false = np.pad(np.cumsum(steps, axis=1) / steps.sum(axis=1, keepdims=True), ((0, 0), (1, 0)))
-    return Roc(false, true, float(np.trapezoid(true, false)))
 
 
 def _by_tenths(fit: Fit, tiles: Tiles) -> list[Means]:

@@ -7,16 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from regressa.arrays import Floats
+from regressa.metrics.ranking import Roc
 from regressa.plots.canvas import BLUE, GREY, RED, Scale, colour, dress, legend, say
 from regressa.plots.cells import Cells
 from regressa.plots.outcomes import Means
 from regressa.plots.scatter import draw_cloud
-
-
-class Roc(NamedTuple):
-    false: Floats
-    true: Floats
-    area: float
 
 
 class Effect(NamedTuple):

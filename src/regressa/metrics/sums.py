@@ -1,4 +1,4 @@
-"""Measures of predictive error."""
+"""Sums of errors that add up over runs of rows."""
 
 from typing import NamedTuple
 

@@ -6,14 +6,14 @@ from inspect import Parameter, signature
 from typing import Any
 
 from regressa.errors import FormulaError, listing, suggestion
-from regressa.formula import arithmetic, bases, calendar, factors, intervals, statistics, text, vectors
+from regressa.formula import arithmetic, bases, calendar, components, factors, intervals, statistics, text, vectors
 from regressa.formula.arguments import Function
 from regressa.formula.syntax import Node
 
 MAX_ARGUMENTS = 200  # that are computed, and so all held at once
 FUNCTIONS: dict[str, Function] = {
     name: function
-    for module in (arithmetic, bases, calendar, factors, intervals, statistics, text, vectors)
+    for module in (arithmetic, bases, calendar, components, factors, intervals, statistics, text, vectors)
     for name, function in module.FUNCTIONS.items()
 }
 _INSTEAD = {"ln": "log", "Q": "backticks", "cr": "ns", "rcs": "ns", "s": "ns", "center": "scale(x, scale = FALSE)"}
@@ -70,7 +70,7 @@ def _match(node: Node, declared: list[Parameter], given: list[tuple[str, Node]])
     named: dict[str, Node] = {}
     for tag, operand in given:
         if tag:
-            key = tag.lower().replace(".", "_")
+            key = tag.lower().removesuffix(".").replace(".", "_")
             fitting = [key] if key in parameters else [name for name in parameters if name.startswith(key)]
             if len(fitting) != 1:
                 known = listing(name.replace("_", ".") for name in parameters)

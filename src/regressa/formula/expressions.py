@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.column import Column, Kind
 from regressa.errors import DataError, suggestion
 from regressa.formula import factors, statistics
@@ -150,7 +150,9 @@ def learn(
             arguments = [argument.evaluate(no_rows, learnt) for argument in part.arguments]
             options = {name: option.evaluate(no_rows, learnt) for name, option in part.options.items()}
 
-            def reduce(work: Callable[..., Any], argument: int, finite: bool, part: Expression = part) -> list[Any]:
+            def reduce(work: Callable[..., Any], argument: int | None, finite: bool, part: Expression = part) -> Any:
+                if argument is None:
+                    return each_run(lambda rows: work(*_complete(part.arguments, rows, learnt, frequencies)))
                 variable = part.arguments[argument]
                 if (fixed := variable.evaluate(no_rows, learnt)).constant:
                     return [work(_learnable(fixed, finite)[~fixed.missing()], None)]
@@ -170,12 +172,30 @@ def _present(
     if counts is None and values @ values < np.inf:
         return values, None
     kept = ~np.isnan(values) if counts is None else ~np.isnan(values) & (counts > 0) & (counts < np.inf)
-    if finite and (infinite := kept & np.isinf(values)).any():
+    if finite:
+        _require_finite(variable, rows, kept & np.isinf(values))
+    return values[kept], None if counts is None else counts[kept]
+
+
+def _complete(
+    variables: tuple[Expression, ...], rows: Rows, learnt: Mapping[str, State], frequencies: Expression | None
+) -> tuple[Floats, Floats | None]:
+    values = np.array([vector(variable.evaluate(rows, learnt)) for variable in variables])
+    counts = None if frequencies is None else _counts(frequencies, rows, learnt, values.shape[1])
+    if counts is None and np.isfinite(values).all():
+        return values, None
+    kept = ~np.isnan(values).any(axis=0) & (counts is None or (counts > 0) & (counts < np.inf))
+    for variable, own in zip(variables, values, strict=True):
+        _require_finite(variable, rows, kept & np.isinf(own))
+    return values[:, kept], None if counts is None else counts[kept]
+
+
+def _require_finite(variable: Expression, rows: Rows, infinite: Mask) -> None:
+    if infinite.any():
         raise DataError(
             f"{variable.label} is infinite in row {rows.start + infinite.argmax() + 1:,}. "
             "Remove that row or change the term."
         )
-    return values[kept], None if counts is None else counts[kept]
 
 
 def _learnable(x: Column, measured: bool) -> Floats:

@@ -12,8 +12,11 @@ from regressa.formula.arguments import Misuse
 
 
 class Reduce(Protocol):
-    def __call__(self, work: Callable[[Floats, Floats | None], Any], argument: int, finite: bool) -> list[Any]:
-        """`work(values, frequencies)` on each run of rows where the argument is present."""
+    def __call__(self, work: Callable[[Floats, Floats | None], Any], argument: int | None, finite: bool) -> list[Any]:
+        """`work(values, frequencies)` on each run of rows where the argument is present.
+
+        With None, the values are a matrix of all the arguments, over the rows that have them all.
+        """
 
 
 @dataclass
@@ -21,7 +24,7 @@ class Training:
     """One argument of a function that learns. A row counts as often as its frequency weight says."""
 
     reduce: Reduce
-    argument: int = 0
+    argument: int | None = 0
 
     def total(self, measure: Callable[[Floats], Any]) -> Any:
         """The sum over rows of `measure(values)`, which may have several rows."""

@@ -146,6 +146,11 @@ def is_just(expression: Expression, name: str) -> bool:
     return expression.column == name
 
 
+def has_levels(tiles: Tiles, name: str) -> bool:
+    factors = (each for each in tiles.design.recipe.variables if each.label in tiles.factors)
+    return tiles.table.columns[name].kind in ("text", "boolean") or any(is_just(each, name) for each in factors)
+
+
 def _against_first(label: str, levels: Sequence[str]) -> tuple[list[str], list[str]]:
     return [label + level for level in levels[1:]], [f"{level} - {levels[0]}" for level in levels[1:]]
 
@@ -163,17 +168,18 @@ def values_of(tiles: Tiles, name: str) -> tuple[list[str], list[Stored]]:
     return [text.levels[text.raw(0, 1)[0]] for text in texts], settings
 
 
-def _evaluate(tile: Tile, name: str, column: Stored, expressions: Sequence[Expression]) -> dict[str, Array]:
+def evaluate_with(tile: Tile, columns: Mapping[str, Stored], expressions: Sequence[Expression]) -> dict[str, Array]:
+    """The expressions' values by label, with other values in some of the run's columns."""
     batch = tile.batch
     names = {each for expression in expressions for each in expression.columns()}
-    own = {each: replace(batch.table.columns[each], pieces=[batch[each].values]) for each in names - {name}}
-    changed = Batch(Table(own | {name: column}, len(batch)), 0, len(batch))
+    own = {each: replace(batch.table.columns[each], pieces=[batch[each].values]) for each in names - columns.keys()}
+    changed = Batch(Table({**own, **columns}, len(batch)), 0, len(batch))
     return {expression.label: tile.tiles.evaluate(expression, changed) for expression in expressions}
 
 
 def _set(name: str, value: Stored, tile: Tile) -> Mapping[str, Array]:
     column = replace(value, pieces=[np.repeat(value.raw(0, 1), len(tile.batch))])
-    return _evaluate(tile, name, column, _users(tile.tiles, name))
+    return evaluate_with(tile, {name: column}, _users(tile.tiles, name))
 
 
 def _set_code(label: str, code: int, tile: Tile) -> Mapping[str, Array]:
@@ -198,7 +204,7 @@ def _sides(name: str, users: Sequence[Expression], extent: tuple[float, float], 
         np.minimum(step, column.values / 1e3) if extent[0] > 0 else step, 4 * np.spacing(abs(column.values))
     )
     low, high = column.values - step, column.values + step
-    below, above = (_evaluate(tile, name, Stored(column.kind, [each]), users) for each in (low, high))
+    below, above = (evaluate_with(tile, {name: Stored(column.kind, [each])}, users) for each in (low, high))
     for expression in users:
         label, middle = expression.label, tile.value(expression)
         down, up = middle - below[label], above[label] - middle
@@ -210,7 +216,7 @@ def _sides(name: str, users: Sequence[Expression], extent: tuple[float, float], 
             # Where a function ends as steeply as sqrt does at zero, half the step gives more than half the change.
             at_top = np.isnan(up).reshape(-1, len(step)).any(axis=0)
             halfway = Stored(column.kind, [column.values + np.where(at_top, -step, step) / 2])
-            half = _evaluate(tile, name, halfway, [expression])[label] - middle
+            half = evaluate_with(tile, {name: halfway}, [expression])[label] - middle
             steep = edge & (abs(half) > 0.501 * np.fmax(abs(up), abs(down)))
             up, down = np.where(steep, np.nan, [up, down])
             below[label] = np.where(steep, np.nan, below[label])

@@ -59,9 +59,9 @@ def _triangle(together: Training, centre: Floats) -> Floats:
 
     def work(rows: Floats, counts: Floats | None) -> Floats:
         centred = rows - centre[:, None]
-        return np.linalg.qr((centred if counts is None else centred * np.sqrt(counts)).T, "r")
+        return np.asarray(np.linalg.qr((centred if counts is None else centred * np.sqrt(counts)).T, mode="r"))
 
-    return np.linalg.qr(np.vstack(together.reduce(work, None, True)), "r")
+    return np.asarray(np.linalg.qr(np.vstack(together.reduce(work, None, True)), mode="r"))
 
 
 def _signed(loadings: Floats) -> Floats:

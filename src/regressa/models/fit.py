@@ -25,6 +25,7 @@ from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.metrics import Errors
 from regressa.models import storage
+from regressa.models.components import Components, components_of
 from regressa.models.predicting import predict_to, protect
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread
 from regressa.solvers.connections import Absorption
@@ -98,6 +99,10 @@ class Fit(ABC):
         if scores := self._scores(self._with_response(data, "counted", unseen, replaced).tiles):
             return scores
         raise DataError("No row has both a response and a prediction, so there is nothing to score.")
+
+    def pca(self, term: str | None = None) -> Components:
+        """The loadings and explained variance of the formula's pca(). `term` chooses among several."""
+        return components_of(self._design, term, self._origin.pandas)
 
     def glance(self) -> Frame:
         """The statistics of the whole fit, as a table of one row."""

@@ -33,10 +33,10 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
     )
     sample = dict(zip(columns, rows, strict=True))
     say = weights * uncertain if uncertain.any() else weights  # at a level that separates, every curve is flat
-    typical = {name: _typical(values, say, _has_levels(tiles, name)) for name, values in sample.items()}
+    typical = {name: _typical(values, say, changes.has_levels(tiles, name)) for name, values in sample.items()}
     curves, scales, axes = [], [], []
     for name in names:
-        stored, levelled = tiles.table.columns[name], _has_levels(tiles, name)
+        stored, levelled = tiles.table.columns[name], changes.has_levels(tiles, name)
         grid = _levels(tiles, name) if levelled else _grid(tiles, name, sample[name])
         column = Column(stored.kind, grid, stored.levels)
         axis = _Axis(name, grid if levelled else None)
@@ -74,11 +74,6 @@ def _uncertain(fit: Fit, tile: Tile) -> Mask:
         return np.ones(tile.count, bool)
     most = np.atleast_2d(fit._mean(tile)).max(axis=0)
     return (most > 0) & (most < (1 if outcomes.predicts_chances(fit) else np.inf))
-
-
-def _has_levels(tiles: Tiles, name: str) -> bool:
-    factors = (each for each in tiles.design.recipe.variables if each.label in tiles.factors)
-    return tiles.table.columns[name].kind in ("text", "boolean") or any(changes.is_just(f, name) for f in factors)
 
 
 def _levels(tiles: Tiles, name: str) -> Floats:

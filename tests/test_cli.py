@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -172,3 +173,31 @@ def test_a_refused_command_writes_nothing_and_names_flags(run, capsys):
     assert not Path("new.model").exists()
     assert main(["fit", "data.csv", "g ~ x"]) == 2
     assert "--family binomial" in capsys.readouterr().err
+
+
+def test_compare_ranks_as_the_library_does(run):
+    assert run("example", "germination", "--output", "plots.csv")
+    formulas = ["sprouts ~ 1", "sprouts ~ water + offset(log(area))"]
+    words = ["compare", "plots.csv", *formulas, "--models", "lm,glm", "--family", "poisson", "--folds", "4"]
+    printed = json.loads(run(*words, "--seed", "3", "--json", "--plot", "ranks.png"))
+    models = {"lm": rg.lm, "glm": partial(rg.glm, family="poisson")}
+    expected = rg.compare(models, formulas, "plots.csv", folds=4, seed=3).table
+    assert printed["metric"] == "mse"
+    assert [(row["model"], row["test"]) for row in printed["models"]] == expected["model", "test"].rows()
+    assert Path("ranks.png").read_bytes().startswith(b"\x89PNG")
+    assert "leave-one-out" in run("compare", "data.csv", "y ~ x", "--folds", "loo")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("y~x data.csv", "data comes first"),
+        ("data.csv y~x --models lm,gml", "Did you mean 'glm'"),
+        ("data.csv y~x --models lm --family poisson", "takes --family"),
+        ("data.csv y~x --folds 1", "at least 2"),
+        ("data.csv y~x --plot out.doc", ".png"),
+        ("data.csv y~x log(y)~x", "different scales"),
+    ],
+)
+def test_compare_refuses(run, words, cause):
+    assert cause in run("compare", *words.split(), code=2)

@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 
 import regressa
 from regressa.cli import commands
-from regressa.cli.flags import add_flags, given, in_flags
+from regressa.cli.flags import add_flags, given, in_flags, options_of
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
+from regressa.selection import comparison
 from regressa.threads import importing
 
 _DATA = "a CSV, TSV, Parquet or xlsx file; or a folder or a quoted glob of them"
@@ -79,7 +80,16 @@ def _parser() -> ArgumentParser:
     score.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_flags(score, "the scores", [regressa.Fit.score])
 
-    for sub in (fit, predict, score):
+    compare = command(commands.compare, "cross-validate models or formulas on the same folds, and rank them")
+    compare.add_argument("data", metavar="DATA", help=_DATA)
+    compare.add_argument("formulas", metavar="FORMULA", nargs="+", help="one or more R formulas, each in quotes")
+    compare.add_argument("--models", metavar="A,B,...", help=f"any of {', '.join(MODELS)}; by default as for fit")
+    compare.add_argument("--plot", metavar="OUT.png", help="draw the comparison to a PNG, SVG or PDF file")
+    compare.add_argument("--json", action="store_true", help="print the table as JSON")
+    add_flags(compare, "the validation", [comparison.compare])
+    add_flags(compare, "the models that take them", list(MODELS.values()), {"by", *options_of(comparison.compare)})
+
+    for sub in (fit, predict, score, compare):
         add_flags(sub, "reading the file, where it is ambiguous", [regressa.File])
         add_flags(sub, "resources", [regressa.options])
 
@@ -106,7 +116,7 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (regressa.RegressaError, OSError, MemoryError) as error:
-        message = in_flags(str(error), [regressa.glm, regressa.GlmFit.predict])
+        message = in_flags(str(error), [regressa.glm, regressa.GlmFit.predict, comparison.compare])
         print(f"regressa: error: {message or 'Out of memory.'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

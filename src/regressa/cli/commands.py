@@ -4,6 +4,8 @@ import json
 import math
 import sys
 from argparse import Namespace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from regressa.cli.flags import flag, given, options_of
@@ -11,13 +13,14 @@ from regressa.data.atomic import same_file, writable
 from regressa.data.files import File, csv_text, write_table
 from regressa.data.source import Source
 from regressa.display.summary import Grid, figure
-from regressa.errors import OptionError, OutputError, listing
+from regressa.errors import OptionError, OutputError, listing, suggestion
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
 from regressa.models.predicting import predict_to, predicted_chunks
+from regressa.selection import comparison
 
 
 def fit(arguments: Namespace) -> None:
@@ -25,7 +28,7 @@ def fit(arguments: Namespace) -> None:
         raise OptionError('The data comes first, then the formula: regressa fit cars.csv "dist ~ speed".')
     data = File(arguments.data, **given(arguments, File))
     options = {name: value for model in MODELS.values() for name, value in given(arguments, model).items()}
-    name = arguments.model or ("lm" if options.keys() <= options_of(MODELS["lm"]).keys() else "glm")
+    name = arguments.model or _usual_model(options)
     if foreign := options.keys() - options_of(MODELS[name]).keys():
         raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
@@ -68,12 +71,46 @@ def score(arguments: Namespace) -> None:
     print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
 
 
+def compare(arguments: Namespace) -> None:
+    if "~" in arguments.data and not all("~" in formula for formula in arguments.formulas):
+        raise OptionError('The data comes first, then the formulas: regressa compare cars.csv "dist ~ speed".')
+    data, shared = File(arguments.data, **given(arguments, File)), given(arguments, comparison.compare)
+    options = {
+        name: value
+        for model in MODELS.values()
+        for name, value in given(arguments, model).items()
+        if name not in shared
+    }
+    names = [_usual_model(options)] if arguments.models is None else list(map(str.strip, arguments.models.split(",")))
+    for name in names:
+        if name not in MODELS:
+            raise OptionError(f"There is no model '{name}'. {suggestion(name, MODELS, 'models')}")
+    own = {name: {key: options[key] for key in options_of(MODELS[name]) if key in options} for name in names}
+    if foreign := options.keys() - {key for each in own.values() for key in each}:
+        raise OptionError(f"None of {listing(names)} takes {listing(map(flag, sorted(foreign)))}. Try other --models.")
+    _check_outputs([arguments.plot], data)
+    if arguments.plot is not None and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise OutputError(f"Cannot draw to '{arguments.plot}'. End its name in .png, .svg or .pdf.")
+    models = {name: partial(MODELS[name], **each) for name, each in own.items()}
+    result = comparison.compare(models, arguments.formulas, data, **shared)
+    if arguments.plot is not None:
+        from matplotlib.figure import Figure
+
+        blank = Figure((8, 2.5 + 0.4 * len(result.results)), layout="constrained")
+        result.plot(ax=blank.add_subplot()).savefig(writable(arguments.plot), dpi=150)
+    print(_json({"metric": result.metric, "models": result.table.to_dicts()}) if arguments.json else result)
+
+
 def example(arguments: Namespace) -> None:
     simulate, formula, family = EXAMPLES[arguments.name]
     data = simulate()
     if arguments.output is not None:
         write_table(data, arguments.output)
     print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
+
+
+def _usual_model(options: dict[str, Any]) -> str:
+    return "lm" if options.keys() <= options_of(MODELS["lm"]).keys() else "glm"
 
 
 def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from argparse import SUPPRESS, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -24,9 +24,9 @@ def in_flags(message: str, functions: Sequence[Callable[..., Any]]) -> str:
     return re.sub(pattern, lambda found: f"{flag(found[1])} {found[2] or ''}".strip(), message)
 
 
-def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]]) -> None:
+def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], without: Iterable[str] = ()) -> None:
     """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
-    group, seen = parser.add_argument_group(title), set()
+    group, seen = parser.add_argument_group(title), set(without)
     for function in functions:
         described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
         for name, parameter in options_of(function).items():

@@ -11,6 +11,7 @@ from regressa.data.forked import outside_fork
 from regressa.data.frames import is_a, is_scalar
 from regressa.data.source import Source
 from regressa.data.streams import Stream
+from regressa.data.subsets import Subset
 from regressa.errors import DataError
 
 Frame: TypeAlias = Any  # a pandas frame if pandas went in, otherwise a Polars frame
@@ -50,6 +51,8 @@ def polars_frame(source: Source, rows: int) -> Frame:
         return source.collect()
     if isinstance(data, Stream):
         return pl.concat(map(pl.DataFrame, data.chunks()))
+    if isinstance(data, Subset):
+        return polars_frame(data.pool.source, data.pool.rows)[data.rows]
     if isinstance(data, pl.DataFrame):
         return data
     names = source.names()

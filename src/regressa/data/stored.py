@@ -87,6 +87,18 @@ class Stored:
         for start in range(0, max(len(self), 1), _CONVERTED_AT_ONCE):
             yield start, self[start : start + _CONVERTED_AT_ONCE]
 
+    def take(self, rows: Array) -> "Stored":
+        """Some rows, given in rising order. They are copied, unless the column is too large to hold."""
+
+        def gather(some: Array) -> Array:
+            if len(self.pieces) == 1 and isinstance(whole := self.pieces[0], np.ndarray):
+                return whole.take(some) if whole.flags.c_contiguous else whole[some]
+            runs = np.split(some, np.flatnonzero(np.diff(some // _CONVERTED_AT_ONCE)) + 1) if len(some) else []
+            return np.concatenate([self.raw(0, 0), *(self.raw(run[0], run[-1] + 1)[run - run[0]] for run in runs)])
+
+        piece = Converted(rows, gather) if self.spilled else gather(rows)
+        return Stored(self.kind, [piece], self.levels, self.finite, spilled=self.spilled)
+
     def derived(self, kind: Kind, convert: Callable[[Array], Array], levels: tuple[str, ...] = ()) -> "Stored":
         if self.spilled:
             return Stored(kind, [Converted(self, convert)], levels, spilled=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64, xxh32_intdigest
 
+from regressa.arrays import Array
 from regressa.column import Column
 from regressa.data.stored import Stored
 from regressa.threads import ordered_map
@@ -24,6 +25,7 @@ class Table:
     checksums: dict[str, int] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
     above: int = 0  # the rows of the input before these, which messages count too
+    places: Array | None = None  # where the rows lie in the input, if they are a choice of its rows
 
     @property
     def spilled(self) -> bool:
@@ -43,10 +45,23 @@ class Table:
             if missing:
                 self.missing[name] = missing
 
+    def inspect(self) -> None:
+        """As `survey`, without the checksums."""
+        run = ordered_map if self.rows >= _WORTH_THREADS else map
+        found = run(lambda column: _survey(column, False)[1], list(self.columns.values()))
+        self.missing = {name: missing for name, missing in zip(self.columns, found, strict=True) if missing}
+
     def part(self, start: int, stop: int) -> "Table":
         """The rows from `start` up to `stop`, in memory."""
         columns = {name: Stored(each.kind, [each.raw(start, stop)], each.levels) for name, each in self.columns.items()}
         return Table(columns, stop - start, from_file=self.from_file, above=self.above + start)
+
+    def take(self, rows: Array) -> "Table":
+        """Some rows, given in rising order."""
+        run = ordered_map if len(rows) * len(self.columns) >= _WORTH_THREADS else map
+        columns = run(lambda column: column.take(rows), list(self.columns.values()))
+        places = rows + self.above if self.places is None else self.places[rows]
+        return Table(dict(zip(self.columns, columns, strict=True)), len(rows), from_file=self.from_file, places=places)
 
     def runs(self, starts: range, length: int) -> "Table":
         """A copy of `length` rows from each of the starts."""
@@ -75,6 +90,8 @@ class Batch:
 
     def row_number(self, row: int) -> int:
         """What a message calls one of these rows."""
+        if self.table.places is not None:
+            return int(self.table.places[self.start + row]) + 1
         return self.table.above + self.start + row + 1
 
     def __getitem__(self, name: str) -> Column:
@@ -91,7 +108,7 @@ class Window:
         return self.whole(wanted).part(self.start, self.stop)
 
 
-def _survey(column: Stored) -> tuple[int, int]:
+def _survey(column: Stored, summed: bool = True) -> tuple[int, int]:
     # The checksum is of the values as the formula sees them, so a frame and its file have the same one.
     text = column.kind == "text"
     checksum = xxh3_64()
@@ -110,6 +127,7 @@ def _survey(column: Stored) -> tuple[int, int]:
             values = np.where(absent, np.nan, values)  # NaN has many bit patterns
             missing += int(np.count_nonzero(absent))
             finite = False
-        checksum.update(values.data)
+        if summed:
+            checksum.update(values.data)
     column.finite = finite and not missing
     return checksum.intdigest(), missing

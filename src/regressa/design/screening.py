@@ -20,6 +20,8 @@ UNSEEN = -2  # the code of a level that the design does not have
 
 def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
     """None if every row is kept. A fault counts only in a row that is not left out for a missing value anyway."""
+    if not tiles.screened:
+        return None
     recipe, batch = tiles.design.recipe, tile.batch
     predicting = tiles.rows == "complete predictors"
     dropped = np.zeros(len(batch), bool)

@@ -98,6 +98,12 @@ class Tile:
         tile.weights = tile.frequency * tile.precision
         return tile
 
+    def assigned(self, codes: dict[str, Array]) -> "Tile":
+        """With these levels of some factors, by label, in place of the run's own."""
+        tile = copy(self)
+        tile._values, tile._matrix = self._values | codes, None
+        return tile
+
     def unweighted(self) -> "Tile":
         """With only its frequencies for weights."""
         tile = copy(self)

@@ -42,6 +42,7 @@ class Tiles:
             each.label: each for each in (design.response, *design.variables) if each and each.factor
         }
         self.dense = False
+        self.screened = True  # if not, every row is kept, and the caller deals with unseen levels
         # Threads wait on each other for the interpreter at every array operation, so tiles are as long as memory
         # allows: a tile's temporary arrays stay a small share of the columns' own size.
         self.size = _even(table.rows, min(max(table.rows * table.row_bytes // 1024, 2**14), 2**16))

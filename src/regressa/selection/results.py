@@ -1,0 +1,298 @@
+"""Trials judged by one metric, on the rows that all of them predicted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Array, Floats, Mask
+from regressa.data.output import Frame, frame
+from regressa.display.summary import Grid, Summary, figure
+from regressa.errors import DataError, OptionError, listing
+from regressa.metrics import Errors
+from regressa.models.training import require_choice
+from regressa.selection.folds import Folds
+from regressa.selection.study import Study
+from regressa.selection.trials import Trial, row_losses, run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Metric: TypeAlias = Literal["mse", "rmse", "mae", "r2", "mean_deviance", "log_loss", "brier", "accuracy"]
+
+LOSSES = dict.fromkeys(("mse", "rmse", "r2", "brier"), "squared") | {"mae": "absolute", "accuracy": "wrong"}
+LOSSES |= dict.fromkeys(("mean_deviance", "log_loss"), "deviance")
+
+
+class Spread(NamedTuple):
+    """A metric on the training and test rows, its standard deviation over the folds, and the test's standard error."""
+
+    train: float
+    train_sd: float
+    test: float
+    test_sd: float
+    std_error: float
+
+
+class Shown:
+    """A result that prints as its summary."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+class Sample(NamedTuple):
+    """What a result keeps of its study, which is none of the predictors."""
+
+    folds: Folds
+    rows: Array
+    total: int  # the input's rows
+    weights: Floats | None  # over the rows of each repeat in turn
+    units: Array | None
+    binary: bool
+    pandas: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Shown):
+    """How a model did on rows that it was not fitted to."""
+
+    model: str
+    formula: str
+    metric: str
+    _trial: Trial
+    _sample: Sample
+    _scored: Mask
+
+    @cached_property
+    def scores(self) -> Mapping[str, float]:
+        """Over the pooled test predictions. The deviance is that of one repeat, on average."""
+        y, mean, deviance, weights = self._pooled
+        scores = Errors.of(y, mean, weights).scores() if mean.ndim == 1 else {}
+        for name in metrics_of(self._trial, self._sample.binary):
+            if name not in scores:
+                loss = np.average(row_losses(LOSSES[name], y, mean, deviance), weights=weights)
+                scores[name] = float(self._as_metric(loss, name))
+        total = deviance.sum() if weights is None else deviance @ weights
+        return MappingProxyType(scores | {"deviance": float(total) / len(self._sample.folds.labels)})
+
+    @property
+    def folds(self) -> Frame:
+        """A row for each fold, with its sizes, and the metric on its training and its test rows."""
+        folds = self._sample.folds
+        repeat, fold = np.divmod(np.arange(len(folds)), folds.count)
+        unseen = np.bincount(folds.splits[self._trial.unseen], minlength=len(folds))
+        sizes = {"train_rows": self._trial.sizes.copy(), "test_rows": folds.sizes[1].copy(), "unseen_rows": unseen}
+        train, test = self._by_fold
+        columns = {"repeat": repeat + 1, "fold": fold + 1} | sizes | {"train": train.copy(), "test": test.copy()}
+        return frame(columns, pandas=self._sample.pandas)
+
+    @property
+    def predictions(self) -> Floats:
+        """For each input row, the prediction made without it, averaged over any repeats; NaN if there is none."""
+        mean, sample = self._trial.mean, self._sample
+        each = mean.reshape(*mean.shape[:-1], -1, len(sample.rows))
+        result = np.full((sample.total, *mean.shape[:-1]), np.nan)
+        with np.errstate(invalid="ignore"):
+            result[sample.rows] = (np.nansum(each, axis=-2) / (~np.isnan(each)).sum(axis=-2)).T
+        return result
+
+    @property
+    def assignments(self) -> Array:
+        """The fold that tests each input row, from 1, or 0 if none does. With repeats, a column for each."""
+        labels = self._sample.folds.labels
+        result = np.zeros((self._sample.total, len(labels)), np.intp)
+        result[self._sample.rows] = labels.T.astype(np.intp) + 1
+        return result if len(labels) > 1 else result[:, 0]
+
+    @property
+    def unseen_rows(self) -> int:
+        """The rows that had a level which their training fold lacked."""
+        return self._count(self._trial.unseen)
+
+    @property
+    def unscored_rows(self) -> int:
+        """The test rows that a training fold could not determine, such as those of an empty cell."""
+        return self._count(~self._scored & (self._sample.folds.splits >= 0))
+
+    @cached_property
+    def error(self) -> Spread:
+        """The metric: its mean over the training folds, and its value on the pooled test rows."""
+        with np.errstate(all="ignore"):
+            (train, test), (losses, weights) = self._by_fold, self._losses
+            pooled, error = mean_and_error(losses, weights)
+            if len(losses) == 1:  # one split has only its rows, or its groups, to tell the noise by
+                units = np.arange(len(self._scored)) if self._sample.units is None else self._sample.units
+                error = mean_and_error(*self._losses_by(units, int(units.max()) + 1))[1]
+            error *= len(self._sample.folds.labels) ** 0.5  # repeats bring no new rows
+            sds = [float(each.std(ddof=1)) if len(each) > 1 else np.nan for each in (train, test[weights > 0])]
+            value = float(self._as_metric(pooled))
+            return Spread(float(train.mean()), sds[0], value, sds[1], error * self._slope(pooled))
+
+    def summary(self) -> Summary:
+        """What `print` shows."""
+        call = [("Model", self.model), ("Formula", " ".join(self.formula.split()))]
+        facts = [(name, figure(value)) for name, value in self.scores.items()]
+        title = f"Validation: {self._sample.folds.description}"
+        return Summary(title, call, error_grid("metric", [self.metric], [self]), facts, notes_on([self]))
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """Draw each fold's training and test error."""
+        from regressa.plots.validation import fold_plot
+
+        return fold_plot(*self._by_fold, self.error, self.metric, self._sample.folds.description, ax)
+
+    def _count(self, chosen: Mask) -> int:
+        return int(np.count_nonzero(chosen.reshape(-1, len(self._sample.rows)).any(axis=0)))
+
+    @cached_property
+    def _pooled(self) -> tuple[Floats, Floats, Floats, Floats | None]:
+        trial, weights = self._trial, self._sample.weights
+        at = slice(None) if self._scored.all() else self._scored
+        return trial.y[at], trial.mean[..., at], trial.deviance[at], None if weights is None else weights[at]
+
+    def _losses_by(self, labels: Array, count: int) -> tuple[Floats, Floats]:
+        """The mean test loss and the weight under each label."""
+        y, mean, deviance, weights = self._pooled
+        losses, labels = row_losses(LOSSES[self.metric], y, mean, deviance), labels[self._scored]
+        totals = np.bincount(labels, weights, count).astype(float)
+        with np.errstate(invalid="ignore"):
+            return np.bincount(labels, losses if weights is None else losses * weights, count) / totals, totals
+
+    @cached_property
+    def _losses(self) -> tuple[Floats, Floats]:
+        return self._losses_by(self._sample.folds.splits, len(self._sample.folds))
+
+    @property
+    def _loss(self) -> float:
+        return mean_and_error(*self._losses)[0]
+
+    @cached_property
+    def _by_fold(self) -> tuple[Floats, Floats]:
+        return self._as_metric(self._trial.training[LOSSES[self.metric]]), self._as_metric(self._losses[0])
+
+    def _as_metric(self, loss: Any, metric: str | None = None) -> Any:
+        metric = metric or self.metric
+        if metric == "r2":  # against the variance of all the test rows, since a small fold's own is noise
+            y, _, _, weights = self._pooled
+            return 1 - loss / (np.average((y - np.average(y, weights=weights)) ** 2, weights=weights) or np.nan)
+        if metric == "rmse":
+            return np.sqrt(loss)
+        return loss / 2 if metric == "log_loss" else 1 - loss if metric == "accuracy" else loss
+
+    def _slope(self, loss: float) -> float:
+        """What a unit of mean loss is worth in the metric."""
+        if self.metric == "rmse":
+            return 0.5 / loss**0.5 if loss else 0.0
+        return abs(float(self._as_metric(1.0) - self._as_metric(0.0)))
+
+
+def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
+    """A weighted mean, and its standard error if the values are independent."""
+    values, shares = values[weights > 0], weights[weights > 0] / weights.sum()
+    mean, count = float(values @ shares), len(values)
+    if count < 2 or not np.isfinite(mean):
+        return mean, np.nan
+    return mean, float(np.linalg.norm((values - mean) * shares)) * (count / (count - 1)) ** 0.5
+
+
+def metrics_of(trial: Trial, binary: bool) -> list[str]:
+    """Those that suit a model, the usual one first."""
+    of_classes, of_numbers = ["log_loss", "brier", "accuracy"], ["mse", "rmse", "mae", "r2"]
+    if trial.mean.ndim == 2:
+        return [*of_classes, "mean_deviance"]
+    if binary and trial.measure == "binomial":
+        return [*of_classes, *of_numbers, "mean_deviance"]
+    if trial.measure == "gaussian":
+        return [*of_numbers, *of_classes[1:] * binary, "mean_deviance"]
+    return ["mean_deviance", *of_numbers]
+
+
+def loss_for(metric: Metric | None) -> str | None:
+    require_choice("metric", metric, (None, *get_args(Metric)))
+    return metric and LOSSES[metric]
+
+
+def validations(study: Study, metric: Metric | None) -> list[Validation]:
+    """Every entrant, tried on the study's folds."""
+    loss, entrants = loss_for(metric), study.entrants
+    tracked = progress.track(entrants, len(entrants), "models") if len(entrants) > 1 else entrants
+    trials = [run(study, entrant, loss) for entrant in tracked]
+    loss = LOSSES[common_metric(study, trials, metric)]
+    for place, trial in enumerate(trials):
+        # A shortcut knows only its own family's loss on the training rows.
+        if loss not in trial.training or np.isnan(trial.training[loss]).any():
+            trials[place] = run(study, entrants[place], loss)
+    return judged(study, trials, metric)
+
+
+def common_metric(study: Study, trials: Sequence[Trial], metric: str | None) -> str:
+    offered = [metrics_of(trial, study.binary) for trial in trials]
+    common = [name for name in offered[0] if all(name in each for each in offered)]
+    if len({trial.measure for trial in trials}) > 1:
+        common = [name for name in common if LOSSES[name] != "deviance"]
+    if len({trial.mean.ndim for trial in trials}) > 1:  # one sums Brier's score over the levels, and one does not
+        common = [name for name in common if name != "brier"]
+    if not common:
+        raise OptionError("Some of these models predict classes and some numbers, so no metric suits them all.")
+    if metric is not None and metric not in common:
+        which = "this model" if len(trials) == 1 else "all these models alike"
+        raise OptionError(f"The metric {metric} does not suit {which}. Use one of {listing(common)}.")
+    return metric or common[0]
+
+
+def judged(study: Study, trials: Sequence[Trial], metric: str | None) -> list[Validation]:
+    """One trial for each of the study's entrants, or several of its only one."""
+    metric, folds = common_metric(study, trials, metric), study.folds
+    scored = np.logical_and.reduce([trial.predicted for trial in trials])
+    if not scored.any():
+        raise DataError("No training fold determines a prediction for any test row. Use fewer terms or more folds.")
+    weights = None if study.weights is None else np.tile(study.weights, len(folds.labels))
+    sample = Sample(folds, study.rows, study.pool.rows, weights, study.units, study.binary, study.pool.source.pandas)
+    candidates = [entrant.candidate for entrant in study.entrants] * (len(trials) // len(study.entrants))
+    for trial in trials if len(folds) > 1 else ():
+        trial.fit = None  # it holds a copy of its training rows
+    return [
+        Validation(each.label, each.formula, metric, trial, sample, scored)
+        for each, trial in zip(candidates, trials, strict=True)
+    ]
+
+
+def error_columns(results: Sequence[Validation]) -> dict[str, Any]:
+    return dict(zip(Spread._fields, np.array([each.error for each in results]).T, strict=True))
+
+
+def error_grid(
+    heading: str, labels: Sequence[str], results: Sequence[Validation], more: Mapping[str, Sequence[str]] | None = None
+) -> Grid:
+    columns = {name: [figure(value, 4) for value in values] for name, values in error_columns(results).items()}
+    if len(results[0]._sample.folds) == 1:
+        del columns["train_sd"], columns["test_sd"]
+    cells = {**columns, **(more or {})}
+    return Grid((heading, *cells), list(zip(labels, *cells.values(), strict=True)), "l" + "r" * len(cells))
+
+
+def notes_on(results: Sequence[Validation]) -> list[str]:
+    sample, notes = results[0]._sample, []
+    if left := sample.total - len(sample.rows):
+        notes.append(f"{left:,} of {sample.total:,} rows left out for missing values or a weight of zero.")
+    if unseen := max(each.unseen_rows for each in results):
+        notes.append(f"Rows with a level that their training fold lacked, predicted by the average level: {unseen:,}.")
+    if unscored := results[0].unscored_rows:
+        notes.append(f"Rows that a training fold could not determine, and that are not scored: {unscored:,}.")
+    if any(each._loss == np.inf for each in results):
+        notes.append(
+            "An infinite error means that a fit ruled out a response that then occurred, as where a training fold "
+            "separates. Use a penalty, firth=True or fewer terms, or another metric."
+        )
+    return notes

@@ -1,0 +1,204 @@
+"""The models on trial, and the rows and folds that they share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import Parameter, signature
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from regressa.arrays import Array, Floats, Mask
+from regressa.column import code_type, spell
+from regressa.data.source import Data
+from regressa.data.stored import exact_labels
+from regressa.data.subsets import Pool
+from regressa.data.table import Batch, Table
+from regressa.design.learning import learn_design, learn_more
+from regressa.design.recipe import (
+    FREQUENCIES,
+    OFFSET,
+    WEIGHTS,
+    PerRow,
+    Recipe,
+    array_name,
+    extra_expression,
+    recipe_for,
+    split_extras,
+)
+from regressa.design.tiles import Tile, Tiles
+from regressa.errors import DataError, OptionError, suggestion
+from regressa.models.multinomial import multinomial
+from regressa.models.training import require_response
+from regressa.selection.folds import Plan
+
+_PER_ROW = (WEIGHTS, FREQUENCIES, OFFSET)
+
+Model: TypeAlias = Callable[..., Any]  # rg.lm, a functools.partial of it, or any function that returns a Fit
+
+
+class Candidate(NamedTuple):
+    label: str
+    function: Model
+    options: Mapping[str, Any]
+    per_row: Mapping[str, PerRow]  # weights, freq_weights and offset, which must follow their rows
+    formula: str
+
+
+def per_row_options(weights: PerRow, freq_weights: PerRow, offset: PerRow) -> dict[str, PerRow]:
+    given = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}
+    return {option: value for option, value in given.items() if value is not None}
+
+
+def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str | None = None) -> Candidate:
+    """A model taken apart into its function and its options, with `shared` ones added."""
+    if not callable(model):
+        raise OptionError(
+            "The first argument is a model function, such as rg.lm or functools.partial(rg.glm, family='poisson'), "
+            f"not a {type(model).__name__}. The formula and the data follow it."
+        )
+    options: dict[str, Any] = {}
+    while isinstance(model, partial) and not model.args:
+        options = model.keywords | options
+        model = model.func
+    name = getattr(model, "__name__", type(model).__name__)
+    options = {
+        option: value for option, value in options.items() if value is not None or option not in (*_PER_ROW, "by")
+    }
+    for option in options.keys() & shared.keys():
+        raise OptionError(f"{option} is given both in the model and beside it. Give it once.")
+    own = [f"{key}={value}" for key, value in options.items() if isinstance(value, str | int | float)]
+    options |= shared
+    parameters = signature(model).parameters
+    if not any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values()):
+        known = list(parameters)[2:]
+        for option in options.keys() - set(known):
+            raise OptionError(f"{name} takes no {option}. {suggestion(option, known, 'options') if known else ''}")
+    if "by" in options:
+        raise OptionError("by gives a model for each group, with no single score. Validate one group at a time.")
+    per_row = {option: options.pop(option) for option in _PER_ROW if option in options}
+    return Candidate(label or (f"{name}({', '.join(own)})" if own else name), model, options, per_row, formula)
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A candidate with its columns, over all the input's rows."""
+
+    candidate: Candidate
+    recipe: Recipe
+    tiles: Tiles  # of the rows that it can use; its variables, without the terms
+
+    def per_row(self, rows: Array) -> dict[str, PerRow]:
+        """The options for some rows."""
+        given, columns = dict(self.candidate.per_row), self.tiles.table.columns
+        for option in given:
+            if array_name(option) in split_extras(given)[1]:
+                column = columns[array_name(option)]
+                given[option] = column.take(rows).values(0, len(rows))
+        return given
+
+
+class Study:
+    """`rows` are the places in the input of the rows that every candidate can use. All else counts among those."""
+
+    def __init__(self, candidates: Sequence[Candidate], data: Data, plan: Plan) -> None:
+        self.pool = pool = Pool(data)
+        names = pool.source.names()
+        recipes = [
+            require_response(recipe_for(each.formula, tuple(names), split_extras(each.per_row)[0]))
+            for each in candidates
+        ]
+        option, marker = ("groups", plan.groups) if plan.time is None else ("time", plan.time)
+        wanted: dict[str, Any] = {}
+        for recipe in recipes:
+            wanted |= {name: kind and wanted.get(name, kind) for name, kind in recipe.wanted.items() if name in names}
+        if isinstance(marker, str):
+            expression = extra_expression(marker, names)
+            bare = option == "groups" and expression.column is not None
+            wanted = dict.fromkeys(expression.columns(), "labels" if bare else None) | wanted
+        pool.read(wanted)  # at once, since a stream can be read no more often
+        self.entrants = [self._enter(*each) for each in zip(candidates, recipes, strict=True)]
+        self.rows, self.y, self.weights = self._shared()
+        response = self.entrants[0].tiles.design.response
+        assert response is not None
+        self.levels = response.levels if response.factor else ()
+        self.binary = not self.y.dot(1 - self.y) and not (self.y * (1 - self.y)).any()
+        self.units = None if marker is None else self._units(option, marker)
+        classed = response.factor or self.binary or any(each.function is multinomial for each in candidates)
+        self.strata: Array | None = None
+        if plan.stratify or (classed and plan.stratify is None):
+            self.strata = self.y.astype(np.int8) if self.binary else self.classes()[1]
+            if not classed and self.strata.max() > len(self.y) / 2:  # a measurement is stratified by its tenths
+                self.strata = np.searchsorted(np.quantile(self.y, np.arange(1, 10) / 10), self.y)
+        self.folds = plan.split(len(self.rows), self.units, self.strata)
+
+    def classes(self) -> tuple[tuple[str, ...], Array]:
+        """The response as levels, and each row's place among them."""
+        if self.levels:
+            return self.levels, self.y.astype(code_type(len(self.levels)))
+        values, codes = np.unique(self.y, return_inverse=True)
+        return tuple(spell("number", values)), codes.astype(code_type(len(values)))
+
+    def table(self, entrant: Entrant) -> Table:
+        whole = entrant.tiles.table
+        return whole if len(self.rows) == whole.rows else whole.take(self.rows)
+
+    def _enter(self, candidate: Candidate, recipe: Recipe) -> Entrant:
+        arrays = split_extras(candidate.per_row)[1]
+        table = self.pool.read({name: kind for name, kind in recipe.wanted.items() if name not in arrays})
+        table.columns |= {name: self.pool.beside(name, values) for name, values in arrays.items()}
+        # Without its terms, since whether there are too many is for the model to say.
+        return Entrant(candidate, recipe, learn_design(replace(recipe, terms=()), table)[0])
+
+    def _shared(self) -> tuple[Array, Floats, Floats | None]:
+        def observed(entrant: Entrant) -> Floats:
+            recipe, response = entrant.recipe, entrant.tiles.design.response
+            if recipe.weights or recipe.frequencies or (response and response.levels and not response.factor):
+                return entrant.tiles.per_row(_weighted_response, 2)
+            return entrant.tiles.per_row(lambda tile: tile.y)
+
+        first = observed(self.entrants[0])
+        usable: Mask = ~np.isnan(first[0])
+        for entrant in self.entrants[1:]:
+            other = observed(entrant)
+            usable &= ~np.isnan(other[0])
+            _require_comparable(self.entrants[0], entrant, first[:, usable], other[:, usable])
+        if not usable.any():
+            raise DataError("No row is complete for all the models. Leave out the emptiest columns.")
+        first = first if usable.all() else first[:, usable]
+        return np.flatnonzero(usable), first[0], first[1] if len(first) > 1 else None
+
+    def _units(self, option: str, marker: PerRow) -> Array:
+        if isinstance(marker, str):
+            expression = extra_expression(marker, self.pool.source.names())
+            table = self.pool.read(dict.fromkeys(expression.columns()))
+            column = expression.evaluate(Batch(table, 0, table.rows), learn_more({}, table, {option: expression}))
+        else:
+            stored = self.pool.beside(array_name(option), marker)
+            column = ((option == "groups" and exact_labels(stored)) or stored).read(0, self.pool.rows)
+        if column.constant or column.kind == "matrix":
+            raise OptionError(f"{option} must have one value for each row. Name a column.")
+        if option == "time" and column.kind == "text":
+            raise DataError("time must hold numbers, dates or timestamps, since text has no order in time. Convert it.")
+        if (missing := column.missing()[self.rows]).any():
+            raise DataError(f"{option} is missing in row {self.rows[missing.argmax()] + 1:,}. Fill or remove that row.")
+        return np.unique(column.values[self.rows], return_inverse=True)[1]
+
+
+def _weighted_response(tile: Tile) -> tuple[Floats, Floats]:
+    return tile.y, tile.weigh(np.ones(tile.count))
+
+
+def _require_comparable(first: Entrant, second: Entrant, one: Floats, other: Floats) -> None:
+    """`one` and `other` have the responses, and then any weights."""
+    if not np.allclose(one[0], other[0], 1e-12, 0):
+        labels = [each.recipe.response.label for each in (first, second) if each.recipe.response]
+        raise OptionError(
+            f"The responses {labels[0]} and {labels[1]} are on different scales, so their errors cannot be compared. "
+            "Give all the models one response; in place of log(y), use glm with a log link."
+        )
+    if not np.allclose(one[1] if len(one) > 1 else 1.0, other[1] if len(other) > 1 else 1.0, 1e-12, 0):
+        raise OptionError(
+            f"{first.candidate.label} and {second.candidate.label} weigh the rows differently, so their errors cannot "
+            "be compared. Give weights once, for all the models."
+        )

@@ -1,0 +1,109 @@
+"""How one model does on rows that it was not fitted to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from regressa.arrays import Array
+from regressa.data.source import Data
+from regressa.design.recipe import PerRow
+from regressa.errors import OptionError
+from regressa.models.fit import Fit
+from regressa.selection.folds import Plan
+from regressa.selection.results import Metric, Validation, validations
+from regressa.selection.study import Model, Study, candidate, per_row_options
+from regressa.threads import computing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Holdout(Validation):
+    """A validation with one split, and the fit to its training rows."""
+
+    fit: Fit
+
+    @property
+    def train_rows(self) -> Array:
+        """Places in the input, from 0."""
+        return self._sample.rows[self._sample.folds.train(0)]
+
+    @property
+    def test_rows(self) -> Array:
+        return np.flatnonzero(self.assignments)
+
+    @property
+    def train_scores(self) -> Mapping[str, float]:
+        return MappingProxyType(self.fit.score())
+
+
+@computing
+def cross_validate(
+    model: Model,
+    formula: str,
+    data: Data,
+    *,
+    folds: int | str = 5,
+    repeats: int = 1,
+    groups: PerRow = None,
+    time: PerRow = None,
+    stratify: bool | None = None,
+    shuffle: bool = True,
+    metric: Metric | None = None,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    offset: PerRow = None,
+    seed: int = 0,
+) -> Validation:
+    """Predict each fold from a fit to the others. Whatever is learnt from data is learnt without the test rows.
+
+    Args:
+        model: A model function, or a functools.partial of one with its options.
+        formula: An R formula.
+        data: A frame, a dict of columns, a path or a File.
+        folds: How many folds; or loo, to leave out one row, or one group, at a time.
+        repeats: How many times to draw the folds.
+        groups: A column whose groups each stay within one fold.
+        time: A column that orders the rows. Each fold is then predicted from earlier rows only.
+        stratify: Give each fold the response's mix. By default, if the response is a class.
+        shuffle: Assign the rows at random, and not in their order.
+        metric: By default the model's own loss: mse, log_loss or mean_deviance.
+        weights: Prior weights, for the fits and the scores: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        offset: A known part of the linear predictor: a column or an expression.
+        seed: Fixes the folds.
+    """
+    plan = Plan(folds, repeats, groups, time, stratify, shuffle, seed)
+    study = Study([candidate(model, formula, per_row_options(weights, freq_weights, offset))], data, plan)
+    return validations(study, metric)[0]
+
+
+@computing
+def holdout(
+    model: Model,
+    formula: str,
+    data: Data,
+    *,
+    test_size: float = 0.25,
+    groups: PerRow = None,
+    time: PerRow = None,
+    stratify: bool | None = None,
+    shuffle: bool = True,
+    metric: Metric | None = None,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    offset: PerRow = None,
+    seed: int = 0,
+) -> Holdout:
+    """Fit to some rows and test on the others: a share or a number of them, which with `time` are the latest.
+
+    The other options are those of `cross_validate`.
+    """
+    if test_size is None:
+        raise OptionError("test_size must be a share between 0 and 1, or a number of rows; not None.")
+    plan = Plan(groups=groups, time=time, stratify=stratify, shuffle=shuffle, seed=seed, test_size=test_size)
+    study = Study([candidate(model, formula, per_row_options(weights, freq_weights, offset))], data, plan)
+    (found,) = validations(study, metric)
+    fit = found._trial.fit
+    assert fit is not None
+    return Holdout(found.model, found.formula, found.metric, found._trial, found._sample, found._scored, fit)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regressa as rg
+from regressa.data.subsets import Pool
 from regressa.selection import trials
 
 LOGISTIC, POISSON = (partial(rg.glm, family=family) for family in ("binomial", "poisson"))
@@ -81,6 +82,7 @@ def test_folds_equal_a_loop_of_fits(model, formula, options):
         (rg.lm, "y ~ x + I(2 * x)", {"folds": "loo", "metric": "r2"}, 30),
         (rg.lm, "y ~ x + g", {"folds": "loo", "groups": "site"}, 120),
         (rg.lm, "I(1e6 * x + y) ~ x", {"metric": "rmse"}, 120),
+        (rg.lm, "y ~ x * factor(site) + offset(z)", {"folds": "loo", "groups": "g", "weights": "w"}, 70_000),
         (LOGISTIC, "event ~ x + z + g", {"folds": 10}, 2000),
         (partial(LOGISTIC, link="probit"), "cbind(hits, misses) ~ x + z", {}, 1000),
         (POISSON, "count ~ x + g + offset(log(w))", {"freq_weights": "f"}, 3000),
@@ -199,6 +201,17 @@ def test_every_kind_of_input_gives_the_same(tmp_path):
         result = run(each)
         assert_allclose(result.predictions, run(data).predictions)
         assert isinstance(result.folds, pl.DataFrame)
+
+
+def test_rows_too_large_for_memory_are_read_from_their_spill(tmp_path):
+    data = simulate(150_000).sort_values("g")
+    data.to_parquet(tmp_path / "rows.parquet")
+    for formula in ("y ~ x + z + w + factor(site)", "y ~ scale(x) + z + w + factor(site)"):
+        run = partial(rg.cross_validate, rg.lm, formula, folds=3, groups="g")
+        with rg.options(memory=2**23):
+            assert Pool(tmp_path / "rows.parquet").read(dict.fromkeys(["y", "x", "z", "w", "site"])).spilled
+            spilled = run(tmp_path / "rows.parquet")
+        assert_allclose(spilled.predictions, run(data).predictions, 1e-7, 1e-10)
 
 
 def test_kinds_of_folds():

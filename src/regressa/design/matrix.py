@@ -1,7 +1,9 @@
 """One tile of the model matrix. It offers products with vectors and with itself, and knows no family."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -25,6 +27,14 @@ def numbers_of(layout: Layout, value: Callable[[int], Array], product: Product) 
             values = values[column]
         result = values if result is None else result * values
     return result
+
+
+def _sorted(folds: Array, count: int) -> tuple[Array, list[tuple[int, int]]]:
+    """The rows in the order of their folds, and where each fold starts and stops."""
+    order = np.argsort(folds, kind="stable")
+    return order, list(
+        pairwise([*np.searchsorted(folds[order], np.arange(count, dtype=folds.dtype)).tolist(), len(folds)])
+    )
 
 
 class Columns(Protocol):
@@ -135,6 +145,29 @@ class BlockMatrix:
         gram = Gram(left, diagonal[core:], self.layout.position, UNCOUPLED if self.layout.iterative else None)
         return working[self.layout.position], gram
 
+    def products_by_fold(self, folds: Array, count: int, vector: Floats, weights: Floats) -> list[tuple[Floats, Gram]]:
+        """`products` of each fold's rows. The matrix must keep every row."""
+        part, (order, bounds) = copy(self), _sorted(folds, count)
+        part.numbers = [None if x is None else x.take(order, mode="wrap") for x in self.numbers]
+        part.cells, part._addresses = [x.take(order) for x in self.cells], None
+        (numbers, scaling, blocks), vector, weights = part._arguments(), vector.take(order), weights.take(order)
+        results = []
+        for start, stop in bounds:
+            moved = blocks.copy()
+            moved[:, 3] += start * blocks[:, 4]
+            part.rows, part._addresses = stop - start, (numbers + 8 * start * (numbers != 0), scaling, moved)
+            results.append(part.products(vector[start:stop], weights[start:stop]))
+        return results
+
+    def times_by_fold(self, folds: Array, coefficients: Floats) -> Floats:
+        """Each row times its own fold's row of coefficients. The matrix must keep every row."""
+        from regressa.design.kernels import by_fold
+
+        working, result = np.zeros((len(coefficients), self.layout.working_size + 3)), np.zeros(self.rows)
+        working[:, self.layout.position] = coefficients
+        by_fold.times(*self._arguments(), folds.astype(np.uint32), working, result)
+        return result
+
     def absorbed_times(self, weights: Floats | None, effects: Floats) -> Floats:
         """D'WD times effects, for the absorbed factors' indicators D."""
         from regressa.design.kernels import absorbed
@@ -217,6 +250,16 @@ class DenseMatrix:
     def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
         weighted = self.columns if weights is None else self.columns * weights
         return self.columns.dot(vector), Gram(weighted.dot(self.columns.T), _NO_TAIL)
+
+    def products_by_fold(self, folds: Array, count: int, vector: Floats, weights: Floats) -> list[tuple[Floats, Gram]]:
+        part, (order, bounds), results = copy(self), _sorted(folds, count), []
+        for start, stop in bounds:
+            part.columns = self.columns[:, rows := order[start:stop]]
+            results.append(part.products(vector[rows], weights[rows]))
+        return results
+
+    def times_by_fold(self, folds: Array, coefficients: Floats) -> Floats:
+        return np.einsum("ij,ji->i", coefficients[folds], self.columns)
 
     def transposed_many(self, vectors: Floats) -> Floats:
         return vectors.dot(self.columns.T)

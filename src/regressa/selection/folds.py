@@ -21,6 +21,7 @@ class Folds:
     count: int  # in one repeat
     description: str
     forward: bool = False  # a fold trains only on the rows of lower labels
+    singly: bool = False  # each row is a fold, in order
 
     def __len__(self) -> int:
         return len(self.labels) * self.count
@@ -43,7 +44,10 @@ class Folds:
     @cached_property
     def sizes(self) -> tuple[Array, Array]:
         """The training and the test rows of each split."""
-        test, rows = np.bincount(self.splits + 1, minlength=len(self) + 1)[1:], self.labels.shape[1]
+        rows = self.labels.shape[1]
+        if self.singly:
+            return np.broadcast_to(rows - 1, rows), np.broadcast_to(1, rows)
+        test = np.bincount(self.splits + 1, minlength=len(self) + 1)[1:]
         return rows - (np.cumsum(test[::-1])[::-1] if self.forward else test), test
 
 
@@ -91,8 +95,9 @@ class Plan:
             remedy = "Use fewer folds." if count > 2 else "More data is needed."
             raise DataError(f"The split needs {needed:,} {noun}, and the data has {count:,}. {remedy}")
         if self.singly:
-            labels = np.arange(rows) if units is None else units
-            return Folds(labels[None], count, "leave-one-out" if units is None else "leave-one-group-out")
+            if units is None:
+                return Folds(np.arange(rows)[None], count, "leave-one-out", singly=True)
+            return Folds(units.astype(code_type(count))[None], count, "leave-one-group-out")
         title = "holdout" if folds == 1 else f"{folds} folds"
         if self.time is not None:
             assert units is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -18,13 +18,16 @@ from regressa.models.training import require_choice
 from regressa.selection.folds import Folds
 from regressa.selection.study import Study
 from regressa.selection.trials import Trial, row_losses, run
+from regressa.threads import computing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Metric: TypeAlias = Literal["mse", "rmse", "mae", "r2", "mean_deviance", "log_loss", "brier", "accuracy"]
 
-LOSSES = dict.fromkeys(("mse", "rmse", "r2", "brier"), "squared") | {"mae": "absolute", "accuracy": "wrong"}
+_RUN = 2**14  # rows whose temporary arrays stay in the cache
+_SQUARED = ("mse", "rmse", "r2", "brier")
+LOSSES = dict.fromkeys(_SQUARED, "squared") | {"mae": "absolute", "accuracy": "wrong"}
 LOSSES |= dict.fromkeys(("mean_deviance", "log_loss"), "deviance")
 
 
@@ -75,12 +78,17 @@ class Validation(Shown):
     _scored: Mask
 
     @cached_property
+    @computing
     def scores(self) -> Mapping[str, float]:
         """Over the pooled test predictions. The deviance is that of one repeat, on average."""
         y, mean, deviance, weights = self._pooled
-        scores = Errors.of(y, mean, weights).scores() if mean.ndim == 1 else {}
+        runs = [slice(start, start + _RUN) for start in range(0, len(y), _RUN)]
+        parts = (Errors.of(y[at], mean[at], None if weights is None else weights[at]) for at in runs)
+        scores = reduce(Errors.merged, parts).scores() if mean.ndim == 1 else {}
         for name in metrics_of(self._trial, self._sample.binary):
-            if name not in scores:
+            if name == "brier" and "mse" in scores:
+                scores[name] = scores["mse"]
+            elif name not in scores:
                 loss = np.average(row_losses(LOSSES[name], y, mean, deviance), weights=weights)
                 scores[name] = float(self._as_metric(loss, name))
         total = deviance.sum() if weights is None else deviance @ weights
@@ -126,18 +134,18 @@ class Validation(Shown):
         return self._count(~self._scored & (self._sample.folds.splits >= 0))
 
     @cached_property
+    @computing
     def error(self) -> Spread:
         """The metric: its mean over the training folds, and its value on the pooled test rows."""
-        with np.errstate(all="ignore"):
-            (train, test), (losses, weights) = self._by_fold, self._losses
-            pooled, error = mean_and_error(losses, weights)
-            if len(losses) == 1:  # one split has only its rows, or its groups, to tell the noise by
-                units = np.arange(len(self._scored)) if self._sample.units is None else self._sample.units
-                error = mean_and_error(*self._losses_by(units, int(units.max()) + 1))[1]
-            error *= len(self._sample.folds.labels) ** 0.5  # repeats bring no new rows
-            sds = [float(each.std(ddof=1)) if len(each) > 1 else np.nan for each in (train, test[weights > 0])]
-            value = float(self._as_metric(pooled))
-            return Spread(float(train.mean()), sds[0], value, sds[1], error * self._slope(pooled))
+        (train, test), (losses, weights) = self._by_fold, self._losses
+        pooled, error = mean_and_error(losses, weights)
+        if len(losses) == 1:  # one split has only its rows, or its groups, to tell the noise by
+            units = np.arange(len(self._scored)) if self._sample.units is None else self._sample.units
+            error = mean_and_error(*self._losses_by(units, int(units.max()) + 1))[1]
+        error *= len(self._sample.folds.labels) ** 0.5  # repeats bring no new rows
+        sds = _deviation(train), _deviation(test if weights.all() else test[weights > 0])
+        value = float(self._as_metric(pooled))
+        return Spread(float(train.mean()), sds[0], value, sds[1], error * self._slope(pooled))
 
     def summary(self) -> Summary:
         """What `print` shows."""
@@ -164,7 +172,11 @@ class Validation(Shown):
     def _losses_by(self, labels: Array, count: int) -> tuple[Floats, Floats]:
         """The mean test loss and the weight under each label."""
         y, mean, deviance, weights = self._pooled
-        losses, labels = row_losses(LOSSES[self.metric], y, mean, deviance), labels[self._scored]
+        loss = "deviance" if self._trial.measure == "gaussian" and self.metric in _SQUARED else LOSSES[self.metric]
+        losses, every = row_losses(loss, y, mean, deviance), len(y) == len(labels)
+        if every and self._sample.folds.singly:
+            return losses, np.ones(count) if weights is None else weights
+        labels = labels if every else labels[self._scored]
         totals = np.bincount(labels, weights, count).astype(float)
         with np.errstate(invalid="ignore"):
             return np.bincount(labels, losses if weights is None else losses * weights, count) / totals, totals
@@ -199,11 +211,20 @@ class Validation(Shown):
 
 def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
     """A weighted mean, and its standard error if the values are independent."""
-    values, shares = values[weights > 0], weights[weights > 0] / weights.sum()
-    mean, count = float(values @ shares), len(values)
+    if not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+    total, count = float(weights.sum()), len(values)
+    mean = float(values @ weights) / total
     if count < 2 or not np.isfinite(mean):
         return mean, np.nan
-    return mean, float(np.linalg.norm((values - mean) * shares)) * (count / (count - 1)) ** 0.5
+    gaps = values - mean
+    gaps *= weights
+    return mean, float(gaps @ gaps * count / (count - 1)) ** 0.5 / total
+
+
+def _deviation(values: Floats) -> float:
+    gaps = values - values.mean()
+    return float(gaps @ gaps / (len(values) - 1)) ** 0.5 if len(values) > 1 else np.nan
 
 
 def metrics_of(trial: Trial, binary: bool) -> list[str]:

@@ -122,7 +122,7 @@ class Study:
         response = self.entrants[0].tiles.design.response
         assert response is not None
         self.levels = response.levels if response.factor else ()
-        self.binary = not self.y.dot(1 - self.y) and not (self.y * (1 - self.y)).any()
+        self.binary = self.y[0] in (0, 1) and bool(((self.y == 0) | (self.y == 1)).all())
         self.units = None if marker is None else self._units(option, marker)
         classed = response.factor or self.binary or any(each.function is multinomial for each in candidates)
         self.strata: Array | None = None

@@ -46,10 +46,10 @@ class Trial:
         own = isinstance(self.family, NegativeBinomial) and self.family.theta
         return (own, self.family.name) if own else (self.family.name.removeprefix("quasi"))
 
-    def record(self, loss: str, splits: Array | int, values: Floats | float) -> None:
+    def record(self, loss: str, split: int, value: float) -> None:
         if loss not in self.training:
             self.training[loss] = np.full(len(self.sizes), np.nan)
-        self.training[loss][splits] = values
+        self.training[loss][split] = value
 
 
 def row_losses(loss: str, y: Floats, mean: Floats, deviance: Floats) -> Floats:
@@ -65,20 +65,23 @@ def row_losses(loss: str, y: Floats, mean: Floats, deviance: Floats) -> Floats:
 def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, Array], Array] | None = None) -> Trial:
     """`loss` is the training loss that is needed, if known. `thin` chooses among a split's training rows."""
     folds, rows = study.folds, len(study.rows)
-    y = np.tile(study.y, len(folds.labels))
-    trial = Trial(y, np.full(len(y), np.nan), np.empty(len(y)), np.zeros(len(y), bool), folds.sizes[0].copy())
-    left, weight = np.ones(len(folds), bool), None
-    for quick in () if thin else quick_folds(study, entrant, loss):
-        if weight is None:
-            weight = trial.sizes
-            if study.weights is not None:
-                weight = study.weights.sum() - np.bincount(folds.splits, np.tile(study.weights, len(folds.labels)))
-        trial.family, left[quick.splits] = quick.family, False
-        trial.mean[quick.places], trial.deviance[quick.places] = quick.mean, quick.deviance
-        trial.record("deviance", quick.splits, quick.training / weight[quick.splits])
-    if weight is not None and trial.measure == "gaussian":
-        trial.training["squared"] = trial.training["deviance"].copy()
-    for split in progress.track(np.flatnonzero(left).tolist(), int(left.sum()), "folds"):
+    y = study.y if len(folds.labels) == 1 else np.tile(study.y, len(folds.labels))
+    if quick := None if thin else quick_folds(study, entrant, loss):
+        family, (training, mean, deviance) = quick
+        weight = folds.sizes[0]
+        if study.weights is not None:
+            weight = study.weights.sum() - np.bincount(folds.splits, np.tile(study.weights, len(folds.labels)))
+        training /= weight
+        trial = Trial(y, mean, deviance, np.zeros(len(y), bool), folds.sizes[0], {"deviance": training}, family)
+        if trial.measure == "gaussian":
+            trial.training["squared"] = training
+        left = np.flatnonzero(np.isnan(training)).tolist()
+    else:
+        trial = Trial(y, np.full(len(y), np.nan), np.empty(len(y)), np.zeros(len(y), bool), folds.sizes[0])
+        left = list(range(len(folds)))
+    if left:
+        trial.y, trial.sizes = y.copy(), trial.sizes.copy()
+    for split in progress.track(left, len(left), "folds"):
         train = thin(split, folds.train(split)) if thin else folds.train(split)
         try:
             _refit(study, entrant, trial, split, train, split // folds.count * rows)

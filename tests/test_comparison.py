@@ -1,5 +1,6 @@
 """Comparisons, grid searches, learning curves, and their plots."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_each_result_prints_and_plots(data):
         rg.compare(rg.lm, {r"$\bad{$ <b>": "y ~ x", "other": "y ~ z"}, data),
     ]
     for result in results:
-        assert "train" in repr(result)
+        assert "train" in repr(result) == repr(pickle.loads(pickle.dumps(result)))
         assert "<b>" not in result._repr_html_()
         result.plot().canvas.draw()
     assert_allclose(results[1].plot().axes[0].lines[2].get_ydata(), results[1].folds.test)

@@ -112,12 +112,18 @@ def test_a_fold_that_separates_is_refitted(refits):
     assert_allclose(quick.predictions, rg.cross_validate(plainly(LOGISTIC), "event ~ x + flag", data).predictions, 1e-6)
 
 
-@pytest.mark.parametrize("formula", ["y ~ scale(x) + ns(z, df = 4)", "y ~ I(x > mean(x)) + poly(z, 2)"])
-def test_a_test_fold_changes_nothing_in_its_fit(formula):
+@pytest.mark.parametrize(
+    ("fitter", "formula"),
+    [
+        (rg.lm, "y ~ scale(x) + ns(z, df = 4)"),
+        (rg.lm, "y ~ I(x > mean(x)) + poly(z, 2)"),
+    ],
+)
+def test_a_test_fold_changes_nothing_in_its_fit(fitter, formula):
     fits = []
 
     def model(formula, data):
-        fits.append(rg.lm(formula, data))
+        fits.append(fitter(formula, data))
         return fits[-1]
 
     data = simulate()
@@ -129,7 +135,7 @@ def test_a_test_fold_changes_nothing_in_its_fit(formula):
     assert dict(fits[0].coef) == dict(fits[5].coef)
     assert dict(fits[1].coef) != dict(fits[6].coef)
     assert after.predictions[witness] == before.predictions[witness]
-    assert rg.cross_validate(rg.lm, formula, changed).predictions[witness] == before.predictions[witness]
+    assert rg.cross_validate(fitter, formula, changed).predictions[witness] == before.predictions[witness]
 
 
 @pytest.mark.parametrize("folds", [5, "loo"])
@@ -153,6 +159,15 @@ def test_a_level_that_training_lacks_is_the_average_of_the_others(model, formula
     assert_allclose(result.predictions[7], np.average(each, weights=counts), 1e-8)
     assert result.unseen_rows == result.folds["unseen_rows"].sum() == 1
     assert "lacked" in repr(result)
+
+
+def test_groups_with_no_events_count_in_the_average_level():
+    data = simulate().assign(count=lambda d: d["count"] * (d.site > 2))
+    result = rg.holdout(POISSON, "count ~ x | site", data, groups="site", seed=1)
+    train, test = data.iloc[result.train_rows], data.iloc[result.test_rows]
+    assert result.fit.separated
+    expected = [result.fit.predict(train.assign(x=x)).mean() for x in test.x]
+    assert_allclose(result.predictions[result.test_rows], expected, 1e-9)
 
 
 def test_a_factor_left_with_one_level_drops_out():
@@ -263,6 +278,7 @@ def test_holdout(library):
     ("options", "cause"),
     [
         ({"data": {"x": [None, 1.0], "y": [2.0, None]}}, "Missing values: y 1, x 1"),
+        ({"formula": simulate(), "data": "y ~ x"}, "After the model comes a formula"),
         ({"folds": 1}, "at least 2"),
         ({"folds": 500}, "needs 500 usable rows"),
         ({"groups": "g"}, "needs 5 groups"),

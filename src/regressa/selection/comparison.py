@@ -36,9 +36,14 @@ LEVEL = 0.05
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Shown):
-    """`results` has each model's validation under its label, the best first."""
+    """Models ranked by their test error."""
 
-    results: Mapping[str, Validation]
+    _ranked: tuple[Validation, ...]
+
+    @property
+    def results(self) -> Mapping[str, Validation]:
+        """Each model's validation under its label, the best first."""
+        return MappingProxyType({each.model: each for each in self._ranked})
 
     @property
     def best(self) -> str:
@@ -138,8 +143,7 @@ def compare(
     """
     candidates = _candidates(models, formula, per_row_options(weights, freq_weights, offset))
     study = Study(candidates, data, Plan(folds, repeats, groups, time, stratify, shuffle, seed))
-    results = sorted(validations(study, metric), key=lambda each: each._loss)
-    return Comparison(MappingProxyType({each.model: each for each in results}))
+    return Comparison(tuple(sorted(validations(study, metric), key=lambda each: each._loss)))
 
 
 def _candidates(models: Any, formulas: Any, shared: Mapping[str, PerRow]) -> list[Candidate]:

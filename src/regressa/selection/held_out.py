@@ -96,7 +96,8 @@ def _averaged(fit: Fit, tiles: Tiles, rows: Array, places: Sequence[int], traini
         return np.where(np.isnan(means), 0, means) @ counts / (~np.isnan(means) @ counts)
 
     if isinstance(fit, GlmCore) and _moves_all_rows_alike(fit, places):
-        base, first = at(rows, known[:, :1])[:, 0], average(rows[:1])
+        largest = at(rows[:1], known)[0].argmax()  # since a group with no events has a mean of zero
+        base, first = at(rows, known[:, [largest]])[:, 0], average(rows[:1])
         if np.isfinite(result := base * (first / base[0]) if type(fit.link) is Log else base + (first - base[0])).all():
             return result
     step = max(_AT_ONCE // len(counts), 1)
@@ -107,4 +108,5 @@ def _moves_all_rows_alike(fit: GlmCore, places: Sequence[int]) -> bool:
     """Then one row's average gives all, which matters where the levels are many."""
     estimates = fit._model.estimates
     alone = all(len(term) == 1 or not set(term) & set(places) for term in fit._design.recipe.terms)
-    return alone and type(fit.link) in (Identity, Log) and not (estimates.limit or len(estimates.probes))
+    only_groups = estimates.limit is None or (len(fit._design.recipe.absorbed) == 1 and not estimates.limit.ends.any())
+    return alone and only_groups and type(fit.link) in (Identity, Log) and not len(estimates.probes)

@@ -77,10 +77,14 @@ class Validation(Shown):
     _sample: Sample
     _scored: Mask
 
-    @cached_property
-    @computing
+    @property
     def scores(self) -> Mapping[str, float]:
         """Over the pooled test predictions. The deviance is that of one repeat, on average."""
+        return MappingProxyType(self._scores)
+
+    @cached_property
+    @computing
+    def _scores(self) -> dict[str, float]:
         y, mean, deviance, weights = self._pooled
         runs = [slice(start, start + _RUN) for start in range(0, len(y), _RUN)]
         parts = (Errors.of(y[at], mean[at], None if weights is None else weights[at]) for at in runs)
@@ -92,7 +96,7 @@ class Validation(Shown):
                 loss = np.average(row_losses(LOSSES[name], y, mean, deviance), weights=weights)
                 scores[name] = float(self._as_metric(loss, name))
         total = deviance.sum() if weights is None else deviance @ weights
-        return MappingProxyType(scores | {"deviance": float(total) / len(self._sample.folds.labels)})
+        return scores | {"deviance": float(total) / len(self._sample.folds.labels)}
 
     @property
     def folds(self) -> Frame:

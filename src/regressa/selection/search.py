@@ -42,10 +42,14 @@ MAX_SETTINGS = 10_000
 class Search(Shown):
     """`results` has a validation for each of the `settings`. `fit` is the best one's, to all the rows."""
 
-    settings: tuple[Mapping[str, Any], ...]
+    _settings: tuple[dict[str, Any], ...]
     results: tuple[Validation, ...]
     fit: Fit
     _chosen: int
+
+    @property
+    def settings(self) -> tuple[Mapping[str, Any], ...]:
+        return tuple(map(MappingProxyType, self._settings))
 
     @property
     def best(self) -> dict[str, Any]:
@@ -80,7 +84,7 @@ class Search(Shown):
         require_choice("along", along, self.best)
         others = {name: value for name, value in self.best.items() if name != along}
         places = [at for at, each in enumerate(self.settings) if all(each[key] is v for key, v in others.items())]
-        values = _column([self.settings[place][along] for place in places])
+        values = _column([self._settings[place][along] for place in places])
         errors, note = [self.results[place].error for place in places], f"Best: {_label(self.best)}."
         return curve_plot("Grid search", along, values, errors, self.metric, note, places.index(self._chosen), ax)
 
@@ -141,7 +145,7 @@ def grid_search(
     best = candidates[chosen]
     whole = data if study.pool.source.repeatable else Subset(study.pool, np.arange(study.pool.rows))
     fit = best.function(best.formula, whole, **best.options, **best.per_row)
-    return Search(tuple(map(MappingProxyType, settings)), tuple(results), fit, chosen)
+    return Search(tuple(settings), tuple(results), fit, chosen)
 
 
 def _settings(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ from regressa.design.recipe import (
     split_extras,
 )
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError, OptionError, suggestion
+from regressa.errors import DataError, FormulaError, OptionError, suggestion
 from regressa.models.multinomial import multinomial
 from regressa.models.training import require_response
 from regressa.selection.folds import Plan
@@ -56,6 +56,10 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
         raise OptionError(
             "The first argument is a model function, such as rg.lm or functools.partial(rg.glm, family='poisson'), "
             f"not a {type(model).__name__}. The formula and the data follow it."
+        )
+    if not isinstance(formula, str):
+        raise FormulaError(
+            f"After the model comes a formula, like 'y ~ x', then the data; not a {type(formula).__name__}."
         )
     options: dict[str, Any] = {}
     while isinstance(model, partial) and not model.args:

@@ -244,6 +244,13 @@ def test_kinds_of_folds():
         assert (counts.max() - counts.min() <= 1).all()
 
 
+def test_many_rows_are_shuffled_into_equal_folds():
+    folds = rg.cross_validate(rg.lm, "y ~ x", simulate(70_001), folds=7).assignments
+    assert sorted(np.bincount(folds)[1:]) == [10_000] * 6 + [10_001]
+    assert abs(np.bincount(folds[:7000])[1:] - 1000).max() < 120
+    assert abs(np.mean(folds[1:] == folds[:-1]) - 1 / 7) < 0.01
+
+
 def test_folds_in_time_train_on_the_past():
     data = simulate().assign(day=lambda d: pd.Timestamp("2020-01-01") + pd.to_timedelta(d.site, "D"))
     result = rg.cross_validate(rg.lm, "y ~ x", data, time="day", folds=3)

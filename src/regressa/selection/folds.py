@@ -117,14 +117,15 @@ class Plan:
             labels = np.empty(len(sizes), code_type(folds))
             labels[order] = self._in_order(sizes[order], folds, folds == 1)
             return labels[units]
+        if classes is None and folds > 1:
+            labels = np.repeat(np.arange(folds, dtype=code_type(folds)), (rows + np.arange(folds)[::-1]) // folds)
+            return _shuffled(random, labels) if self.shuffle else labels
         order = random.permutation(rows) if self.shuffle else np.arange(rows)
         labels = np.empty(rows, code_type(folds))
         if folds == 1:
             order = order if classes is None else order[np.argsort(evenly(classes[order]), kind="stable")]
             labels[order] = self._in_order(np.ones(rows), 1, True)
-        elif classes is None:
-            labels[order] = np.repeat(np.arange(folds, dtype=labels.dtype), (rows + np.arange(folds)[::-1]) // folds)
-        else:  # dealt like cards, one class after another
+        elif classes is not None:  # dealt like cards, one class after another
             labels[order[np.argsort(classes[order], kind="stable")]] = np.arange(rows) % folds
         return labels
 
@@ -138,6 +139,17 @@ class Plan:
         spare = np.maximum.accumulate(np.searchsorted(ends - sizes / 2, targets) - steps)
         cuts = np.clip(spare, 0, len(sizes) - runs) + steps
         return np.repeat(np.arange(runs) - lead, np.diff([0, *cuts, len(sizes)]))
+
+
+def _shuffled(random: np.random.Generator, labels: Array) -> Array:
+    if labels.itemsize > 1 or len(labels) < 2**16:
+        shuffled = np.empty_like(labels)
+        shuffled[random.permutation(len(labels))] = labels
+        return shuffled
+    # Sorting random keys that end in the labels is vectorised, and several times quicker than a shuffle.
+    keys = random.integers(2**25, size=len(labels), dtype=np.uint32) << 7 | labels.view(np.uint8)
+    keys.sort()
+    return (keys & 127).astype(labels.dtype)
 
 
 def evenly(classes: Array) -> Floats:

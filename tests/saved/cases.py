@@ -48,6 +48,12 @@ CASES = {
     "lm-absorbed": Case("lm", "y ~ x + z | g + w:flag"),
     "glm-absorbed": Case("glm", 'I(count * (g != "b")) ~ x | g + w', {"family": "poisson"}),
     "multinomial": Case("multinomial", "cut(y, 3) ~ u + g", {"weights": "w"}),
+    "elastic-net": Case("elastic_net", "y ~ ns(x, df = 3) + z + g", {"weights": "w", "folds": 3, "n_penalties": 12}),
+    "elastic-net-poisson": Case(
+        "elastic_net",
+        "count ~ x + u + g + offset(log(w))",
+        {"family": "poisson", "penalty": 0.05, "l1_ratio": 0.5, "n_penalties": 5},
+    ),
 }
 
 

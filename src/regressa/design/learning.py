@@ -36,8 +36,8 @@ class Census(NamedTuple):
     response: Floats  # sums that tell whether two fits have the same responses and weights
 
 
-def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
-    """The tiles of the rows that count in the fit."""
+def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tuple[Tiles, Census]:
+    """The tiles of the rows that count in the fit. A penalised one can have any columns, however few its rows."""
     if not table.rows:
         raise DataError("The data has no rows.")
     learnt: dict[str, State] = {}
@@ -59,10 +59,13 @@ def learn_design(recipe: Recipe, table: Table) -> tuple[Tiles, Census]:
         response = used.get(response.label, response) if response else None
         design = replace(design, response=response, variables=variables)
         tiles = Tiles(design, table).remember()
-    _require_estimable(design, census)
+    if not penalised:
+        require_usable_factors(design, census)
+        _require_enough_rows(design, census)
     tiles.rows = "counted"
     tiles.design = Design(recipe, kinds, learnt, design.response, variables, *scaling(tiles))
-    require_memory(tiles.design)
+    if not penalised:
+        require_memory(tiles.design)
     return tiles.plan(), census
 
 
@@ -140,7 +143,7 @@ def _require_rows(census: Census, table: Table) -> None:
     )
 
 
-def _require_estimable(design: Design, census: Census) -> None:
+def require_usable_factors(design: Design, census: Census) -> None:
     recipe, rows = design.recipe, census.observations
     regressors = design.variables[: len(recipe.regressors)]
     for variable in regressors:
@@ -155,13 +158,18 @@ def _require_estimable(design: Design, census: Census) -> None:
                 f"{variable.label} has {count:,} levels in {rows:,.0f} rows, so it looks like an identifier. "
                 f"Leave it out, as in y ~ . - {variable.label}, make it a number if it is one, or absorb it after |."
             )
-    widths = term_widths(regressors, recipe.terms, recipe.intercept)
+
+
+def _require_enough_rows(design: Design, census: Census) -> None:
+    recipe, rows = design.recipe, census.observations
+    widths = term_widths(design.variables[: len(recipe.regressors)], recipe.terms, recipe.intercept)
     columns = sum(widths) + recipe.intercept
     if columns > rows:
         widest = max(range(len(widths)), key=widths.__getitem__)
         most = f" ({recipe.term_labels[widest]} has {widths[widest]:,})" if widths[widest] > 1 else ""
         raise DataError(
-            f"The model has {columns:,} coefficients{most}, but only {rows:,.0f} usable rows. Use fewer terms."
+            f"The model has {columns:,} coefficients{most}, but only {rows:,.0f} usable rows. Use fewer terms, "
+            "or a penalty: rg.elastic_net."
         )
 
 

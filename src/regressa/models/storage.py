@@ -6,6 +6,7 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ VERSION = 1
 _DOCUMENT = "model.json"
 _CHECKSUM = "checksum"
 _TYPES = ("<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
+_ON_DEMAND = {"ElasticNetFit": "regressa.models.elastic_net_fit"}  # fits that importing regressa does not define
 
 Saved = TypeVar("Saved", bound=type)
 _classes: dict[str, Any] = {}
@@ -64,6 +66,8 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     if not isinstance(value, dict):
         return value
     kind = value["type"]
+    if kind in _ON_DEMAND:
+        import_module(_ON_DEMAND[kind])
     if kind in _classes:
         part = _classes[kind](**{name: decode(item, fetch) for name, item in value["fields"].items()})
         if isinstance(part, Design):

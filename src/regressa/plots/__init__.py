@@ -9,6 +9,7 @@ from regressa.design.tiles import Tiles
 from regressa.errors import OptionError, listing
 from regressa.inference.changes import predictors, require_predictor
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import for_inference
@@ -17,6 +18,7 @@ from regressa.plots.canvas import Panel, arrange
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.effects import effect_panels
 from regressa.plots.outcomes import predicts_chances
+from regressa.plots.penalties import penalty_kinds, penalty_panels
 from regressa.plots.residuals import PANELS, residual_panels
 
 _WITH_TERM = ("coefficients", "effect", "actual_expected")
@@ -24,6 +26,8 @@ _WITH_TERM = ("coefficients", "effect", "actual_expected")
 
 def plot(fit: Fit, kind: str | None, term: str | None, ax: Any, data: Data) -> Figure:
     kind = "diagnostics" if kind is None else kind
+    if isinstance(fit, ElasticNetFit):
+        return arrange(penalty_panels(fit, kind, term), ax)
     if not isinstance(kind, str) or kind not in kinds_of(fit):
         hint = f" For a predictor, use plot('effect', {kind!r})." if kind in list(fit._design.kinds) else ""
         raise OptionError(f"This fit has no plot {kind!r}. Its kinds are: {listing(kinds_of(fit), 20)}.{hint}")
@@ -40,6 +44,8 @@ def plot(fit: Fit, kind: str | None, term: str | None, ax: Any, data: Data) -> F
 
 
 def kinds_of(fit: Fit) -> list[str]:
+    if isinstance(fit, ElasticNetFit):
+        return penalty_kinds(fit)
     return [
         "diagnostics",
         *PANELS * isinstance(fit, GlmCore),

@@ -15,6 +15,7 @@ from regressa.design.tiles import Tiles
 from regressa.display.summary import figure, p_text, printable
 from regressa.inference.changes import predictors
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import for_inference
@@ -23,6 +24,7 @@ from regressa.plots.canvas import Panel
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.effects import effect_panels
 from regressa.plots.outcomes import predicts_chances
+from regressa.plots.penalties import penalty_kinds, penalty_panels
 
 _MOST_EFFECTS = 12
 _DPI = 160
@@ -60,6 +62,9 @@ def page(fit: Fit, data: Data, errors: Mapping[str, Any]) -> str:
 
 
 def _sections(fit: Fit, tiles: Tiles, errors: Mapping[str, Any]) -> list[Section]:
+    if isinstance(fit, ElasticNetFit):
+        panels = [panel for kind in penalty_kinds(fit)[1:] for panel in penalty_panels(fit, kind)]
+        return [Section("Penalty", "A larger penalty gives a simpler model.", list(map(_picture, panels)))]
     found, names = [], predictors(tiles)
     if isinstance(fit, GlmCore):
         found.append(

@@ -1,0 +1,96 @@
+"""A penalised fit's path, cross-validation curve, coefficients and cost."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from regressa.errors import OptionError, listing
+from regressa.models.elastic_net_fit import ElasticNetFit
+from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, colour, dress, legend
+from regressa.plots.coefficients import draw_coefficients
+
+_NAMED = 8
+_MOST = 40
+
+
+def penalty_kinds(fit: ElasticNetFit) -> list[str]:
+    return ["diagnostics", "path", *["cv"] * bool(fit._curve), "coefficients", *["cost"] * bool(len(fit.costs))]
+
+
+def penalty_panels(fit: ElasticNetFit, kind: object, term: object = None) -> list[Panel]:
+    if not isinstance(kind, str) or kind not in penalty_kinds(fit):
+        needs = {"cv": " It needs a fit without penalty=.", "cost": ' It needs a fit with solver="sdca".'}
+        kinds = listing(penalty_kinds(fit))
+        raise OptionError(f"This fit has no plot {kind!r}.{needs.get(str(kind), '')} Its kinds are: {kinds}.")
+    if term is not None:
+        raise OptionError("The plots of a penalised fit take no term. Leave it out.")
+    if kind == "coefficients":
+        return [_coefficient_panel(fit)]
+    drawn: dict[str, tuple[Callable[[ElasticNetFit, Axes], None], str]] = {
+        "path": (_draw_path, "Each standardised coefficient against the penalty."),
+        "cv": (_draw_curve, "The held-out deviance against the penalty, with its standard error."),
+        "cost": (_draw_cost, "The objective after each pass over the rows."),
+    }
+    wanted = ["path", *["cv"] * bool(fit._curve)] if kind == "diagnostics" else [kind]
+    return [Panel(partial(drawn[each][0], fit), drawn[each][1]) for each in wanted]
+
+
+def _draw_path(fit: ElasticNetFit, ax: Axes) -> None:
+    path, first = fit._path, int(fit._design.recipe.intercept)
+    values, names = (path.working * path.spread).T[first:], list(fit.coef)[first:]
+    order = np.lexsort((-abs(values).max(axis=1), -abs(values[:, path.chosen])))
+    order = order[values[order].any(axis=1)]
+    ax.set_xscale("log")
+    rest = [np.column_stack([path.penalties, values[place]]) for place in order[_NAMED:]]
+    ax.add_collection(LineCollection(rest, colors="#bbbbbb", linewidths=0.6))
+    marker = "o" if len(path.penalties) < 10 else ""
+    lines = [
+        ax.plot(path.penalties, values[place], color=colour(rank), marker=marker, linewidth=1.4, gid="path")[0]
+        for rank, place in enumerate(order[:_NAMED])
+    ]
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    ax.axvline(fit.penalty, color=GREY, linewidth=1, linestyle="--")
+    note = f"Dashed: the fit's penalty, {fit.penalty:.3g}, with {fit._nonzero[path.chosen]:,} nonzero"
+    dress(ax, "Coefficient path", Scale("Penalty"), "Coefficient per standard deviation", note)
+    if lines:
+        legend(ax, lines, [names[place] for place in order[:_NAMED]])
+
+
+def _draw_curve(fit: ElasticNetFit, ax: Axes) -> None:
+    assert fit._curve
+    curve, penalties = fit._curve, fit._path.penalties
+    mean, error = curve.mean[: len(penalties)], curve.std_error[: len(penalties)]
+    ax.set_xscale("log")
+    ax.fill_between(penalties, mean - error, mean + error, color=BLUE, alpha=0.2, linewidth=0)
+    lines = ax.plot(penalties, mean, color=BLUE, marker=".", markersize=3, gid="held out")
+    lines += ax.plot(penalties, fit._path.deviances / fit._origin.census.response[0], color=GREY, gid="training")
+    for rule, style in (("min", "--"), ("1se", ":")):
+        lines.append(ax.axvline(penalties[min(curve.choice(rule), len(mean) - 1)], color=RED, linestyle=style))
+    note = f"{curve.folds} folds; the band is one standard error"
+    dress(ax, "Cross-validation", Scale("Penalty"), "Mean deviance", note)
+    legend(ax, lines, ["Held out", "Training", "Minimum", "One standard error"])
+
+
+def _draw_cost(fit: ElasticNetFit, ax: Axes) -> None:
+    costs = fit.costs
+    ax.plot(costs, color=BLUE, marker=".", markersize=3, gid="cost")
+    note = f"Dual coordinate ascent; final cost {costs[-1]:.6g}"
+    dress(ax, "Cost by pass", Scale("Pass"), "Half the mean deviance, plus penalty", note)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _coefficient_panel(fit: ElasticNetFit) -> Panel:
+    values, names = fit._working * fit._path.spread, list(fit.coef)
+    used = np.flatnonzero(values)
+    note = "Those that are not zero" if len(used) <= _MOST else f"The largest {_MOST} of {len(used):,}"
+    used = used[np.argsort(-abs(values[used]), kind="stable")[:_MOST]]
+    estimate, x = values[used], "Coefficient per standard deviation"
+    labels = [names[place] for place in used]
+    draw = partial(
+        draw_coefficients, names=labels, estimate=estimate, lower=0 * estimate, upper=estimate, x=x, note=note
+    )
+    return Panel(draw, "The standardised coefficients that are not zero.", (5.6, 2.0 + 0.17 * len(used)))

@@ -21,7 +21,7 @@ from benchmarks.race import Entry, Race
 TARGET = 2
 SHAPES = ((200_000, 200), (500, 5_000))
 EQUAL = 1e-5  # the share by which an objective may exceed ours
-PATIENCE = 6.0  # seconds for a peer's path, after which it is stopped and counts as no faster
+PATIENCE = 2.5  # a peer is stopped at this many times our time, and at no less than this many seconds
 
 
 def run(tools: list[str]) -> list[Race]:
@@ -58,7 +58,7 @@ def _race(shape: tuple[int, int], logistic: bool, tools: list[str]) -> Race:
         if not find_spec(MODULES.get(tool, tool)):
             print(f"{tool} is not installed, so it is left out.", file=sys.stderr)
             continue
-        race.entries[tool], theirs = _apart(tool, shape, logistic, ours)
+        race.entries[tool], theirs = _apart(tool, shape, logistic, ours, PATIENCE * max(seconds, 1))
         lowest = np.minimum(lowest, theirs)
         print(f"{race.title}: {tool} {race.entries[tool]}", file=sys.stderr)
     if OURS in tools:
@@ -71,27 +71,26 @@ def _fault(objective, best) -> str | None:
     return None if excess <= EQUAL else f"objective higher by {excess:.1e}"
 
 
-def _apart(tool: str, shape: tuple[int, int], logistic: bool, ours):
+def _apart(tool: str, shape: tuple[int, int], logistic: bool, ours, limit: float):
     """In a process of its own, since some peers take minutes and cannot be interrupted."""
     context = get_context("spawn")
     inbox, outbox = context.Pipe(False)
     process = context.Process(target=_attempts, args=(tool, shape, logistic, ours, outbox))
     process.start()
     outbox.close()
-    found = Entry((PATIENCE,), False, f"stopped after {PATIENCE:g} s"), ours
+    found = None
     try:
-        while inbox.recv() == "starting" and inbox.poll(PATIENCE):
+        while True:
+            inbox.recv()
+            if not inbox.poll(limit):
+                return Entry((limit,), False, f"stopped after {limit:.3g} s"), ours
             seconds, objective = inbox.recv()
-            if not _fault(objective, ours):
-                found = Entry((seconds,), False), objective
-            elif found[0].disagreement:
-                found = Entry((seconds,), False, _fault(objective, ours)), objective
+            found = Entry((seconds,), False, _fault(objective, ours)), objective
     except EOFError:
-        pass
+        return found or (Entry((limit,), False, "failed"), ours)
     finally:
         process.kill()
         process.join()
-    return found
 
 
 def _attempts(tool: str, shape: tuple[int, int], logistic: bool, ours, outbox) -> None:
@@ -104,8 +103,8 @@ def _attempts(tool: str, shape: tuple[int, int], logistic: bool, ours, outbox) -
         call = partial(solve, x, y, penalties, logistic, tolerance)
         seconds, path = timing.once(call)
         objective = _objective(x, y, penalties, logistic, path)
-        if not _fault(objective, ours) and seconds < 1:
-            seconds = min(seconds, *(timing.once(call)[0] for _ in range(2)))
+        if not _fault(objective, ours) and seconds < 0.8:
+            seconds = min(seconds, timing.once(call)[0])
         outbox.send((seconds, objective))
         if not _fault(objective, ours):
             return
@@ -115,7 +114,10 @@ def _sklearn(x, y, penalties, logistic, tolerance):
     from sklearn.linear_model import LogisticRegression, lasso_path
 
     if not logistic:
-        path = lasso_path(x, y - y.mean(), alphas=penalties, tol=tolerance, max_iter=100_000)[1].T
+        centred = y - y.mean()
+        gram = {"precompute": x.T @ x, "Xy": centred @ x} if len(y) > x.shape[1] else {"precompute": False}
+        options = {"tol": tolerance, "max_iter": 100_000, "copy_X": False, "check_input": False}
+        path = lasso_path(x, centred, alphas=penalties, **gram, **options)[1].T
         return np.column_stack([np.full(len(path), y.mean()), path])
     model = LogisticRegression(l1_ratio=1, solver="saga", warm_start=True, tol=tolerance, max_iter=10_000)
     x = np.ascontiguousarray(x)

@@ -76,6 +76,19 @@ def test_every_shape_reaches_the_optimum(shape, response, family, l1_ratio):
     assert unmet(fit, x, data[response], data["w"]) < 1e-6
 
 
+def test_a_wide_fit_converges_with_a_link_that_is_not_canonical():
+    data, x, terms = simulate(60, 400)
+    fit = rg.elastic_net(f"count ~ {terms}", data, family="negative_binomial", folds=3, n_penalties=15)
+    assert unmet(fit, x, data["count"]) < 1e-6
+    assert 0.5 < fit.theta < 20  # it is 2
+
+
+def test_a_ridge_on_many_rows_is_free_to_shrink_little():
+    data = simulate(20_000, 3)[0]
+    fit = rg.elastic_net("y ~ x0 + x1 + x2", data, l1_ratio=0, folds=3, n_penalties=20)
+    assert_allclose(fit.predict(), rg.lm("y ~ x0 + x1 + x2", data).predict(), atol=0.02)
+
+
 @pytest.mark.parametrize("shape", [(50, 5), (30, 90)], ids=str)
 def test_without_an_intercept(shape):
     data, x, terms = simulate(*shape)

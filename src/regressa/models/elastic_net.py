@@ -96,12 +96,11 @@ def elastic_net(
     net = Net(likelihood, l1_ratio)
     if isinstance(chosen, NegativeBinomial) and chosen.theta is None:
         # Deviances compare only at one theta, so a first search, at the null model's, finds the theta for the second.
-        net = _with_theta(net, np.inf)
-        net = _with_theta(net, choose(net)[1])
-        sizes, size, curve = choose(net)
-        net = _with_theta(net, size)
-    else:
-        sizes, size, curve = choose(net)
+        # Rounds at a searched penalty could run away: a larger theta weakens the penalty, which raises theta again.
+        net = _settled_theta(net, np.inf if penalty is None else penalty)
+        if penalty is None:
+            net = _next_theta(net, choose(net)[1])[0]
+    sizes, size, curve = choose(net)
     solutions = list(net.follow(sizes, size))
     place, costs = int(np.flatnonzero(sizes == size)[0]), None
     if solver == "sdca":
@@ -151,13 +150,17 @@ def _prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, of
     return Training(tiles if wide else ready(tiles), origin, source if source.repeatable else None)
 
 
-def _with_theta(net: Net, size: float) -> Net:
-    """The negative binomial's theta by maximum likelihood at the fitted means, in turn with the coefficients."""
-    tiles, link, mean, theta = net.loss.likelihood.tiles, net.loss.likelihood.link, net.loss.mean, np.nan
+def _next_theta(net: Net, size: float) -> tuple[Net, float]:
+    """With the negative binomial's theta by maximum likelihood at the means that this penalty gives."""
+    tiles, link, mean = net.loss.likelihood.tiles, net.loss.likelihood.link, net.loss.mean
+    theta = theta_at(tiles, link, net.solve(size, exactly=True).working, mean, mean, 1e-9).estimate
+    return Net(Likelihood(tiles, NegativeBinomial(theta), link), net.l1_ratio), theta
+
+
+def _settled_theta(net: Net, size: float) -> Net:
+    theta = np.nan
     for _ in range(100):
-        working = (net.null if size == np.inf else net.solve(size, exactly=True)).working
-        before, theta = theta, theta_at(tiles, link, working, mean, mean, 1e-9).estimate
-        net = Net(Likelihood(tiles, NegativeBinomial(theta), link), net.l1_ratio)
-        if abs(1 / theta - 1 / before) < 1e-7 * (1 / theta + 1 / mean):
+        before, (net, theta) = theta, _next_theta(net, size)
+        if abs(1 / theta - 1 / before) < 1e-7 * (1 / theta + 1 / net.loss.mean):
             return net
     raise ConvergenceError('The negative binomial\'s theta did not converge. Give one: family="negative_binomial(2)".')

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from regressa.errors import OptionError, listing
 from regressa.models.elastic_net_fit import ElasticNetFit
-from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, colour, dress, legend
+from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, colour, dress, legend, shown
 from regressa.plots.coefficients import draw_coefficients
 
 _NAMED = 8
@@ -52,12 +52,14 @@ def _draw_path(fit: ElasticNetFit, ax: Axes) -> None:
         ax.plot(path.penalties, values[place], color=colour(rank), marker=marker, linewidth=1.4, gid="path")[0]
         for rank, place in enumerate(order[:_NAMED])
     ]
-    ax.axhline(0, color=GREY, linewidth=0.6)
+    ax.plot(path.penalties, 0 * path.penalties, color=GREY, linewidth=0.6)
     ax.axvline(fit.penalty, color=GREY, linewidth=1, linestyle="--")
     note = f"Dashed: the fit's penalty, {fit.penalty:.3g}, with {fit._nonzero[path.chosen]:,} nonzero"
     dress(ax, "Coefficient path", Scale("Penalty"), "Coefficient per standard deviation", note)
     if lines:
-        legend(ax, lines, [names[place] for place in order[:_NAMED]])
+        low, high = ax.get_xlim()
+        ax.set_xlim(low, high * (high / low) ** 0.25)  # room for the legend
+        legend(ax, lines, [shown(names[place], 20) for place in order[:_NAMED]], "center right")
 
 
 def _draw_curve(fit: ElasticNetFit, ax: Axes) -> None:

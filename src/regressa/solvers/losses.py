@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa import resources
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.design.learning import require_memory
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError
+from regressa.families.base import Curvature
 from regressa.linalg.gram import Gram
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.quadratic import FEW_COLUMNS, Penalty, Quadratic
@@ -34,6 +35,8 @@ class Loss(ABC):
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self.first = likelihood, int(likelihood.tiles.design.recipe.intercept)
+        convex = likelihood.link.name in likelihood.family.convex_links
+        self.curvature: Curvature = "observed" if convex else "expected"
 
         def sums(tile: Tile) -> Floats:
             offset = 0.0 if tile.offset is None else tile.total(tile.offset)
@@ -95,7 +98,7 @@ class Tall(Loss):
     def _update(self, spot: Spot, struggling: bool) -> None:
         last, self._last = self._last, spot
         if last is None or struggling or self.likelihood.tiles.dense or spot.value < 0.85 * self._renewed_at:
-            gram = self.likelihood.evaluate(spot.at, "expected").information
+            gram = self.likelihood.evaluate(spot.at, self.curvature).information
             assert gram is not None
             self._adopt(gram)
             self._renewed_at = spot.value
@@ -126,6 +129,7 @@ class Wide(Loss):
         super().__init__(likelihood)
         self.x, self.y, self.offset, weights = in_memory(likelihood.tiles)
         self.shares = weights / self.weight
+        self._solved: tuple[Floats, Penalty, Mask] | None = None  # the last step's end, and the columns that sat out
         centre = self.x.dot(self.shares)
         squares = np.einsum("ij,ij,j->i", self.x, self.x, self.shares)
         self._standardise(centre, squares, squares - centre**2, 1e-13)
@@ -133,7 +137,7 @@ class Wide(Loss):
     def evaluate(self, at: Floats) -> Spot:
         used, (low, high) = at.nonzero()[0], self.likelihood.bounds
         eta = at[used].dot(self.x[used]) + self.offset
-        terms = self.likelihood.family.terms(self.likelihood.link, self.y, eta, "expected")
+        terms = self.likelihood.family.terms(self.likelihood.link, self.y, eta, self.curvature)
         value = self.shares.dot(terms.deviance) / 2
         if not (low < eta.min() and eta.max() < high and value < np.inf):
             return Spot(at, np.inf, at)
@@ -146,6 +150,10 @@ class Wide(Loss):
         self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, struggling: bool
     ) -> tuple[Floats, float]:
         """The spot is the one that was evaluated last."""
+        if self.likelihood.linear and self._solved and spot.at is self._solved[0] and penalty is self._solved[1]:
+            others = self._solved[2]
+            if (abs(spot.score[others]) <= penalty.l1[others]).all():
+                return spot.at, 0.0
         chosen = (spot.at != 0) | (guess != 0) | (abs(spot.score) > _STRONG * penalty.l1)
         chosen[: self.first] = False
         columns, root, total = chosen.nonzero()[0], np.sqrt(self._weights), self._weights.sum()
@@ -158,7 +166,8 @@ class Wide(Loss):
         target[columns] = model.minimum(penalty.of(columns), guess[columns], tolerance)
         move, lift = (target - spot.at)[columns], self.first * spot.score[0] / total
         target[0] += lift - means.dot(move)
-        change = move.dot(rows)
+        chosen[: self.first] = True
+        change, self._solved = move.dot(rows), (target, penalty, ~chosen)
         return target, float(change.dot(change) + total * lift**2)
 
 
@@ -179,7 +188,8 @@ def in_memory(tiles: Tiles) -> tuple[Floats, Floats, Floats, Floats]:
 
     parts = list(tiles.each(work))
     y, offset, weights = np.concatenate([known for _, known in parts], axis=1)
-    return np.concatenate([x for pieces, _ in parts for x in pieces], axis=1), y, offset, weights
+    pieces = [x for own, _ in parts for x in own]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1), y, offset, weights
 
 
 def require_room(needed: float, cause: str, remedy: str) -> None:

@@ -13,8 +13,8 @@ from regressa.solvers.quadratic import Penalty
 
 _BARRED = 1e200  # a penalty that keeps a column out
 # A step this small a share of the objective is the last, and is taken unchecked: it leaves far less.
-_ALONG, _FINAL = 2e-6, 1e-17
-_INNER = 1e-2
+_ALONG, _FINAL = 2e-5, 1e-17
+_INNER = 2e-8  # the share that ends a step's coordinate descent
 _STEPS = 200
 
 
@@ -44,7 +44,8 @@ class Net:
 
     def penalties(self, count: int, wide: bool) -> Floats:
         """From the least that keeps every column out, evenly on a log scale."""
-        return self.largest * np.geomspace(1, 1e-2 if wide else 1e-4, count)
+        # glmnet's range would leave a ridge on many rows far too strong, so a tall path ends where the lasso's does.
+        return self.largest * np.geomspace(1, 1e-2 if wide else 1e-4 * max(self.l1_ratio, 1e-3), count)
 
     def penalty(self, size: float) -> Penalty:
         spread = self.loss.spread
@@ -52,7 +53,7 @@ class Net:
         return Penalty(l1 + self._barred, l2)
 
     def solve(self, size: float, *, exactly: bool = False) -> Solution:
-        if size * self.l1_ratio >= self.largest * max(self.l1_ratio, 1e-3) * (1 - 1e-12):
+        if size == np.inf or size * self.l1_ratio >= self.largest * max(self.l1_ratio, 1e-3) * (1 - 1e-12):
             return self.null
         return self._minimise(self.penalty(size), exactly)
 
@@ -87,7 +88,7 @@ class Net:
         for _ in range(_STEPS):
             cost = spot.value + penalty.at(spot.at)
             scale = min(cost, self._reached) + 1e-300
-            inner = 0.0 if exactly else _INNER * _ALONG * scale
+            inner = 0.0 if exactly else _INNER * scale
             target, length = loss.step(spot, penalty, self._guess, inner, struggling)
             move, self._guess = target - spot.at, target
             size = length + float((penalty.l2 * move).dot(move))

@@ -58,8 +58,9 @@ class Quadratic:
 
         trail, states = np.empty((_CYCLES + 1, len(start))), np.empty((_CYCLES + 1, len(self.state)))
         trail[0], states[0] = start, self.state_at(start)
-        for _ in range(_ROUNDS if tolerance else _CYCLES):
-            if descend(self.rows, self.gram, self.bend, *penalty, trail, states) <= tolerance:
+        floor = 1e-14 * penalty.at(start)
+        for _ in range(_ROUNDS if tolerance else _ROUNDS // 5):
+            if descend(self.rows, self.gram, self.bend, *penalty, trail, states) <= max(tolerance, floor):
                 return trail[-1], True
             steps = trail[1:] - trail[:-1]
             products = steps.dot(steps.T)

@@ -23,9 +23,9 @@ def ascend_dual(net: Net, size: float, seed: int) -> tuple[Solution, Floats]:
     columns, y, offset, weights = in_memory(likelihood.tiles)
     spread, centre = np.where(loss.spread > 0, loss.spread, 1.0), loss.centre * first
     centre[:first] = 0
-    columns -= centre[:, None]
-    columns /= spread[:, None]
-    x, shares, penalty = np.ascontiguousarray(columns.T), weights / loss.weight, net.penalty(size)
+    x = np.subtract(columns.T, centre, order="C")
+    x /= spread
+    shares, penalty = weights / loss.weight, net.penalty(size)
     penalty = penalty._replace(l1=penalty.l1 / spread, l2=penalty.l2 / spread**2)
     lengths = np.einsum("ij,ij->i", x, x)
     # The least ridge with which one pass makes headway: a typical row's step then moves its own fit by about half.

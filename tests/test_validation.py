@@ -117,6 +117,7 @@ def test_a_fold_that_separates_is_refitted(refits):
     [
         (rg.lm, "y ~ scale(x) + ns(z, df = 4)"),
         (rg.lm, "y ~ I(x > mean(x)) + poly(z, 2)"),
+        (rg.elastic_net, "y ~ scale(x) + ns(z, df = 4) + pca(x, z, w, k = 2)"),
     ],
 )
 def test_a_test_fold_changes_nothing_in_its_fit(fitter, formula):

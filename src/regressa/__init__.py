@@ -1,7 +1,7 @@
 """Regression from R-style formulas, with R's answers, fast."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regressa import examples, metrics
 from regressa.data.files import File
@@ -17,6 +17,7 @@ from regressa.errors import (
 from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.families.overdispersed import NegativeBinomial, Tweedie
+from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit, load
 from regressa.models.glm import glm
 from regressa.models.glm_fit import GlmFit
@@ -26,6 +27,15 @@ from regressa.models.multinomial import MultinomialFit, multinomial
 from regressa.models.nested import anova
 from regressa.report.side_by_side import table
 from regressa.resources import options
+
+if TYPE_CHECKING:
+    from regressa.selection.comparison import compare
+    from regressa.selection.curves import learning_curve
+    from regressa.selection.dependence import partial_dependence
+    from regressa.selection.importance import permutation_importance
+    from regressa.selection.search import grid_search
+    from regressa.selection.stepwise import stepwise
+    from regressa.selection.validation import cross_validate, holdout
 
 __version__ = "0.1.0"
 
@@ -48,20 +58,29 @@ __all__ = [
     "RegressaError",
     "Tweedie",
     "anova",
+    "compare",
+    "cross_validate",
+    "elastic_net",
     "examples",
     "glm",
+    "grid_search",
+    "holdout",
+    "learning_curve",
     "lm",
     "load",
     "metrics",
     "multinomial",
     "options",
+    "partial_dependence",
+    "permutation_importance",
+    "stepwise",
     "table",
 ]
 
+# Imported on first use, so that a single fit starts quickly.
 _LATER = {
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
-    "elastic_net": "models.elastic_net",
     "grid_search": "selection.search",
     "holdout": "selection.validation",
     "learning_curve": "selection.curves",
@@ -75,3 +94,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LATER:
         raise AttributeError(f"module 'regressa' has no attribute '{name}'")
     return getattr(import_module(f"regressa.{_LATER[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

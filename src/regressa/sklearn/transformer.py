@@ -40,7 +40,7 @@ class FormulaTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise FormulaError("Offsets and absorbed factors make no columns. Write them as plain terms.")
         table = source.read(recipe.wanted)
         table.survey()
-        design = learn_design(recipe, table)[0].design
+        design = learn_design(recipe, table, penalised=True)[0].design
         plain = replace(design, centre=np.zeros_like(design.centre), scale=np.ones_like(design.scale))
         self.design_ = storage.pickled(plain)  # a design holds functions that pickle cannot
         return self

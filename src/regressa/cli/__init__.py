@@ -63,7 +63,7 @@ def _parser() -> ArgumentParser:
     fit = command(commands.fit, "fit a model to a file, and print its summary", _FORMULAS)
     fit.add_argument("data", metavar="DATA", help=_DATA)
     fit.add_argument("formula", metavar="FORMULA", help='an R formula in quotes, such as "y ~ x + factor(g)"')
-    fit.add_argument("--model", choices=MODELS, help="by default lm, or glm if any of its options is given")
+    fit.add_argument("--model", choices=MODELS, help="by default the first of these that takes the options given")
     fit.add_argument("--save", metavar="MODEL", help="write the fitted model to this file")
     fit.add_argument("--report", metavar="OUT.html", help="write a page with the summary, checks and plots")
     fit.add_argument("--json", action="store_true", help="print the coefficients and statistics as JSON")

@@ -110,7 +110,7 @@ def example(arguments: Namespace) -> None:
 
 
 def _usual_model(options: dict[str, Any]) -> str:
-    return "lm" if options.keys() <= options_of(MODELS["lm"]).keys() else "glm"
+    return next((name for name, model in MODELS.items() if options.keys() <= options_of(model).keys()), "glm")
 
 
 def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:

@@ -5,12 +5,26 @@ import logging
 import sys
 from pathlib import Path
 
-from benchmarks import adapters, after_fit, cluster, groups, memory, race, report, startup, streaming, works
+from benchmarks import (
+    adapters,
+    after_fit,
+    cluster,
+    groups,
+    memory,
+    paths,
+    race,
+    report,
+    startup,
+    streaming,
+    validation,
+    works,
+)
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs" / "benchmarks.md"
 MOTOR = REPOSITORY.parent / "shared" / "data" / "freMTPL2freq.parquet"
-NAMES = [*works.catalogue(MOTOR), "startup", "groups", "cluster", "after-fit", "memory", "streaming"]
+SELECTION = {"validation": validation, "paths": paths}
+NAMES = [*works.catalogue(MOTOR), "startup", "groups", "cluster", *SELECTION, "after-fit", "memory", "streaming"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,7 +70,9 @@ def main() -> int:
     if "cluster" in wanted:
         races.append(cluster.run(works.on_cluster(), tools))
     if races:
-        sections.append(report.speed(races, tools))
+        sections.append(report.speed(races))
+    if selecting := [each for name, work in SELECTION.items() if name in wanted for each in work.run(tools)]:
+        sections.append(report.speed(selecting))
     if "after-fit" in wanted and adapters.OURS in tools:
         multiples = {catalogue[name].title: after_fit.run(catalogue[name]) for name in after_fit.WORKS}
         sections.append(report.after_fit_costs(multiples))
@@ -74,7 +90,7 @@ def main() -> int:
 
     results = "\n\n".join([*sections, *notes, report.conditions(tools)])
     print(results)
-    if any(each.wrong for each in races) or (streamed and streamed.wrong):
+    if any(each.wrong for each in races + selecting) or (streamed and streamed.wrong):
         print("regressa disagrees with the converged answer, so nothing was written.", file=sys.stderr)
         return 1
     if arguments.write:

@@ -14,7 +14,8 @@ from benchmarks.race import Entry, Race
 START, END = "<!-- results -->", "<!-- /results -->"
 
 
-def speed(races: list[Race], tools: list[str]) -> str:
+def speed(races: list[Race]) -> str:
+    tools = sorted(dict.fromkeys(tool for race in races for tool in race.entries), key=lambda tool: tool != OURS)
     header = ["Work", *tools, "Fastest peer", "Ratio", "Target", "Result"]
     rows = [[race.title, *(_cell(race.entries.get(tool)) for tool in tools), *_standing(race)] for race in races]
     legend = (

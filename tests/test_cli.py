@@ -201,3 +201,10 @@ def test_compare_ranks_as_the_library_does(run):
 )
 def test_compare_refuses(run, words, cause):
     assert cause in run("compare", *words.split(), code=2)
+
+
+def test_the_options_choose_the_model_and_each_model_brings_its_solvers(run, capsys):
+    capsys.readouterr()
+    assert main(["fit", "data.csv", "y ~ x", "--penalty", "0.1", "--l1-ratio", "0", "--solver", "sdca", "--json"]) == 0
+    slope = json.loads(capsys.readouterr().out)["coefficients"][1]["estimate"]
+    assert slope == pytest.approx(rg.elastic_net("y ~ x", "data.csv", penalty=0.1, l1_ratio=0).coef["x"], rel=1e-4)

@@ -26,14 +26,15 @@ def in_flags(message: str, functions: Sequence[Callable[..., Any]]) -> str:
 
 def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], without: Iterable[str] = ()) -> None:
     """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
-    group, seen = parser.add_argument_group(title), set(without)
+    group, seen = parser.add_argument_group(title), dict[str, Any].fromkeys(without)
     for function in functions:
         described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
         for name, parameter in options_of(function).items():
+            reading, text = _reading(parameter.annotation), " ".join(described.get(name, "").split()).replace("%", "%%")
             if name not in seen:
-                seen.add(name)
-                text = " ".join(described[name].split()).replace("%", "%%")
-                group.add_argument(flag(name), default=SUPPRESS, help=text, **_reading(parameter.annotation))
+                seen[name] = group.add_argument(flag(name), default=SUPPRESS, help=text, **reading)
+            elif (known := seen[name]) and (more := [c for c in reading.get("choices", ()) if c not in known.choices]):
+                known.choices, known.help = known.choices + more, f"{known.help} For {function.__name__}: {text}"
 
 
 def given(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:

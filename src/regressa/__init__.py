@@ -18,6 +18,7 @@ from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.families.overdispersed import NegativeBinomial, Tweedie
 from regressa.models.elastic_net import elastic_net
+from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit, load
 from regressa.models.glm import glm
 from regressa.models.glm_fit import GlmFit
@@ -42,6 +43,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceError",
     "DataError",
+    "ElasticNetFit",
     "Family",
     "File",
     "Fit",

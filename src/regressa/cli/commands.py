@@ -34,6 +34,8 @@ def fit(arguments: Namespace) -> None:
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
     if only_json := (not arguments.json) * list(shown.keys() - options_of(CoefficientFit.summary).keys()):
         raise OptionError(f"{listing(map(flag, only_json))} goes with --json, which has the intervals.")
+    if name == "elastic_net" and (foreign := shown.keys() - {"exponentiate"}):
+        raise OptionError(f"A penalised fit has no errors or checks, so no {listing(map(flag, sorted(foreign)))}.")
     _check_outputs([arguments.save, arguments.report], data)
     if "by" in options and (arguments.report or "checks" in shown or (shown and not arguments.json)):
         raise OptionError("With --by there is no single model to report on or check, and other errors go with --json.")

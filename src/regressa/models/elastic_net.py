@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.data.source import Data, Source
+from regressa.data.source import Data
 from regressa.design.learning import learn_design, require_usable_factors
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, recipe_for, split_extras
+from regressa.design.recipe import PerRow
 from regressa.errors import ConvergenceError, FormulaError, OptionError
 from regressa.families.base import Family
 from regressa.families.catalogue import family_of, link_of
@@ -18,11 +18,11 @@ from regressa.families.links import Link, Logit
 from regressa.families.overdispersed import NegativeBinomial
 from regressa.models.elastic_net_fit import ElasticNetFit, PenaltyPath
 from regressa.models.response import check_response
-from regressa.models.training import Origin, Training, ready, require_choice, require_count, require_response
+from regressa.models.training import Origin, Training, ready, require_choice, require_count, understand
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.path import Net
 from regressa.solvers.sdca import ascend_dual
-from regressa.solvers.theta import _maximise as theta_at
+from regressa.solvers.theta import theta_at
 from regressa.solvers.tuning import Curve, deal, validate
 from regressa.threads import computing
 
@@ -132,11 +132,7 @@ def _checked(penalty: object, penalties: Sequence[float] | None, l1_ratio: objec
 
 
 def _prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow) -> Training:
-    extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
-    if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula):
-        raise FormulaError("The formula comes first, then the data: elastic_net('y ~ x', data).")
-    source = Source(data, arrays)
-    recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
+    recipe, source = understand(formula, data, weights, freq_weights, offset)
     if recipe.absorbed:
         raise FormulaError("A penalised model absorbs no factors. Write them as terms: + factor(g).")
     if not recipe.terms:

@@ -51,12 +51,18 @@ class Training(NamedTuple):
 
 
 def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow) -> Training:
+    recipe, source = understand(formula, data, weights, freq_weights, offset)
+    return trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
+
+
+def understand(
+    formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow
+) -> tuple[Recipe, Source]:
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
     if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula):
         raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
     source = Source(data, arrays)
-    recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
-    return trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
+    return require_response(recipe_for(formula, tuple(source.names()), extras)), source
 
 
 def require_response(recipe: Recipe) -> Recipe:

@@ -41,12 +41,12 @@ def maximise_with_theta(tiles: Tiles, link: Link, start: Floats | None) -> tuple
     if max(slope_at_poisson, excess) <= 0:
         return optimum, Theta(np.inf, np.nan)
     theta, columns = square / max(excess, 1e-3 * square), np.flatnonzero(optimum.estimates.estimated)
-    theta, iterations = _maximise(rest, link, optimum.estimates.working, theta, mean, 1e-2).estimate, optimum.iterations
+    theta, iterations = theta_at(rest, link, optimum.estimates.working, theta, mean, 1e-2).estimate, optimum.iterations
     for _ in range(200):
         if theta == np.inf:
             return poisson, Theta(np.inf, np.nan)
         optimum = resume(optimum, Likelihood(tiles, NegativeBinomial(theta), link), columns, optimum.estimates.working)
-        found = _maximise(rest, link, optimum.estimates.working, theta, mean, 1e-5)
+        found = theta_at(rest, link, optimum.estimates.working, theta, mean, 1e-5)
         iterations += optimum.iterations
         # What matters is the change in the variance, which is slight where theta is large.
         if abs(found.estimate / theta - 1) < 1e-8 * (1 + theta / mean):
@@ -55,7 +55,7 @@ def maximise_with_theta(tiles: Tiles, link: Link, start: Floats | None) -> tuple
     raise ConvergenceError('The negative binomial\'s theta did not converge. Try family="quasipoisson".')
 
 
-def _maximise(tiles: Tiles, link: Link, coefficients: Floats, theta: float, mean: float, tolerance: float) -> Theta:
+def theta_at(tiles: Tiles, link: Link, coefficients: Floats, theta: float, mean: float, tolerance: float) -> Theta:
     """At fixed means: Newton's method on log theta, kept inside a bracket."""
 
     def work(tile: Tile) -> Floats:

@@ -311,3 +311,15 @@ def test_refusals(options, cause):
     with pytest.raises(rg.RegressaError) as caught:
         rg.cross_validate(**options)
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(("model", "classes"), [(LOGISTIC, 2), (rg.multinomial, 3)])
+def test_classes_that_each_fold_would_learn_anew_are_refused(model, classes):
+    with pytest.raises(rg.FormulaError, match="differ between folds"):
+        rg.cross_validate(model, f"cut(y, {classes}) ~ x", {"x": np.arange(30.0) % 7, "y": np.arange(30.0)})
+
+
+def test_a_penalised_fold_with_nothing_left_to_penalise_predicts_its_mean():
+    data = {"g": ["q"] + ["u"] * 19, "y": np.arange(20.0)}
+    found = rg.cross_validate(partial(rg.elastic_net, penalty=0.1), "y ~ g", data, folds="loo")
+    assert found.predictions[0] == pytest.approx(10.0)

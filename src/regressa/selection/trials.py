@@ -10,10 +10,12 @@ from regressa.arrays import Array, Floats, Mask
 from regressa.data.source import Data
 from regressa.data.subsets import Subset
 from regressa.design.recipe import OFFSET, Recipe
-from regressa.errors import DataError, OptionError, RegressaError
+from regressa.errors import DataError, FormulaError, OptionError, RegressaError
 from regressa.families.base import Family
 from regressa.families.overdispersed import NegativeBinomial
+from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit
+from regressa.models.glm import glm
 from regressa.selection.held_out import family_in, predicted, tiles_for
 from regressa.selection.shortcuts import quick_folds
 from regressa.selection.study import Entrant, Study
@@ -96,6 +98,12 @@ def _refit(study: Study, entrant: Entrant, trial: Trial, split: int, train: Arra
     inside, outside = (Subset(study.pool, study.rows[each]) for each in (train, test))
     given = entrant.per_row(inside.rows)
     fit, lacking = _fitted(study, entrant, inside, outside.rows)
+    response = fit._design.response
+    if study.levels and response and response.factor and not set(response.levels) <= set(study.levels):
+        raise FormulaError(
+            f"The classes of {response.label} are learnt from the rows, so they differ between folds. Give cut() its "
+            "breaks, or make the column first."
+        )
     training = tiles_for(fit, inside, given)
     own = predicted(fit, training, training)
     y, mean, deviance, unseen = predicted(fit, tiles_for(fit, outside, entrant.per_row(outside.rows)), training)
@@ -141,6 +149,9 @@ def _fitted(study: Study, entrant: Entrant, inside: Subset, test: Array) -> tupl
                     lacking |= codes[test] != codes[rows[0]]
         if not single:
             raise
+    if candidate.function is elastic_net and all(set(term) <= set(single) for term in entrant.recipe.terms):
+        unpenalised = {name: value for name, value in candidate.options.items() if name in ("family", "link")}
+        return glm(_without(entrant.recipe, single), data, **unpenalised, **entrant.per_row(rows)), lacking
     return fit_to(_without(entrant.recipe, single)), lacking
 
 

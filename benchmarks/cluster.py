@@ -1,7 +1,9 @@
 """Time a logistic fit on a Dask cluster of two worker processes, from data that the workers already hold."""
 
+import os
 import sys
 from functools import partial
+from unittest import mock
 
 from benchmarks import adapters, reference, timing
 from benchmarks.adapters import OURS
@@ -11,6 +13,7 @@ from benchmarks.works import Work
 PEER = "dask-glm"
 
 
+@mock.patch.dict(os.environ)  # Dask leaves its one-thread and allocator settings there, for later processes to inherit
 def run(work: Work, tools: list[str]) -> Race:
     import dask.dataframe as dd
     from distributed import Client, wait

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from regressa import progress, resources
+from regressa import assistants, progress, resources
 from regressa.progress import job
 
 Arguments = ParamSpec("Arguments")
@@ -32,8 +32,8 @@ _SYMBOLS = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
 def ordered_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`work` of each item, in order. Only a few results wait at a time.
 
-    The threads live for one call, so there is no pool for a fork to break. The caller's thread works too, because
-    waking it for each result costs as much as a small tile does; Ctrl-C reaches it between two array operations.
+    The threads live for one public call, so there is no pool for a fork to break. The caller's thread works too,
+    since waking it for each result costs as much as a small tile does; Ctrl-C reaches it between two array operations.
     """
     allowed = resources.current()
     count = min(allowed.threads, len(items))
@@ -71,17 +71,19 @@ def ordered_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterat
             changed.notify_all()
         return True
 
-    def assist() -> None:
+    def assist() -> bool:
         _lower(_blas()[1])
         while work_on_next(None):
             pass
+        return taken >= len(items)  # or else the map was abandoned
 
-    assistants = [threading.Thread(target=assist, name="regressa", daemon=True) for _ in range(count - 1)]
+    engaged: list[assistants.Assistant] = []
     patience = None
     try:
         with suppress(RuntimeError):  # the system allows no more threads, so the others do the work
-            for assistant in assistants:
-                assistant.start()
+            for _ in range(count - 1):
+                (assistant := assistants.engage()).give(assist)
+                engaged.append(assistant)
         for index in range(len(items)):
             while work_on_next(index):
                 pass
@@ -102,9 +104,13 @@ def ordered_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterat
             with changed:
                 taken = len(items)
                 changed.notify_all()
-            for assistant in assistants:
-                if assistant.is_alive() and assistant is not threading.current_thread():
-                    assistant.join(patience and max(patience - time.monotonic(), 0))
+            for assistant in engaged:
+                if assistant.wait(patience and max(patience - time.monotonic(), 0)):
+                    assistants.keep(assistant)
+                else:
+                    assistant.dismiss()
+            if not job.depth:
+                assistants.dismiss_idle()
 
 
 _importers: dict[str, threading.Event] = {}
@@ -176,6 +182,8 @@ def computing(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
             job.depth -= 1
             if job.began and not job.depth:
                 progress.finish()
+            if not job.depth:
+                assistants.dismiss_idle()
             _restore(before)
 
     return guarded

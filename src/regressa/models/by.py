@@ -114,8 +114,7 @@ def _together(
     except DataError:  # some group is at fault, and its own fit will say so
         return None
     likelihood, count = Likelihood(tiles, *plain), len(grouping.labels)
-    convex = likelihood.canonical or likelihood.link.name in likelihood.family.convex_links
-    if not convex or likelihood.has_edge or not 0 < tiles.design.size <= MAX_COLUMNS:
+    if not likelihood.convex or likelihood.has_edge or not 0 < tiles.design.size <= MAX_COLUMNS:
         return None
     import_aside("regressa.design.kernels.grouped")
 

@@ -56,8 +56,7 @@ def _likelihood(study: Study, entrant: Entrant, loss: str | None) -> Likelihood 
     tiles = ready(learn_design(recipe, study.table(entrant))[0])
     check_response(tiles, family)
     likelihood = Likelihood(tiles, family, link)
-    convex = likelihood.canonical or link.name in family.convex_links
-    return likelihood if convex and likelihood.bounds == (-np.inf, np.inf) and tiles.design.size else None
+    return likelihood if likelihood.convex and likelihood.bounds == (-np.inf, np.inf) and tiles.design.size else None
 
 
 def _learns(recipe: Recipe) -> bool:

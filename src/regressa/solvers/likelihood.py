@@ -53,6 +53,11 @@ class Likelihood:
         return [(side, mean, eta) for side, mean, eta, possible in ends if possible and eta == eta]
 
     @property
+    def convex(self) -> bool:
+        """Whether the deviance has one minimum, so that any start leads to it."""
+        return self.canonical or self.link.name in self.family.convex_links
+
+    @property
     def has_limit(self) -> bool:
         """Whether rows can draw the coefficients to infinity."""
         return any(abs(eta) == np.inf for *_, eta in self._targets)

@@ -66,8 +66,7 @@ def rank_of_all(likelihood: Likelihood, columns: Integers) -> Rank:
 
 def may_have_minima(likelihood: Likelihood) -> bool:
     """Several minima matter on small data, and wherever a link has a pole inside the domain."""
-    convex = likelihood.canonical or likelihood.link.name in likelihood.family.convex_links
-    return not convex and (_has_pole(likelihood) or likelihood.tiles.dense)
+    return not likelihood.convex and (_has_pole(likelihood) or likelihood.tiles.dense)
 
 
 def _has_pole(likelihood: Likelihood) -> bool:

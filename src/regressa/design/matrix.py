@@ -168,13 +168,15 @@ class BlockMatrix:
         by_fold.times(*self._arguments(), folds.astype(np.uint32), working, result)
         return result
 
-    def absorbed_times(self, weights: Floats | None, effects: Floats) -> Floats:
-        """D'WD times effects, for the absorbed factors' indicators D."""
+    def absorbed_times(self, weights: Floats | None, effects: Floats, sources: slice, targets: slice) -> Floats:
+        """T'WS times effects, where S and T are the indicators of some of the absorbed factors, the largest last."""
         from regressa.design.kernels import absorbed
 
-        blocks, result = self._arguments()[2], aligned_zeros(effects.shape)
-        blocks = blocks[blocks[:, 0] >= self.layout.core_size] - [self.layout.core_size, 0, 0, 0, 0]
-        absorbed.multiply(blocks, self._spread(1.0 if weights is None else weights), effects, result)
+        blocks = self._arguments()[2]
+        blocks = blocks[blocks[:, 0] >= self.layout.core_size]
+        given, wanted = (each - [each[0, 0], 0, 0, 0, 0] for each in (blocks[sources], blocks[targets]))
+        result = aligned_zeros((int(wanted[:, 2].sum()), effects.shape[1]))
+        absorbed.multiply(given, wanted, self._spread(1.0 if weights is None else weights), effects, result)
         return result
 
     def transposed_many(self, vectors: Floats) -> Floats:

@@ -61,10 +61,19 @@ class Tiles:
         size = max(self.size, min(layout.working_size * max(layout.core_size, 24) // 4, 2**18))
         size = _even(rows, size)
         if size != self.size:
+            self._memory = self._recut(size)
             self.size = size
-            self._memory.clear()
             self._small.clear()
         return self
+
+    def _recut(self, size: int) -> dict[tuple[int, str], Any]:
+        """The factors' codes that are held, for tiles of another size."""
+        rows, memory = range(self.table.rows), {}
+        for label in self.factors:
+            if all((start, label) in self._memory for start in rows[:: self.size]):
+                codes = np.concatenate([self._memory.pop((start, label)) for start in rows[:: self.size]])
+                memory |= {(start, label): codes[start : start + size] for start in rows[::size]}
+        return memory
 
     def remember(self) -> "Tiles":
         """Keep computed variables between sweeps, factors first, within a share of the columns' own size."""

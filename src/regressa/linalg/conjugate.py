@@ -37,12 +37,12 @@ def conjugate_gradients(
     `allowed(first, gained)` gives the squared error at which to stop, from the first squared residual and from
     right . solution. Both errors are in the matrix's own norm.
     """
-    inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)[:, None]
+    inverse = reciprocals(diagonal)[:, None]
     solution = np.zeros(right.shape) if start is None else start.copy()
     residual = right.copy() if start is None else right - multiply(start)
-    gained = np.zeros(right.shape[1]) if start is None else _dots(solution, right + residual)
+    gained = np.zeros(right.shape[1]) if start is None else dots(solution, right + residual)
     direction = inverse * residual
-    first = size = _dots(residual, direction)
+    first = size = dots(residual, direction)
     active, steps = np.ones(len(size), bool), []
     for count in range(20 * len(diagonal) + 100):
         # The residual understates the error by up to the condition number, which grows as the count's square.
@@ -51,7 +51,7 @@ def conjugate_gradients(
             break
         active &= error > 1e-6 * limit  # a right side that is done goes on for free, until rounding would mislead it
         image = multiply(direction)
-        curvature = _dots(direction, image)
+        curvature = dots(direction, image)
         active &= curvature > _FLAT * size
         length = np.where(active, size / curvature, 0.0)
         solution += length * direction
@@ -59,7 +59,7 @@ def conjugate_gradients(
         residual -= image
         gained += length * size
         np.multiply(inverse, residual, out=image)
-        before, size = size, _dots(residual, image)
+        before, size = size, dots(residual, image)
         ratio = np.where(active, size / before, 0.0)
         direction *= ratio
         direction += image
@@ -68,5 +68,10 @@ def conjugate_gradients(
     return Solved(solution, residual, steps)
 
 
-def _dots(a: Floats, b: Floats) -> Floats:
+def reciprocals(diagonal: Floats) -> Floats:
+    """Zero for an empty cell."""
+    return np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+
+
+def dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("ij,ij->j", a, b)

@@ -14,11 +14,12 @@ from regressa.arrays import Floats, Integers, aligned_zeros
 from regressa.design.absorbed import AbsorbingLayout
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError
-from regressa.linalg.conjugate import Solved, conjugate_gradients
+from regressa.linalg.conjugate import Solved, conjugate_gradients, dots, reciprocals
 from regressa.linalg.gram import Coupling, Gram, Inverse, inverse_root
 
 NEGLIGIBLE = 1e-15  # of the deviance: a smaller gain is not worth a sweep
 EXACT = 1e-15  # a projection's squared error, beside what it leaves of a regressor
+_ALL, _OTHERS, _LARGEST = slice(None), slice(-1), slice(-1, None)
 
 
 class Absorber(Coupling):
@@ -34,12 +35,39 @@ class Absorber(Coupling):
         self.wanted: Floats | None = None  # a right side to solve for in full, while projecting
         self._projected: tuple[float, Solved, Floats] | None = None
 
-    def multiply(self, effects: Floats) -> Floats:
+    def multiply(self, effects: Floats, sources: slice = _ALL, targets: slice = _ALL) -> Floats:
         if len(self.layout.spans) == 1:
             return self.diagonal[:, None] * effects
         weights_of, given = self.weights_of, aligned_zeros(effects.shape)
         given[:] = effects
-        return self.tiles.sum(lambda tile: tile.x.absorbed_times(weights_of(tile), given))  # type: ignore[union-attr]
+        return self.tiles.sum(lambda tile: tile.x.absorbed_times(weights_of(tile), given, sources, targets))  # type: ignore[union-attr]
+
+    def _solve(self, right: Floats, allowed: Callable[[Floats], Floats], start: Floats | None) -> Solved:
+        """With the largest factor eliminated, which halves the steps and leaves them short vectors."""
+        cut = self.layout.blocks[-1].start - self.layout.first_cell
+        variances = reciprocals(self.diagonal[cut:])[:, None]
+        alone = variances * right[cut:]
+        if not cut:
+            return Solved(alone, np.zeros(right.shape), [])
+
+        def multiply(effects: Floats) -> Floats:
+            largest = self.multiply(effects, _OTHERS, _LARGEST)
+            largest *= -variances
+            if len(self.layout.spans) == 2:
+                return self.diagonal[:cut, None] * effects + self.multiply(largest, _LARGEST, _OTHERS)
+            return self.multiply(np.vstack([effects, largest]), _ALL, _OTHERS)
+
+        reduced, base = right[:cut] - self.multiply(alone, _LARGEST, _OTHERS), dots(alone, right[cut:])
+        effects, residual, steps = conjugate_gradients(
+            multiply,
+            self.diagonal[:cut],
+            reduced,
+            lambda _, gained: allowed(base + gained),
+            None if start is None else start[:cut],
+        )
+        if effects.any():
+            alone -= variances * self.multiply(effects, _OTHERS, _LARGEST)
+        return Solved(np.vstack([effects, alone]), residual, steps)
 
     def project(self, error: float = EXACT) -> tuple[Solved, Floats]:
         """Each regressor's effects on the factors, and the cross-products of what is left of the regressors."""
@@ -50,13 +78,12 @@ class Absorber(Coupling):
         right = np.column_stack([self.cross, *extra, np.zeros((len(self.cross), -lanes % 8 * (lanes != 1)))])
         total = np.append(self.own.diagonal(), np.zeros(right.shape[1] - count))
 
-        def allowed(first: Floats, gained: Floats) -> Floats:
+        def allowed(gained: Floats) -> Floats:
             return np.append((error * np.maximum(total - gained, 0) + 1e-22 * total)[:count], 1e-15 * gained[count:])
 
-        earlier = [self._projected[1].solution] if self._projected else []
-        found = conjugate_gradients(self.multiply, self.diagonal, right, allowed, *earlier)
+        found = self._solve(right, allowed, self._projected[1].solution if self._projected else None)
         effects, residual = found.solution[:, :count], found.residual[:, :count]
-        left = self.own - effects.T @ self.cross - residual.T @ effects  # in this form the error is of second order
+        left = self.own - effects.T @ self.cross - residual.T @ effects[: len(residual)]  # its error is of second order
         self._projected = error, found, (left + left.T) / 2
         return self._projected[1:]
 
@@ -86,9 +113,7 @@ class _Implicit(Inverse):
     """`root` is exact for the regressors. The factors' own part is exact for one factor, and a stand-in for several."""
 
     def __init__(self, absorber: Absorber, chosen: Integers, own: Floats) -> None:
-        diagonal = absorber.diagonal
-        variances = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
-        vars(self).update(_absorber=absorber, _chosen=chosen, _own=own, _variances=variances)
+        vars(self).update(_absorber=absorber, _chosen=chosen, _own=own, _variances=reciprocals(absorber.diagonal))
 
     _absorber: Absorber
     _chosen: Integers

@@ -128,8 +128,9 @@ def connectivity(layout: AbsorbingLayout, gram: Gram) -> float:
     """Near zero where few rows link the groups, so that the effects are poorly determined."""
     if len(layout.spans) == 1:
         return 1.0
-    if isinstance(gram.absorber, Absorber) and len((projected := gram.absorber.project()[0]).steps) > 2:
-        return projected.least_eigenvalue()
+    if isinstance(gram.absorber, Absorber) and len((projected := gram.absorber.project()[0]).steps) > 1:
+        # Eliminating one of two factors turns each pair of eigenvalues 1 - s and 1 + s into their product.
+        return 1 - max(1 - projected.least_eigenvalue(), 0) ** 0.5
     if isinstance(gram.absorber, Absorber):
         multiply, diagonal = gram.absorber.multiply, gram.absorber.diagonal
     else:

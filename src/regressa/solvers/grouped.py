@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Array, Floats, Mask
+from regressa.arrays import Array, Floats, Mask, aligned_zeros
 from regressa.design.tiles import Tile
 from regressa.families.base import Curvature, mean_range
 from regressa.solvers.likelihood import Likelihood, squared_pearson
@@ -133,4 +133,4 @@ def _sweep(likelihood: Likelihood, codes: Codes, working: Floats, curvature: Cur
         )
         return lambda sums: grouped.products(x, own, v, w, first, second, sums)
 
-    return likelihood.tiles.fold(lambda: np.zeros((count, size + 1, (size + 9) // 8 * 8)), work)
+    return likelihood.tiles.fold(lambda: aligned_zeros((count, size + 1, (size + 9) // 8 * 8)), work)

@@ -17,6 +17,7 @@ from regressa.solvers.start import (
     first_guess,
     opening,
     outline,
+    pooled,
     safe_start,
     space_for,
     start_at_data,
@@ -56,6 +57,9 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
     guess, inverse = first_guess(likelihood, whole, rank, opened, intercept), None
     if sample and (share := sample.sum(lambda tile: tile.weight) / whole.weight) > 0:
         guess, inverse = warm_start(likelihood.family, likelihood.link, sample, guess, whole, space, share)
+        if whole.spread > 0:
+            rows = sample.table.rows / opened.weight * opened.gram.diagonal()
+            guess = pooled(guess, tiles.design.layout, rows * whole.slope**2 / whole.spread)
     return Problem(likelihood, whole, rank, space, guess, inverse)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.design.layout import Layout
 from regressa.design.tiles import Tile, Tiles
 from regressa.families.base import Curvature, Family, Terms, mean_range
 from regressa.families.continuous import Gaussian
@@ -17,6 +18,7 @@ from regressa.solvers.likelihood import Likelihood, Opening, Shrunk
 from regressa.solvers.newton import Space, newton
 
 _REACH = 10.0
+_POOLED_LEVELS = 30
 
 
 class Outline(NamedTuple):
@@ -197,3 +199,18 @@ def warm_start(
         return guess, None
     representative = not layout.blocks and sample.table.rows >= 500 * sample.design.size
     return found.coefficients, found.inverse.scaled(share) if representative else None
+
+
+def pooled(coefficients: Floats, layout: Layout, information: Floats) -> Floats:
+    """A sample's fit with each large factor's effects drawn to their mean, as far as noise explains their spread.
+
+    `information` is each column's own, over the dispersion. The worst level decides how many passes a fit takes.
+    """
+    result = coefficients.copy()
+    for block in layout.blocks:
+        own = (layout.position >= block.start) & (layout.position < block.start + block.cells) & (coefficients != 0)
+        if np.count_nonzero(own := own & (information > 0)) >= _POOLED_LEVELS:
+            departures = result[own] - np.average(result[own], weights=(known := information[own]))
+            spread = max(float(np.average(departures**2 - 1 / known, weights=known)), 0.0)
+            result[own] -= departures / (1 + known * spread)
+    return result

@@ -9,37 +9,36 @@ from regressa.design.kernels.runs import aligned, load_codes
 _RUN = 256
 
 
-@compiled("intp[:, ::1], f8[::1], f8[:, ::1], f8[:, ::1]")
-def multiply(blocks: Array, weights: Floats, effects: Floats, result: Floats) -> None:
-    """D'WD times one column of effects, or times a multiple of eight. A block's start counts among the cells."""
+@compiled("intp[:, ::1], intp[:, ::1], f8[::1], f8[:, ::1], f8[:, ::1]")
+def multiply(sources: Array, targets: Array, weights: Floats, effects: Floats, result: Floats) -> None:
+    """T'WS times one column of effects, or a multiple of eight. A block's start counts among its own side's cells."""
     lanes = effects.shape[1]
-    codes, sums = np.empty((len(blocks), _RUN), np.uint32), aligned(_RUN, 8)
+    codes, sums = np.empty(_RUN, np.uint32), aligned(_RUN, 8)
     given, out, single = effects.reshape(effects.size), result.reshape(result.size), sums.reshape(sums.size)
     for start in range(0, len(weights), _RUN):
         w = weights[start : start + _RUN]
-        for a in range(len(blocks)):
-            load_codes(blocks[a], start, len(w), codes[a])
-        if lanes == 1:
-            single[: len(w)] = 0.0
-            for a in range(len(blocks)):
-                table, mine = given[blocks[a, 0] :], codes[a]
-                for i in range(len(w)):
-                    single[i] += table[mine[i]]
-            for a in range(len(blocks)):
-                table, mine = out[blocks[a, 0] :], codes[a]
-                for i in range(len(w)):
-                    table[mine[i]] += w[i] * single[i]
-            continue
         for lane in range(0, lanes, 8):
-            single[:] = 0.0
-            for a in range(len(blocks)):
-                base, mine = blocks[a, 0] * lanes + lane, codes[a]
-                for i in range(len(w)):
-                    add_eight(sums, 8 * i, effects, base + np.intp(mine[i]) * lanes, 1.0)
-            for a in range(len(blocks)):
-                base, mine = blocks[a, 0] * lanes + lane, codes[a]
-                for i in range(len(w)):
-                    add_eight(result, base + np.intp(mine[i]) * lanes, sums, 8 * i, w[i])
+            single[: len(w) * min(lanes, 8)] = 0.0
+            for a in range(len(sources)):
+                load_codes(sources[a], start, len(w), codes)
+                base = sources[a, 0] * lanes + lane
+                if lanes == 1:
+                    table = given[base:]
+                    for i in range(len(w)):
+                        single[i] += table[codes[i]]
+                else:
+                    for i in range(len(w)):
+                        add_eight(sums, 8 * i, effects, base + np.intp(codes[i]) * lanes, 1.0)
+            for a in range(len(targets)):
+                load_codes(targets[a], start, len(w), codes)
+                base = targets[a, 0] * lanes + lane
+                if lanes == 1:
+                    table = out[base:]
+                    for i in range(len(w)):
+                        table[codes[i]] += w[i] * single[i]
+                else:
+                    for i in range(len(w)):
+                        add_eight(result, base + np.intp(codes[i]) * lanes, sums, 8 * i, w[i])
 
 
 @helper

@@ -71,3 +71,11 @@ def test_large_batches_and_array_weights():
     fit, whole = first.add_rows(data[1000:], weights=weights[1000:]), rg.lm("y ~ x * g", data, weights=weights)
     assert_allclose(fit.tidy().drop("term"), whole.tidy().drop("term"), rtol=1e-7, atol=1e-12)
     assert_allclose(first.add_rows(data[:0], weights=[]).coef, first.coef)
+
+
+def test_a_weighted_start_without_residuals_keeps_the_likelihood():
+    data = {"x": [0, 1, 2, 3, 4, 5, 6], "y": [0, 0, 0, 0, 2, 1, 5], "w": [2, 3, 5, 4, 1, 2, 7]}
+    parts = [{name: values[rows] for name, values in data.items()} for rows in (slice(3), slice(3, 4), slice(4, 7))]
+    first = rg.lm("y ~ x", parts[0], weights="w")
+    assert first.deviance == 0
+    assert_allclose(first.add_rows(parts[1]).add_rows(parts[2]).aic, rg.lm("y ~ x", data, weights="w").aic)

@@ -132,3 +132,16 @@ def test_a_multinomial_drops_a_column_from_every_level(data):
     coef = np.reshape(fit.coef, (2, 4))
     assert np.isnan(coef[:, 2]).all()
     assert_allclose(coef[:, [0, 1, 3]].ravel(), plain.coef, rtol=1e-6)
+
+
+def test_dependence_is_found_across_blocks_of_columns():
+    from regressa.linalg.rank import dependence
+
+    random = np.random.default_rng(0)
+    root, planted = random.normal(size=(260, 200)), [63, 64, 70, 128, 199]
+    root[:, 100] = root[:, 3] + root[:, 99] + 1e-7 * root[:, 100]  # nearly dependent, and kept
+    for column in planted:
+        root[:, column] = root[:, :column] @ random.normal(size=column)
+    found = dependence(root, lambda *_: 1e-9)
+    assert found.dropped.tolist() == planted
+    assert abs(root @ found.null.T).max() < 1e-9

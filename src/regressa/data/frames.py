@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,8 @@ def _from_any(name: str, values: Any) -> Stored:
         return from_array(name, values)
     if is_a(values, "polars", "Series"):
         return _from_polars(name, values)
-    if pandas := sys.modules.get("pandas"):
+    if sys.modules.get("pandas"):
+        pandas = import_module("pandas")  # which waits, if another thread is still importing it
         own = isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Series, pandas.Index))
         if own or (type(values) is np.ndarray and values.ndim == 1):
             return _from_pandas(name, values)

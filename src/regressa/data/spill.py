@@ -34,7 +34,7 @@ def chunk_bytes() -> int:
 def each_chunk(jobs: Iterable[Callable[[], Result]]) -> list[Result]:
     """The one loop over the chunks of an input. A job decodes a chunk and puts it away.
 
-    Two run at once, so that one writes while the other decodes. More would only take memory, as the decoders have
+    Three run at once, so that the decoders have work while one writes. More would only take memory, as those have
     threads of their own.
     """
     results: list[Result] = []
@@ -42,7 +42,7 @@ def each_chunk(jobs: Iterable[Callable[[], Result]]) -> list[Result]:
     # A job that is made on demand may hold its chunk's input already.
     ahead = len(jobs) if isinstance(jobs, list) else 2
     while some := list(islice(waiting, ahead)):
-        with resources.options(threads=min(resources.current().threads, 2)):
+        with resources.options(threads=3 if resources.current().threads > 1 else 1):
             for result in progress.track(ordered_map(lambda job: job(), some), len(some), "reading"):
                 results.append(result)
         del some

@@ -113,8 +113,9 @@ class Tiles:
         if self.dense or self._make or self.design.layout.iterative or 6 * wanted > self.table.rows:
             return None
         wanted = min(wanted, 2**18)
-        starts = range(0, self.table.rows - _SAMPLED_RUN, self.table.rows // (wanted // _SAMPLED_RUN))
-        sample = Tiles(self.design, self.table.runs(starts, _SAMPLED_RUN)).plan().remember()
+        length = max(_SAMPLED_RUN, wanted // _SAMPLED_RUN)
+        starts = range(0, self.table.rows - length, self.table.rows // (wanted // length))
+        sample = Tiles(self.design, self.table.runs(starts, length)).plan().remember()
         sample.dense, sample.size = False, _even(sample.table.rows, min(self.size, sample.table.rows - 1))
         return sample
 

@@ -9,6 +9,7 @@ from regressa.arrays import Array, Floats, Integers
 from regressa.linalg.gram import Gram
 
 _GRAM_RESOLUTION = 1e-5  # the residual norms, relative to a column's own, that cross-products can tell from zero
+_BLOCK = 64
 
 
 class Dependence(NamedTuple):
@@ -26,20 +27,29 @@ def dependence(root: Floats, tolerance: Callable[[int, Floats], float]) -> Depen
     rows, size = root.shape
     basis, recipes = np.empty((size, rows)), np.empty((size, size))  # basis[k] = root @ recipes[k]
     kept, dropped, null = 0, [], []
-    for column in range(size):
-        residual, recipe = root[:, column].copy(), np.zeros(size)
-        recipe[column] = 1
-        for _ in range(2):  # Gram-Schmidt twice is enough
-            overlap = basis[:kept] @ residual
-            residual -= overlap @ basis[:kept]
-            recipe -= overlap @ recipes[:kept]
-        norm = np.linalg.norm(residual)
-        if norm > tolerance(column, recipe):
-            basis[kept], recipes[kept] = residual / norm, recipe / norm
-            kept += 1
-        else:
-            dropped.append(column)
-            null.append(recipe)
+
+    def clear(residuals: Floats, combinations: Floats, known: slice, passes: int) -> None:
+        for _ in range(passes):
+            overlap = residuals @ basis[known].T
+            residuals -= overlap @ basis[known]
+            combinations -= overlap @ recipes[known]
+
+    for first in range(0, size, _BLOCK):  # against earlier blocks by matrix products, then one column at a time
+        block, before = root[:, first : first + _BLOCK].T.copy(), kept
+        mixtures = np.eye(len(block), size, first)
+        clear(block, mixtures, slice(before), 2)  # Gram-Schmidt twice is enough
+        for column, (residual, recipe) in enumerate(zip(block, mixtures, strict=True), first):
+            whole = np.linalg.norm(residual)
+            clear(residual, recipe, slice(before, kept), 2)
+            if np.linalg.norm(residual) < 0.1 * whole:  # the cancellation has magnified what earlier blocks left
+                clear(residual, recipe, slice(kept), int(before > 0))
+            norm = np.linalg.norm(residual)
+            if norm > tolerance(column, recipe):
+                basis[kept], recipes[kept] = residual / norm, recipe / norm
+                kept += 1
+            else:
+                dropped.append(column)
+                null.append(recipe)
     return Dependence(np.array(dropped, np.intp), np.array(null).reshape(len(null), size))
 
 

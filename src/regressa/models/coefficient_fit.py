@@ -44,6 +44,7 @@ class Statistics(NamedTuple):
     pearson: float
     loglik: float
     iterations: int
+    from_weights: float = 0.0  # their share of a linear model's log-likelihood, where that is infinite and so hides it
 
 
 class Covariance(NamedTuple):

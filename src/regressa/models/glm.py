@@ -26,6 +26,7 @@ from regressa.models.training import Training, for_inference, prepare
 from regressa.solvers.glm import log_likelihood
 from regressa.solvers.gradient import Descent
 from regressa.solvers.methods import Method
+from regressa.solvers.updating import from_weights
 from regressa.threads import computing
 
 AnyFit = TypeVar("AnyFit", bound=GlmFit)
@@ -143,6 +144,8 @@ def fit_glm(
     optimum, likelihood, theta_error, history = solved
     loglik = log_likelihood(likelihood, optimum, origin.census.observations)
     sums = Statistics(optimum.deviance, method.null_deviance(solved), optimum.pearson, loglik, optimum.iterations)
+    if likelihood.linear and loglik == np.inf:
+        sums = sums._replace(from_weights=tiles.sum(from_weights))
     estimates = optimum.estimates
     if (
         likelihood.linear

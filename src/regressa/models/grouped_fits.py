@@ -54,7 +54,7 @@ class Shared(NamedTuple):
             like,
             _origin=replace(like._origin, rows=int(rows), census=census),
             _model=replace(like._model, estimates=estimates),
-            _sums=Statistics._make([*sums[group, :4].tolist(), int(sums[group, 4])]),
+            _sums=Statistics._make([*sums[group, :4].tolist(), int(sums[group, 4]), 0.0]),
         )
 
     def tidy(self, groups: Array, level: float, exponentiate: bool) -> dict[str, Any]:

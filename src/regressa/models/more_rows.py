@@ -18,7 +18,7 @@ from regressa.metrics import Errors
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import read_new, ready
-from regressa.solvers.updating import Past, past_of, translation, update
+from regressa.solvers.updating import Past, from_weights, past_of, translation, update
 from regressa.sweep import add_up
 
 Linear = TypeVar("Linear", bound=GlmCore)
@@ -46,7 +46,7 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
 
     def work(tile: Tile) -> tuple[Errors, float]:
         y = tile.y if tile.offset is None else tile.y - tile.offset
-        return Errors.of(y, 0 * y, tile.weights), tile.count_up(np.log(tile.precision))
+        return Errors.of(y, 0 * y, tile.weights), from_weights(tile)
 
     parts = list(ready(tiles).each(work))
     whole = reduce(Errors.merged, (errors for errors, _ in parts), before)
@@ -57,8 +57,9 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
         whole.variation if design.recipe.intercept else fit.null_deviance + whole.squared,
     )
     # What the weights add to the likelihood is all that it holds beside the deviance.
-    from_weights = fit.loglik - _loglik(fit.deviance, fit.nobs) if "weights" in given else 0.0
-    loglik = _loglik(deviance, census.observations) + from_weights + sum(logs for _, logs in parts) / 2
+    earlier = fit.loglik - _loglik(fit.deviance, fit.nobs) if "weights" in given and fit.deviance else None
+    logs = (fit._sums.from_weights if earlier is None else earlier) + sum(logs for _, logs in parts)
+    loglik = float(_loglik(deviance, census.observations) + logs)
     estimates = replace(
         estimates,
         working=working,
@@ -77,7 +78,7 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
         _design=replace(tiles.design, recipe=design.recipe),
         _origin=replace(origin, rows=origin.rows + read.table.rows, census=census, missing=missing, checksums=()),
         _model=replace(fit._model, estimates=estimates),
-        _sums=Statistics(deviance, null, deviance, float(loglik), 1),
+        _sums=Statistics(deviance, null, deviance, loglik, 1, 0.0 if deviance else logs),
         _source=None,
     )
 

@@ -30,6 +30,11 @@ def past_of(estimates: Estimates, null: Floats) -> Past:
     return Past(x, x @ estimates.working)
 
 
+def from_weights(tile: Tile) -> float:
+    """What the rows' prior weights add to a linear model's log-likelihood."""
+    return float(tile.count_up(np.log(tile.precision))) / 2
+
+
 def translation(old: Design, new: Design) -> Floats:
     """The new design's columns in terms of the old one's, on any rows that have only the old levels.
 

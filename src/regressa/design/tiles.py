@@ -68,7 +68,8 @@ class Tiles:
 
     def _recut(self, size: int) -> dict[tuple[int, str], Any]:
         """The factors' codes that are held, for tiles of another size."""
-        rows, memory = range(self.table.rows), {}
+        rows = range(self.table.rows)
+        memory: dict[tuple[int, str], Any] = {}
         for label in self.factors:
             if all((start, label) in self._memory for start in rows[:: self.size]):
                 codes = np.concatenate([self._memory.pop((start, label)) for start in rows[:: self.size]])

@@ -131,6 +131,7 @@ def connectivity(layout: AbsorbingLayout, gram: Gram) -> float:
     if isinstance(gram.absorber, Absorber) and len((projected := gram.absorber.project()[0]).steps) > 1:
         # Eliminating one of two factors turns each pair of eigenvalues 1 - s and 1 + s into their product.
         return 1 - max(1 - projected.least_eigenvalue(), 0) ** 0.5
+    multiply: Callable[[Floats], Floats]
     if isinstance(gram.absorber, Absorber):
         multiply, diagonal = gram.absorber.multiply, gram.absorber.diagonal
     else:

@@ -8,13 +8,18 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from regressa.data.files import File, column_names, csv_text, file_paths, read_columns, write_table
+from regressa.data.files import File, column_names, csv_text, file_paths, shelve_columns, write_table
+from regressa.data.runs import Shelf
 from regressa.errors import DataError, OptionError, OutputError
+
+
+def columns_of(file, names, kinds=None):
+    return shelve_columns(file, names, kinds or {}, Shelf()).frame()
 
 
 def read(path, kinds=None, **options):
     file = File(path, **options)
-    return read_columns(file, column_names(file), kinds or {}).to_dict(as_series=False)
+    return columns_of(file, column_names(file), kinds).to_dict(as_series=False)
 
 
 def workbook(path, **sheets):
@@ -70,7 +75,7 @@ def test_stacking(tmp_path):
     (tmp_path / "2.csv").write_text("g;x;d\nu;2,5;2024-01-31 10:00\n")
     (tmp_path / "3.csv").write_text("x,g,d\n")
     assert read(tmp_path) == {"x": [1, 2.5], "g": [None, "u"], "d": [datetime(2024, 1, 31), datetime(2024, 1, 31, 10)]}
-    assert read_columns(File(tmp_path), []).height == 2
+    assert columns_of(File(tmp_path), []).height == 2
     (tmp_path / "3.csv").write_text("x,g,d\n1,07,\n")
     assert read(tmp_path, {"g": "labels"})["g"] == [None, "u", "07"]
     with pytest.raises(DataError, match=r"'g' holds text values in .*2\.csv' but number values in .*3\.csv"):
@@ -84,11 +89,11 @@ def test_parquet_keeps_its_types(tmp_path):
     path = tmp_path / "a.PARQUET"
     frame = pl.DataFrame({"g": pl.Series(["b", "a"], dtype=pl.Enum(["b", "a"])), "s": ["01", "NA"], "n": [1, -9]})
     write_table(frame, path)
-    assert read_columns(File(path), frame.columns).schema == frame.schema
+    assert columns_of(File(path), frame.columns).schema == frame.schema
     assert read(path) == frame.to_dict(as_series=False)
     assert read(path, {"s": "number", "n": "text"}) == {"g": ["b", "a"], "s": [1, None], "n": ["1", "-9"]}
     assert read(path, missing=["-9", "a"]) == {"g": ["b", None], "s": ["01", "NA"], "n": [1, None]}
-    assert read_columns(File(path), []).height == 2
+    assert columns_of(File(path), []).height == 2
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.csv.zst"])
@@ -117,7 +122,7 @@ def test_sheet_cells(tmp_path):
         "code": ["01", "x", "y"],
     }
     assert read(path) == read(path, skip=2) == read(path, decimal=",") == expected
-    assert read_columns(File(path), []).height == 3
+    assert columns_of(File(path), []).height == 3
 
 
 def test_a_word_among_a_sheets_numbers(tmp_path):

@@ -9,7 +9,8 @@ from datetime import date, datetime
 import polars as pl
 import pytest
 
-from regressa.data.files import File, column_names, read_columns
+from regressa.data.files import File, column_names, shelve_columns
+from regressa.data.runs import Shelf
 from regressa.errors import DataError
 
 CLEAN = {"y": [1.5, 2.25, None], "n": [1, 2, 3], "g": ["a", "b c", "a"]}
@@ -22,7 +23,7 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         file = File(path, **options)
-        return read_columns(file, column_names(file) if names is None else names, kinds or {})
+        return shelve_columns(file, column_names(file) if names is None else names, kinds or {}, Shelf()).frame()
 
     return read
 

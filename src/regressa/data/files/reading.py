@@ -13,8 +13,6 @@ from regressa.data.spill import load_limit
 from regressa.errors import DataError, RegressaError, listing, suggestion
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from regressa.data.runs import Columns, Shelf
 
 
@@ -36,15 +34,8 @@ def column_names(file: File) -> list[str]:
     return _distinct_names(_open(file_paths(file)[0], file))
 
 
-def read_columns(file: File, names: Iterable[str], kinds: Mapping[str, str] = {}) -> pl.DataFrame:
-    """The named columns of every file that `file` stands for. `kinds` gives a `Kind` to any of them."""
-    from regressa.data.runs import Shelf
-
-    return shelve_columns(file, names, kinds, Shelf()).frame()
-
-
 def shelve_columns(file: File, names: Iterable[str], kinds: Mapping[str, str], shelf: Shelf) -> Columns:
-    """As `read_columns`, with no more of them in memory than the shelf allows."""
+    """The named columns of every file that `file` stands for, on a shelf. `kinds` gives a `Kind` to any of them."""
     from regressa.data.files.stacking import mixed_labels, stack
 
     wanted = {name: kinds.get(name) for name in names}

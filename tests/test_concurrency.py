@@ -119,10 +119,24 @@ typed = frame.with_columns(pl.col("g").cast(pl.Enum(list("abcd"))), pl.col("x").
 halves = pl.concat([frame[:1000], frame[1000:]], rechunk=False)
 sources = [small, pd.DataFrame(large), halves, typed, pa.table(large), pl.LazyFrame(small), "data.csv"]
 expected = [results(source) for source in sources]
+fit, inputs = rg.lm("y ~ x + g", small), [halves, "data.csv"]
+
+def written(data):
+    fit.predict_to(data, "out.csv", interval="confidence")
+    return open("out.csv").read()
+
+files = [written(data) for data in inputs]
 if child := os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 faulthandler.dump_traceback_later(90, exit=True)
 assert [results(source) for source in sources] == expected
+os.remove("out.csv")
+assert [written(data) for data in inputs] == files
+try:
+    written(pa.table(small).to_reader())
+    os._exit(1)
+except rg.DataError as error:
+    assert "spawn" in str(error)
 os._exit(0)
 """
 

@@ -1,4 +1,4 @@
-"""Reading through Polars in a forked process, where its thread pool is gone and a call would wait for ever."""
+"""Working through Polars in a forked process, where its thread pool is gone and a call would wait for ever."""
 
 import os
 import pickle
@@ -28,10 +28,15 @@ def outside_fork(read: Callable[..., Result], *arguments: Any) -> Result:
     command = [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"]
     # A table too large for the answer is written to a spill that both processes have open.
     spill = Spill("the data")
-    request = pickle.dumps((read, arguments, resources.current(), spill.fileno()))
+    try:
+        request = pickle.dumps((read, arguments, resources.current(), spill.fileno()))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        spill.close()
+        raise _refusal(str(error)) from None
     done = subprocess.run([*command, *sys.path], input=request, capture_output=True, pass_fds=[spill.fileno()])
     if done.returncode:
-        raise DataError(f"The data cannot be read in a forked process: {done.stderr.decode(errors='replace')[-300:]}")
+        spill.close()
+        raise _refusal(done.stderr.decode(errors="replace").strip().rpartition("\n")[2][-300:])
     answer = pickle.loads(done.stdout)
     if isinstance(answer, RegressaError):
         spill.close()
@@ -41,6 +46,13 @@ def outside_fork(read: Callable[..., Result], *arguments: Any) -> Result:
             for piece in column.pieces if column.spilled else ():
                 piece.spill = spill  # type: ignore[attr-defined]
     return answer
+
+
+def _refusal(cause: str) -> DataError:
+    return DataError(
+        f"Polars does not work in a forked process, and a fresh interpreter could not take this over: {cause}. "
+        'Start the process with multiprocessing.get_context("spawn").'
+    )
 
 
 def serve() -> None:

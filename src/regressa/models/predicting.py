@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regressa.data.files import File, write_chunks
+from regressa.data.forked import outside_fork
 from regressa.data.frames import from_values, is_scalar
 from regressa.data.output import Frame, frame, unique_names
 from regressa.data.source import Data, Source
@@ -35,6 +36,11 @@ def predict_to(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapp
     protect(fit._source, path)
     if Source(data).includes(path):
         raise OutputError(f"'{path}' is the data to predict for. Write to another file.")
+    outside_fork(_write_predictions, fit, data, path, options)
+
+
+@computing
+def _write_predictions(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
     write_chunks(predicted_chunks(fit, data, options, typed=Path(path).suffix.lower() in (".parquet", ".xlsx")), path)
 
 

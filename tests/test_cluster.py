@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import regressa as rg
 from regressa.cli import main
+from regressa.data import dispatch
 from regressa.data.cluster import ClusterTable
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -104,8 +105,43 @@ def test_only_small_sums_travel(client, data, tmp_path, monkeypatch):
             yield result
 
     monkeypatch.setattr(ClusterTable, "each_partition", measured)
-    rg.glm("count ~ x + z + g", spread(data, tmp_path), family="poisson")
+    fit = rg.glm("count ~ x + z + g", spread(data, tmp_path), family="poisson")
     assert 0 < max(sizes) < 10_000
+    sizes.clear()
+    fit.predict()
+    assert 8 * ROWS < sum(sizes) < 9 * ROWS
+
+
+def test_tasks_finish_what_the_short_cut_leaves(client, data, tmp_path, monkeypatch):
+    frame, counts, original = spread(data, tmp_path), [], dispatch.gathered
+
+    def counted(client, futures):
+        counts.append(len(futures))
+        return original(client, futures)
+
+    monkeypatch.setattr(dispatch, "gathered", counted)
+    quick = rg.glm("count ~ x + z", frame, family="poisson")
+    assert counts[-3:] == [0, 0, 0]
+    monkeypatch.setattr(dispatch, "_ROOM", 0)
+    assert dict(rg.glm("count ~ x + z", frame, family="poisson").coef) == dict(quick.coef)
+    assert counts[-3:] == [5, 5, 5]
+
+
+def test_a_fault_on_a_worker_reaches_the_caller(client):
+    held = client.scatter([1, 0], hash=False)
+    results = dispatch.apply_to_each(client, lambda value, top: top / value, [(each, 2) for each in held])
+    with pytest.raises(ZeroDivisionError):
+        list(results)
+
+
+def test_mini_batches_go_from_worker_to_worker(client, data, tmp_path):
+    rows = data.iloc[-20_000:].sort_values("count")
+    frame, options = spread(rows, tmp_path, 3), {"family": "poisson", "weights": "k"}
+    fit, again = (rg.glm("count ~ x + g", frame, solver="sgd", **options) for _ in range(2))
+    loaded = rg.glm("count ~ x + g", rows, **options)
+    assert_allclose(fit.coef, loaded.coef, atol=1e-6)
+    assert_allclose(fit.se, loaded.se, rtol=1e-6)
+    assert fit.costs.tolist() == again.costs.tolist()
 
 
 def test_an_error_counts_rows_from_the_start_of_the_frame(client, data, tmp_path):
@@ -116,16 +152,22 @@ def test_an_error_counts_rows_from_the_start_of_the_frame(client, data, tmp_path
         rg.lm("y ~ z", frame, weights=np.ones(ROWS))
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(client, data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("when", ["before a sweep", "in a sweep"])
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, data, tmp_path, monkeypatch, when):
     frame, sweeps, original = spread(data, tmp_path), [], ClusterTable.each_partition
     expected = rg.glm(FORMULA, frame, family="poisson")
     victim = min(client.run(os.getpid).values())
 
     def deadly(table, work):
-        sweeps.append(original(table, work))
-        if len(sweeps) == 15:
+        def dying(partition, rows):
+            if os.getpid() == victim:
+                os.kill(victim, signal.SIGKILL)
+            return work(partition, rows)
+
+        sweeps.append(work)
+        if len(sweeps) == 15 and when == "before a sweep":
             os.kill(victim, signal.SIGKILL)
-        return sweeps[-1]
+        return original(table, dying if len(sweeps) >= 15 else work)
 
     monkeypatch.setattr(ClusterTable, "each_partition", deadly)
     fit = rg.glm(FORMULA, frame, family="poisson")

@@ -1,31 +1,27 @@
 """A table whose partitions lie on a Dask cluster's workers. Work goes to them, and only results come back."""
 
 import atexit
-import ctypes
-import os
-import pickle
-import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, compress, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from regressa import progress, resources
+from regressa.arrays import Integers
 from regressa.column import Kind, sort_levels, translation
+from regressa.data.dispatch import apply_to_each, gathered, refusals_returned
 from regressa.data.stored import Stored, as_kind
 from regressa.data.table import Table
 from regressa.errors import DataError, OptionError, RegressaError
-from regressa.threads import computing
 
 Result = TypeVar("Result")
 
-_TRIM, _MMAP = -1, -3  # the thresholds of mallopt(3)
-_GATHERED = 16  # results to a round trip, which takes longer than a small partition's work
+_FEW_ROWS = 2**10  # a sample up to this comes to the client
 
 
 def current_client() -> Any:
@@ -68,93 +64,51 @@ class ClusterTable(Table):
 
     def each_partition(self, work: Callable[[Table, range], Result]) -> Iterator[Result]:
         """In order. Dask makes a lost partition again from its source, so a worker's death changes nothing."""
-        import cloudpickle
+        results = apply_to_each(self.client, partial(_in_place, work, self.columns), self.partitions)
+        return progress.track(results, len(self.partitions), "pass")
 
-        parts, rows = [part for part, _ in self.partitions], [rows for _, rows in self.partitions]
-        # Not as a keyword of map, which files a large one under its bare name, where another sweep's may still lie.
-        futures = self.client.map(partial(_run, cloudpickle.dumps(work)), parts, rows, pure=False)
-        return progress.track(_results(self.client, futures), len(futures), "pass")
+    def parts(self) -> list["ClusterTable"]:
+        """For each partition, the table whose sweeps reach that one alone."""
+        return [replace(self, partitions=[partition]) for partition in self.partitions]
 
     def survey(self) -> None:
         """That was done as the partitions were read."""
 
-    def runs(self, starts: range, length: int) -> "ClusterTable":
-        partitions, first = [], 0
-        for part, rows in self.partitions:
-            spans = [(max(start, rows.start), min(start + length, rows.stop)) for start in starts]
-            if spans := [(start, stop) for start, stop in spans if start < stop]:
-                count = sum(stop - start for start, stop in spans)
-                partitions.append((self.client.submit(_thin, part, spans, first), range(first, first + count)))
-                first += count
-        return ClusterTable(self.columns, first, client=self.client, partitions=partitions)
+    def runs(self, starts: range, length: int) -> Table:
+        def within(rows: range) -> Integers:
+            near = np.array(starts[bisect_right(starts, rows.start - length) : bisect_left(starts, rows.stop)], np.intp)
+            chosen = (near[:, None] + np.arange(length)).ravel() - rows.start
+            return chosen[(chosen >= 0) & (chosen < len(rows))]
+
+        def thin(table: Table, rows: range) -> Table:
+            return table.take(within(rows))
+
+        counts = [len(within(rows)) for _, rows in self.partitions]
+        sampled = list(compress(self.partitions, counts))
+        if sum(counts) <= _FEW_ROWS:
+            found = list(apply_to_each(self.client, thin, sampled))
+            columns = {
+                name: replace(column, pieces=[np.concatenate([each.columns[name][:] for each in found])])
+                for name, column in self.columns.items()
+            }
+            return Table(columns, sum(counts))
+        futures = self.client.map(thin, *zip(*sampled, strict=True), pure=False)
+        partitions = list(zip(futures, _ranges(filter(None, counts)), strict=True))
+        return ClusterTable(self.columns, sum(counts), client=self.client, partitions=partitions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.columns, self.rows)  # work refers to its table, whose partitions must not travel with it
 
 
-def _results(client: Any, futures: list[Any]) -> Iterator[Any]:
-    from distributed import KilledWorker
-
-    try:
-        while futures:
-            results, futures[:_GATHERED] = client.gather(futures[:_GATHERED]), []
-            for result in results:
-                if isinstance(result, RegressaError):
-                    raise result
-                yield result
-    except KilledWorker as error:
-        raise DataError(f"A partition killed every worker that tried it; use smaller partitions. ({error})") from None
+def _ranges(counts: Iterable[int]) -> list[range]:
+    return [range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
-def _refusals_returned(work: Callable[..., Result], *arguments: Any) -> Result | RegressaError:
-    """A refusal is an answer, not a failure for the worker to log. Dask's own threads use the cores."""
-    try:
-        with resources.options(threads=1, progress=False):
-            return computing(work)(*arguments)
-    except RegressaError as error:
-        return error
-
-
-def _run(packed: bytes, partition: Table, rows: range) -> Any:
-    with _heap_kept():
-        return _refusals_returned(pickle.loads(packed), partition, rows)
-
-
-@contextmanager
-def _heap_kept() -> Iterator[None]:
-    """Dask tells glibc to hand freed memory back at once, so each tile would fault its pages in anew: 2.5x the time."""
-    own = {
-        _TRIM: os.environ.get("MALLOC_TRIM_THRESHOLD_", ""),
-        _MMAP: os.environ.get("MALLOC_MMAP_THRESHOLD_", "131072"),
-    }
-    if not all(value.isdecimal() for value in own.values()) or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    try:
-        for parameter in own:
-            mallopt(parameter, 2**25)
-        yield
-    finally:
-        for parameter, value in own.items():
-            mallopt(parameter, int(value))
-
-
-def _placed(columns: dict[str, Stored], first: int, rows: int) -> Table:
-    """With an empty stretch before the rows, so that they keep their numbers."""
-    gap: Any = range(first)
-    return Table(
-        {name: replace(each, pieces=[gap, *each.pieces] if first else each.pieces) for name, each in columns.items()},
-        first + rows,
-    )
-
-
-def _thin(partition: Table, spans: list[tuple[int, int]], first: int) -> Table:
-    columns = {
-        name: replace(column, pieces=[np.concatenate([column.raw(start, stop) for start, stop in spans])])
-        for name, column in partition.columns.items()
-    }
-    return _placed(columns, first, sum(stop - start for start, stop in spans))
+def _in_place(work: Callable[[Table, range], Result], shared: dict[str, Stored], table: Table, rows: range) -> Result:
+    """With an empty stretch before the partition's rows, so that they keep their numbers."""
+    gap: list[Any] = [range(rows.start)] if rows.start else []
+    columns = {name: replace(column, pieces=[*gap, *table.columns[name].pieces]) for name, column in shared.items()}
+    return work(Table(columns, rows.stop), rows)
 
 
 class _Outline(NamedTuple):
@@ -182,7 +136,7 @@ def _outline(table: Table | RegressaError) -> _Outline | RegressaError:
     return _Outline(table.rows, empty, table.missing, table.checksums)
 
 
-def _conform(table: Table, shared: dict[str, Stored], first: int) -> Table:
+def _conform(table: Table, shared: dict[str, Stored]) -> Table:
     """With the kinds and the levels of the whole table."""
     columns = {}
     for name, model in shared.items():
@@ -190,33 +144,45 @@ def _conform(table: Table, shared: dict[str, Stored], first: int) -> Table:
         if column.levels != model.levels:
             codes = translation(column.levels, model.levels).take(column.raw(0, len(column)))
             column = Stored("text", [codes], model.levels)
-        columns[name] = replace(column, finite=model.finite)
-    return _placed(columns, first, table.rows)
+        columns[name] = column
+    return Table(columns, table.rows)
+
+
+def _agrees(outline: _Outline, shared: dict[str, Stored]) -> bool:
+    return all(
+        (own.kind, own.levels) == (shared[name].kind, shared[name].levels) for name, own in outline.columns.items()
+    )
 
 
 def distribute(client: Any, pieces: Sequence[Any], titles: Sequence[str], read: Callable[[Any], Table]) -> ClusterTable:
-    """`read` turns each piece, or its future, into a table on a worker. `titles` name the pieces in messages."""
-    loaded = [client.submit(partial(_refusals_returned, _load, read), piece, key=None, pure=False) for piece in pieces]
+    """`read` turns each piece, which may be delayed, into a table on a worker. `titles` name the pieces in messages."""
+    from dask.delayed import Delayed, delayed
+
+    # One graph, since Dask holds back a second message for longer than a small partition takes to read.
+    load, outline = delayed(partial(refusals_returned, _load, read)), delayed(_outline)
+    tables = [load(piece if isinstance(piece, Delayed) else delayed(piece, traverse=False)) for piece in pieces]
+    futures = client.compute([*tables, *map(outline, tables)], optimize_graph=False)
+    loaded = futures[: len(tables)]
     outlines: list[_Outline] = []
     try:
-        outlines.extend(progress.track(_results(client, client.map(_outline, loaded)), len(loaded), "reading"))
+        outlines.extend(progress.track(gathered(client, futures[len(tables) :]), len(loaded), "reading"))
     except RegressaError as error:
         raise DataError(f"In {titles[len(outlines)]}: {error}") from None
     except Exception as error:  # a frame's graph runs the user's own code, which can fail in any way
         failed = next((title for title, each in zip(titles, loaded, strict=True) if each.status == "error"), "the data")
         raise DataError(f"Cannot read {failed}: {error}") from error
     shared = {name: _shared_column(name, outlines, titles) for name in outlines[0].columns}
-    starts = list(accumulate((outline.rows for outline in outlines), initial=0))
+    total = sum(each.rows for each in outlines)
     partitions = [
-        (client.submit(_conform, table, shared, start, pure=False), range(start, start + outline.rows))
-        for table, outline, start in zip(loaded, outlines, starts, strict=False)
-        if outline.rows or not starts[-1]
+        (table if _agrees(each, shared) else client.submit(_conform, table, shared, pure=False), rows)
+        for table, each, rows in zip(loaded, outlines, _ranges(each.rows for each in outlines), strict=True)
+        if rows or not total
     ]
     # These depend on the partitions, so their sign marks them as comparable only with others from a cluster.
     digests = {name: repr([each.checksums[name] for each in outlines]).encode() for name in shared}
     checksums = {name: -1 - xxh3_64_intdigest(digest) for name, digest in digests.items()}
     missing = {name: count for name in shared if (count := sum(each.missing.get(name, 0) for each in outlines))}
-    return ClusterTable(shared, starts[-1], checksums=checksums, missing=missing, client=client, partitions=partitions)
+    return ClusterTable(shared, total, checksums=checksums, missing=missing, client=client, partitions=partitions)
 
 
 def _shared_column(name: str, outlines: list[_Outline], titles: Sequence[str]) -> Stored:

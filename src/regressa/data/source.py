@@ -92,7 +92,7 @@ class Source:
             paths = file_paths(data)
             pieces, titles = [replace(data, path=path) for path in paths], [f"'{path}'" for path in paths]
         else:
-            pieces = client.compute(data.partitions(wanted))
+            pieces = data.partitions(wanted)
             titles = [f"partition {number}" for number in range(len(pieces))]
         return distribute(client, pieces, titles, partial(_read_piece, dict(wanted)))
 

@@ -189,8 +189,9 @@ class Tiles:
     def per_row(self, work: Callable[[Tile], Any], count: int = 1) -> Floats:
         """`count` arrays with an entry for every row of the table, NaN where the row is left out."""
         result = np.empty((count, self.table.rows))
-        for batch, values in self.each(lambda tile: (tile.batch, tile.for_all_rows(work(tile), count))):
-            result[:, batch.start : batch.stop] = values
+        found = self.each(lambda tile: (tile.batch.start, tile.batch.stop, tile.for_all_rows(work(tile), count)))
+        for start, stop, values in found:  # not the batch itself, which would bring its partition from a worker
+            result[:, start:stop] = values
         return result
 
 

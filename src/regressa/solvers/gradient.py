@@ -14,7 +14,6 @@ from regressa.solvers.gradient_steps import FullBatch, MiniBatches, Scaling, Ste
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.newton import EPSILON, Point, Solution, examine, newton
 from regressa.solvers.search import Problem, may_have_minima, search, set_up, valid_start, within_rank
-from regressa.sweep import is_spread
 
 _TOLERANCE = 1e-7  # the root-mean-square distance left to the optimum's fitted values, in typical residuals
 _ANY_ROW = 1e4  # times that, for any one row: where the data separate, a few rows never stop moving
@@ -53,8 +52,6 @@ def descend(likelihood: Likelihood, descent: Descent, start: Floats | None) -> t
     tiles, rate = likelihood.tiles, descent.learning_rate
     if tiles.design.recipe.absorbed:
         raise OptionError(f'solver="{descent.solver}" does not go with absorbed factors. Write them as + factor(g).')
-    if descent.solver == "sgd" and is_spread(tiles.table):
-        raise OptionError('Mini-batches come one after another, which would leave a cluster idle. Use solver="gd".')
     problem = set_up(likelihood, np.arange(tiles.design.size))
     stepper: Stepper = FullBatch(likelihood, rate)
     if descent.solver == "sgd":

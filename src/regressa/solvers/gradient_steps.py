@@ -12,10 +12,12 @@ from regressa.design.matrix import DenseMatrix
 from regressa.design.tiles import Tile
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.newton import Point
+from regressa.sweep import in_turn
 
 # Takes a score to the step that a learning rate of one makes on the rescaled columns.
 Scaling: TypeAlias = Callable[[Floats], Floats]
 Move: TypeAlias = tuple[Floats, Point]
+_Course: TypeAlias = tuple[Floats, np.random.Generator]  # an epoch's shift so far, and what shuffles its rows
 
 _BACKTRACKS = 60
 _SUFFICIENT = 0.1  # of the fall that the slope promises
@@ -93,28 +95,29 @@ class MiniBatches:
         return None
 
     def _epoch(self, anchor: Floats, point: Point, scaling: Scaling, length: float) -> Floats:
-        family, link, shift = self.likelihood.family, self.likelihood.link, np.zeros(len(anchor))
-        for tile in self._tiles():
+        family, link, tiles = self.likelihood.family, self.likelihood.link, self.likelihood.tiles
+
+        def advance(state: _Course, batch: Batch) -> _Course:
+            shift, random = state
+            if not (np.isfinite(shift).all() and (tile := tiles.tile(batch)).count):
+                return state
             eta = tile.eta(anchor)
             before = self.likelihood.terms(tile, eta, None).score
-            for rows, x in self._batches(tile):
+            for rows, x in self._batches(tile, random):
                 change = family.terms(link, tile.y[rows], eta[rows] + shift.dot(x), None).score - before[rows]
                 if tile.weights is not None:
                     change *= tile.weights[rows]
-                shift += length * scaling(x.dot(change) + len(rows) / self.rows * point.score)
-            if not np.isfinite(shift).all():
-                break
+                shift = shift + length * scaling(x.dot(change) + len(rows) / self.rows * point.score)
+            return shift, random
+
+        # A tile at a time, so that rows on disk are shuffled without being held.
+        shift, self.random = in_turn(
+            tiles.table, advance, tiles.size, (np.zeros(len(anchor)), self.random), self.random
+        )
         return anchor + shift
 
-    def _tiles(self) -> Iterator[Tile]:
-        """One at a time and in random order, so that rows on disk are shuffled without being held."""
-        tiles, rows = self.likelihood.tiles, self.likelihood.tiles.table.rows
-        for start in self.random.permutation(range(0, rows, tiles.size)).tolist():
-            if (tile := tiles.tile(Batch(tiles.table, start, min(start + tiles.size, rows)))).count:
-                yield tile
-
-    def _batches(self, tile: Tile) -> Iterator[tuple[Integers, Floats]]:
-        x, order = tile.x, self.random.permutation(tile.count)
+    def _batches(self, tile: Tile, random: np.random.Generator) -> Iterator[tuple[Integers, Floats]]:
+        x, order = tile.x, random.permutation(tile.count)
         places = order if tile.kept is None else np.flatnonzero(tile.kept)[order]
         for start in range(0, tile.count, self.size):
             part = slice(start, start + self.size)

@@ -43,10 +43,10 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
         raise DataError("The response's values are too large or too small to compute with. Change its units.")
     intercept = tiles.design.recipe.intercept and len(columns) > 0 and columns[0] == 0
     sample = None if likelihood.linear else tiles.sample()
-    rank = None
+    rank, sampled = None, None
     if sample and not tiles.design.layout.hidden:  # columns that are independent in a sample are so in all the rows
         opened = opening(likelihood, sample, whole, intercept)
-        rank = clearly_full(sample, opened.gram, opened.weight, columns)
+        rank, sampled = clearly_full(sample, opened.gram, opened.weight, columns), opened.weight
     if rank is None:
         known = likelihood.opened
         likelihood.opened = opened = known if known and intercept else opening(likelihood, tiles, whole, intercept)
@@ -55,7 +55,7 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
         rank = find_rank(tiles, opened.gram, opened.weight, columns)
     space = space_for(likelihood, whole, rank)
     guess, inverse = first_guess(likelihood, whole, rank, opened, intercept), None
-    if sample and (share := sample.sum(lambda tile: tile.weight) / whole.weight) > 0:
+    if sample and (share := (sampled or sample.sum(lambda tile: tile.weight)) / whole.weight) > 0:
         guess, inverse = warm_start(likelihood.family, likelihood.link, sample, guess, whole, space, share)
         if whole.spread > 0:
             rows = sample.table.rows / opened.weight * opened.gram.diagonal()

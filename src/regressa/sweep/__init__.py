@@ -4,8 +4,11 @@ Threads run it over a table in memory or in a spill, and a cluster's workers ove
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from regressa import progress
 from regressa.data.table import Batch, Table
@@ -29,6 +32,25 @@ def sum_runs(
     if is_spread(table):
         return add_up(_on_cluster(table, work, size, total))
     return total(_runs(table, range(table.rows), work, size))
+
+
+def in_turn(
+    table: Table, work: Callable[[Total, Batch], Total], size: int, state: Total, random: np.random.Generator
+) -> Total:
+    """Carry a state through the runs, one at a time and in random order. On a cluster it goes from worker to worker."""
+
+    def through(state: Total, order: np.random.Generator, part: Table, rows: range) -> Total:
+        for start in order.permutation(rows[::size]).tolist():
+            state = work(state, Batch(part, start, min(start + size, rows.stop)))
+        return state
+
+    if not is_spread(table):
+        return through(state, random, table, range(table.rows))
+    parts = cast(Any, table).parts()
+    order = np.random.default_rng(random.integers(2**63))
+    for index in order.permutation(len(parts)):
+        (state,) = parts[index].each_partition(partial(through, state, order.spawn(1)[0]))
+    return state
 
 
 def is_spread(table: Table) -> bool:

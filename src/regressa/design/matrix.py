@@ -13,6 +13,7 @@ from regressa.design.layout import Layout, Product
 from regressa.linalg.gram import UNCOUPLED, Gram, Inverse
 
 _EXPANDED_CELLS = 2**19
+_MOST_BINS = 32  # more folds' bins would not stay in the cache
 _NO_TAIL = np.empty(0)
 
 
@@ -147,6 +148,17 @@ class BlockMatrix:
 
     def products_by_fold(self, folds: Array, count: int, vector: Floats, weights: Floats) -> list[tuple[Floats, Gram]]:
         """`products` of each fold's rows. The matrix must keep every row."""
+        if not self.cells and count <= _MOST_BINS:
+            from regressa.design.kernels import by_fold
+
+            size, position = self.layout.working_size, self.layout.position
+            sums = np.zeros((count, *[size // 4 * 4 + 4] * 2))
+            spread = self._spread(vector), self._spread(weights)
+            by_fold.products(*self._arguments()[:2], folds.astype(np.uint32), *spread, sums)
+            squares = np.tril(sums[:, :size, :size])
+            squares += np.triu(squares.transpose(0, 2, 1), 1)
+            grams = (Gram(square, np.empty(0), position) for square in squares)
+            return list(zip(sums[:, size, position], grams, strict=True))
         part, (order, bounds) = copy(self), _sorted(folds, count)
         part.numbers = [None if x is None else x.take(order, mode="wrap") for x in self.numbers]
         part.cells, part._addresses = [x.take(order) for x in self.cells], None

@@ -10,6 +10,7 @@ from regressa.design.kernels.runs import (
     aligned,
     four_by_four,
     four_dots,
+    four_sources,
     load,
     load_codes,
     multiply,
@@ -27,10 +28,7 @@ def times(addresses: Array, scaling: Floats, blocks: Array, working: Floats, res
         out = result[start : start + _LONG_RUN]
         ones = all_ones[: len(out)]
         for j in range(0, dense, 4):
-            a, ca, sa = source(addresses, scaling, j, start, ones)
-            b, cb, sb = source(addresses, scaling, j + 1, start, ones)
-            c, cc, sc = source(addresses, scaling, j + 2, start, ones)
-            d, cd, sd = source(addresses, scaling, j + 3, start, ones)
+            (a, ca, sa), (b, cb, sb), (c, cc, sc), (d, cd, sd) = four_sources(addresses, scaling, j, start, ones)
             sa, sb = sa * working[j], sb * working[j + 1] if j + 1 < dense else 0.0
             sc, sd = sc * working[j + 2] if j + 2 < dense else 0.0, sd * working[j + 3] if j + 3 < dense else 0.0
             for i in range(len(out)):

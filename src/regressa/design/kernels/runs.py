@@ -20,6 +20,17 @@ def source(addresses: Array, scaling: Floats, column: int, start: int, ones: Flo
 
 
 @helper
+def four_sources(addresses: Array, scaling: Floats, j: int, start: int, ones: Floats) -> Any:
+    """Memory serves four streams in little more time than one."""
+    return (
+        source(addresses, scaling, j, start, ones),
+        source(addresses, scaling, j + 1, start, ones),
+        source(addresses, scaling, j + 2, start, ones),
+        source(addresses, scaling, j + 3, start, ones),
+    )
+
+
+@helper
 def _finite(value: float) -> float:
     return value if abs(value) < np.inf else 0.0
 
@@ -33,11 +44,7 @@ def load(addresses: Array, scaling: Floats, column: int, start: int, ones: Float
 
 @summing
 def four_dots(addresses: Array, scaling: Floats, j: int, start: int, ones: Floats, v: Floats, out: Floats) -> None:
-    """Four columns at a time, here and in `times`: memory serves four streams in little more time than one."""
-    a, ca, sa = source(addresses, scaling, j, start, ones)
-    b, cb, sb = source(addresses, scaling, j + 1, start, ones)
-    c, cc, sc = source(addresses, scaling, j + 2, start, ones)
-    d, cd, sd = source(addresses, scaling, j + 3, start, ones)
+    (a, ca, sa), (b, cb, sb), (c, cc, sc), (d, cd, sd) = four_sources(addresses, scaling, j, start, ones)
     ta = tb = tc = td = 0.0
     for i in range(len(ones)):
         ta, tb = ta + v[i] * _finite(a[i] - ca), tb + v[i] * _finite(b[i] - cb)

@@ -46,7 +46,7 @@ def run(tools: list[str]) -> list[Race]:
 
 def _validate(model: Callable, frame, folds: int | str) -> tuple:
     result = rg.cross_validate(model, "y ~ .", frame, folds=folds)
-    return result.scores, result.error
+    return result.scores["mse"], result.error
 
 
 def _disagreement(predictions: np.ndarray, exact: np.ndarray) -> str | None:

@@ -127,3 +127,34 @@ def test_each_result_prints_and_plots(data):
         result.plot().canvas.draw()
     assert_allclose(results[1].plot().axes[0].lines[2].get_ydata(), results[1].folds.test)
     pyplot.close("all")
+
+
+def test_auc_ranks_within_each_fold():
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=300).round(1), random.integers(1, 4, 300)
+    data = {"x": x, "w": w, "b": random.logistic(size=300) < x, "n": random.poisson(np.exp(x))}
+    for model, name, metric in ((partial(rg.glm, family="binomial"), "b", "auc"), (rg.lm, "n", "gini")):
+        found, score = (
+            rg.cross_validate(model, f"{name} ~ x", data, metric=metric, weights="w"),
+            getattr(rg.metrics, metric),
+        )
+        for fold, train, test in found.folds.select("fold", "train", "test").rows():
+            at = found.assignments == fold
+            assert test == pytest.approx(score(data[name][at], found.predictions[at], weights=w[at]))
+            assert train == pytest.approx(score(data[name][~at], x[~at], weights=w[~at]))
+        assert found.scores[metric] == pytest.approx(score(data[name], found.predictions, weights=w))
+    assert rg.compare(rg.lm, ["b ~ w", "b ~ x"], data, metric="auc").best == "b ~ x"
+    with pytest.raises(rg.RegressaError, match="nothing to rank"):
+        rg.cross_validate(rg.lm, "b ~ x", data, metric="auc", folds="loo")
+
+
+def test_a_holdouts_auc_has_delongs_error():
+    random = np.random.default_rng(0)
+    x = random.normal(size=2000)
+    b = random.logistic(size=2000) < x - 1
+    found = rg.holdout(rg.lm, "b ~ x", {"x": x, "b": b}, metric="auc")
+    x, b = x[found.test_rows], b[found.test_rows]
+    wins = x[b][:, None] > x[~b]
+    variance = wins.mean(axis=1).var() / b.sum() + wins.mean(axis=0).var() / (~b).sum()
+    assert found.error.test == pytest.approx(wins.mean())
+    assert found.error.std_error == pytest.approx((variance * len(x) / (len(x) - 1)) ** 0.5)

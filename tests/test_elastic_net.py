@@ -216,7 +216,8 @@ def test_plots_and_the_report_show_the_fit(tmp_path):
     with pytest.raises(rg.OptionError, match="without penalty="):
         rg.elastic_net(f"y ~ {terms}", data, penalty=9).plot("cv")
     fit.report(tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text().count("<img") == 4
+    assert (tmp_path / "report.html").read_text().count('alt="The prediction along') > 0
+    assert (tmp_path / "report.html").read_text().count("<h2>Penalty") == 1
     pyplot.close("all")
 
 

@@ -40,6 +40,28 @@ def test_rows_that_lose_their_prediction_are_counted_and_groups_move_together():
     assert np.isfinite(table["importance"]).all()
 
 
+@pytest.mark.parametrize("metric", ["auc", "log_loss", "brier", "accuracy"])
+def test_importance_by_a_metric_of_classes(metric):
+    data, shuffler = DATA.assign(b=DATA["y"] > 4.3), np.random.default_rng(0)
+    fit = rg.glm("b ~ x + g", data, family="binomial", weights="n")
+
+    def score(rows):
+        return getattr(rg.metrics, metric)(data["b"], fit.predict(rows), weights=data["n"])
+
+    found = rg.permutation_importance(fit, predictors="x", metric=metric, repeats=40)
+    changes = [abs(score(data.assign(x=shuffler.permutation(data["x"]))) - score(data)) for _ in range(40)]
+    assert found.baseline == pytest.approx(score(data))
+    assert found.table["importance"][0] == pytest.approx(np.mean(changes), abs=np.std(changes))
+
+
+def test_a_sample_of_sorted_and_alternating_rows_gives_the_values(monkeypatch):
+    monkeypatch.setattr("regressa.selection.importance._MOST_DONORS", 10_000)
+    x, z = np.linspace(0, 1, 40_000), np.arange(40_000) % 2
+    fit = rg.lm("y ~ x + z", {"x": x, "z": z, "y": 2 * x + z + np.sin(np.arange(40_000)) / 10})
+    found = rg.permutation_importance(fit, metric="mse").table["importance"]
+    assert list(found) == pytest.approx([8 * x.var(), 2 * z.var()], rel=0.02)
+
+
 @pytest.mark.parametrize("names", [["x"], ["g"], ["x", "g"]])
 def test_dependence_is_the_mean_prediction(names):
     fit = rg.glm("count ~ ns(x, df = 2) * g + z + offset(log(x))", DATA, family="poisson", freq_weights="n")

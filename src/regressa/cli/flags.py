@@ -7,6 +7,9 @@ from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+# Where several models take an option, each one's own words would tell of that model alone.
+_OF_SEVERAL = {"seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows."}
+
 
 def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     parameters = signature(function, eval_str=True).parameters
@@ -29,6 +32,7 @@ def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], 
     group, seen = parser.add_argument_group(title), dict[str, Any].fromkeys(without)
     for function in functions:
         described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
+        described |= _OF_SEVERAL if len(functions) > 1 else {}
         for name, parameter in options_of(function).items():
             reading, text = _reading(parameter.annotation), " ".join(described.get(name, "").split()).replace("%", "%%")
             if name not in seen:

@@ -65,18 +65,43 @@ class Model(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Glm(Model):
-    family: Family
-    link: Link
+class Noise:
+    """How responses vary about their means."""
 
-    @cached_property
-    def bounds(self) -> tuple[float, float]:
-        return eta_range(self.family, self.link)
+    family: Family
 
     @cached_property
     def law(self) -> laws.Law:
         standing_in: dict[tuple[float, float], laws.Law] = {(0, 1): laws.Shares(), (0, np.inf): laws.GammaLaw()}
         return self.family.law or standing_in.get(self.family.mean_range, laws.Normal())
+
+    def tails(self, tile: Tile, mu: Floats, dispersion: float) -> tuple[Floats, Floats]:
+        """The chances of a response below, and above, the one observed."""
+        size = tile.precision
+        below, above = self.law.tails(tile.y, mu, dispersion * self.family.variance(mu) / size, size)
+        certain = (self.family.variance(mu) == 0) & (mu == tile.y)
+        return np.where(certain, 0.0, below), np.where(certain, 0.0, above)
+
+    def quantile_residuals(self, tile: Tile, mu: Floats, dispersion: float, random: np.random.Generator) -> Floats:
+        """Dunn and Smyth's (1996): standard normal if the model is right, for discrete responses too."""
+        from scipy.special import ndtri
+
+        if isinstance(self.law, laws.Normal):
+            return (tile.y - mu) * np.sqrt(tile.precision / (dispersion * self.family.variance(mu)))
+        below, above = self.tails(tile, mu, dispersion)
+        mass, share = 1 - below - above, random.random(tile.count)
+        mass[mass < 1e-13] = 0
+        below, above = below + share * mass, above + (1 - share) * mass
+        return np.copysign(ndtri(np.maximum(np.minimum(below, above), 1e-300)), below - above)
+
+
+@dataclass(frozen=True, eq=False)
+class Glm(Noise, Model):
+    link: Link
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return eta_range(self.family, self.link)
 
     @property
     def linear(self) -> bool:
@@ -145,25 +170,6 @@ class Glm(Model):
         terms = self.terms(tile, eta)
         square = np.maximum(terms.deviance, 0) if kind == "deviance" else terms.squared_pearson
         return np.copysign(np.sqrt(square * tile.precision), tile.y - mu)
-
-    def tails(self, tile: Tile, mu: Floats, dispersion: float) -> tuple[Floats, Floats]:
-        """The chances of a response below, and above, the one observed."""
-        size = tile.precision
-        below, above = self.law.tails(tile.y, mu, dispersion * self.family.variance(mu) / size, size)
-        certain = (self.family.variance(mu) == 0) & (mu == tile.y)
-        return np.where(certain, 0.0, below), np.where(certain, 0.0, above)
-
-    def quantile_residuals(self, tile: Tile, mu: Floats, dispersion: float, random: np.random.Generator) -> Floats:
-        """Dunn and Smyth's (1996): standard normal if the model is right, for discrete responses too."""
-        from scipy.special import ndtri
-
-        if isinstance(self.law, laws.Normal):
-            return (tile.y - mu) * np.sqrt(tile.precision / (dispersion * self.family.variance(mu)))
-        below, above = self.tails(tile, mu, dispersion)
-        mass, share = 1 - below - above, random.random(tile.count)
-        mass[mass < 1e-13] = 0
-        below, above = below + share * mass, above + (1 - share) * mass
-        return np.copysign(ndtri(np.maximum(np.minimum(below, above), 1e-300)), below - above)
 
 
 @dataclass(frozen=True, eq=False)

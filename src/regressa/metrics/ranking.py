@@ -44,6 +44,24 @@ def gini(actual: Values, predicted: Values, *, weights: Values = None, levels: L
     return own / best
 
 
+def gini_by_row(y: Floats, scores: Floats, weights: Floats) -> Floats:
+    """Values whose weighted mean is `gini`, and whose spread gives its standard error: Gini plus each row's influence.
+
+    Gini is the covariance of y with the scores' ranks, over that with its own. For two classes the error is DeLong's.
+    """
+    shares = weights / weights.sum()
+    gaps = y - shares @ y
+
+    def covariances(order: Floats) -> Floats:
+        places = np.unique(order, return_inverse=True)[1]
+        rank, lower = (np.cumsum(tied) - tied / 2 for tied in (np.bincount(places, w) for w in (shares, shares * gaps)))
+        return gaps * (rank[places] - 0.5) - lower[places]
+
+    own, best = covariances(scores), covariances(y)
+    ratio = (shares @ own) / (shares @ best)
+    return ratio + (own - ratio * best) * (2 / (shares @ best))
+
+
 def _area(rows: Rows, levels: Levels) -> float:
     scores = rows.predicted.values if rows.predicted.kind == "matrix" else numbers("predicted", rows.predicted)[None]
     areas = []

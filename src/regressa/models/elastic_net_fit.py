@@ -169,8 +169,14 @@ class ElasticNetFit(Fit):
     def _mean(self, tile: Tile) -> Floats:
         return self.link.inverse(self._eta(tile))
 
-    def _deviance(self, tile: Tile) -> float:
-        return tile.total(self.family.terms(self.link, tile.y, self._eta(tile), None).deviance)
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        return self.family.terms(self.link, tile.y, self._eta(tile), None).deviance
+
+    def _leading(self, predictors: list[str]) -> list[str]:
+        recipe, sizes = self._design.recipe, abs(self._working * self._path.spread)
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        places = (place for term in self._design.layout.term_of[order] if term >= 0 for place in recipe.terms[term])
+        return list(dict.fromkeys(name for place in places for name in recipe.variables[place].columns()))
 
     def _check_response(self, tiles: Tiles) -> None:
         check_response(tiles, self.family)

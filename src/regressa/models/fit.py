@@ -22,11 +22,13 @@ from regressa.design.tiles import Kept, Tile, Tiles
 from regressa.display.summary import Summary
 from regressa.errors import DataError, listing
 from regressa.families.base import Family
+from regressa.families.catalogue import family_of
 from regressa.families.links import Link
 from regressa.metrics import Errors
 from regressa.models import storage
 from regressa.models.components import Components, components_of
 from regressa.models.predicting import predict_to, protect
+from regressa.models.response import loss_name
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread
 from regressa.solvers.connections import Absorption
 from regressa.threads import computing
@@ -40,7 +42,10 @@ for _part in (Design, Variable, Origin, Census, Absorption):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ABC):
-    """An immutable fitted model. It refers to its data and never copies it."""
+    """An immutable fitted model. It refers to its data and never copies it.
+
+    A model defines the three abstract members. Scores, plots, the report, validation and explanations follow from them.
+    """
 
     _design: Design
     _origin: Origin
@@ -58,9 +63,33 @@ class Fit(ABC):
     def _statistics(self) -> dict[str, Any]:
         """The columns of `glance`."""
 
-    @abstractmethod
-    def _deviance(self, tile: Tile) -> float:
-        """The model's own loss over a tile's rows."""
+    @property
+    def _family(self) -> Family:
+        """How responses vary about their predictions: the model's `family`, or else one that suits the response."""
+        if isinstance(family := getattr(self, "family", None), Family):
+            return family
+        return family_of("binomial" if self._design.response and self._design.response.factor else "gaussian")
+
+    def _loss(self, y: Floats, mean: Floats) -> Floats:
+        """Each row's deviance at weight one. A model with a loss of its own gives it here, and in `_loss_name`."""
+        return np.where(mean == y, 0.0, np.nan_to_num(self._family.deviance(y, mean), nan=np.inf, posinf=np.inf))
+
+    @property
+    def _loss_name(self) -> str:
+        """The same for two fits only if `_loss` is."""
+        return loss_name(self._family)
+
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        """`_loss`, for a model that can keep more digits than its means hold."""
+        return self._loss(tile.y, mean)
+
+    def _band(self, tile: Tile) -> Floats | None:
+        """The lower and the upper ends of 95% intervals for `_mean`, if the model has errors."""
+        return None
+
+    def _leading(self, predictors: list[str]) -> list[str]:
+        """The predictors whose effects a report shows, the most telling first."""
+        return predictors
 
     @property
     def formula(self) -> str:
@@ -164,7 +193,7 @@ class Fit(ABC):
             if np.isnan(predicted).any():
                 tile = tile.only(~np.isnan(predicted))
                 predicted = self._mean(tile)
-            return Errors.of(tile.y, predicted, tile.weights), self._deviance(tile)
+            return Errors.of(tile.y, predicted, tile.weights), tile.total(self._tile_loss(tile, predicted))
 
         parts = list(tiles.each(work))
         errors = reduce(Errors.merged, (errors for errors, _ in parts))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -30,9 +30,6 @@ from regressa.models.training import Unseen, for_inference, read_new, require_ch
 from regressa.solvers.gradient import History
 from regressa.solvers.methods import Method
 from regressa.threads import computing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 for _part in (Glm, History, Method, NegativeBinomial, Tweedie):
     saveable(_part)
@@ -69,20 +66,6 @@ class GlmCore(CoefficientFit):
     def costs(self) -> Floats:
         """A gradient solver's cost, half the mean deviance, at the start and after each iteration. Else empty."""
         return self._history.costs.copy() if self._history else np.empty(0)
-
-    @computing
-    def plot(self, kind: str | None = None, term: str | None = None, *, ax: Any = None, data: Data = None) -> "Figure":
-        """Draw the model's diagnostics, a gradient solver's "cost", or another kind of plot. See docs/plots.md."""
-        if not (isinstance(kind, str) and kind == "cost"):
-            return super().plot(kind, term, ax=ax, data=data)
-        if self._history is None:
-            hint = " For the predictor, use plot('effect', 'cost')." * ("cost" in self._design.kinds)
-            raise OptionError(f'Only a gradient solver keeps its cost. Fit with solver="gd" or solver="sgd".{hint}')
-        if term is not None:
-            raise OptionError("The cost plot takes no term.")
-        from regressa.plots.cost import plot_cost
-
-        return plot_cost(self._history, ax)
 
     @computing
     def predict(
@@ -199,8 +182,15 @@ class GlmCore(CoefficientFit):
     def _mean(self, tile: Tile) -> Floats:
         return self._model.mean(tile)
 
-    def _deviance(self, tile: Tile) -> float:
-        return tile.total(self._model.terms(tile, self._model.eta(tile)).deviance)
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        return self._model.terms(tile, self._model.eta(tile)).deviance
+
+    def _band(self, tile: Tile) -> Floats | None:
+        if not self._has_leverage:
+            return None
+        form, reach = self._model.form(self._design.layout), cutoff(0.95, self._test_df)
+        band = intervals.for_mean(self._model, tile, form, self.dispersion, reach)
+        return np.array([band.lower, band.upper])
 
     def _check_response(self, tiles: Tiles) -> None:
         check_response(tiles, self.family)

@@ -3,27 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import overload
 
 import numpy as np
 
 from regressa import resources
-from regressa.arrays import Array, Floats
+from regressa.arrays import Floats
 from regressa.data.output import unique_names
-from regressa.data.source import Data, Source
+from regressa.data.source import Data
 from regressa.design.recipe import FREQUENCIES, WEIGHTS, PerRow, recipe_for
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
 from regressa.errors import DataError, FormulaError
 from regressa.formula.syntax import parse_formula
 from regressa.inference.checks import Check, check_multinomial
+from regressa.inference.distributions import cutoff
 from regressa.inference.rows import Multinomial
 from regressa.models.by import fit_by
+from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit, Statistics
 from regressa.models.grouped_fits import GroupedFits
-from regressa.models.response import class_labels
 from regressa.models.storage import saveable
-from regressa.models.training import Training, Unseen, for_inference, prepare, require_choice, trained
+from regressa.models.training import Training, for_inference, prepare, trained
 from regressa.solvers.glm import Estimates
 from regressa.solvers.multinomial import maximise_softmax, observed
 from regressa.threads import computing
@@ -35,28 +36,10 @@ saveable(Multinomial)
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class MultinomialFit(CoefficientFit):
+class MultinomialFit(ClassFit, CoefficientFit):
     """Its coefficients are log odds against the first level, and are named level:term."""
 
     _model: Multinomial
-
-    @property
-    def levels(self) -> tuple[str, ...]:
-        """The response's levels, in the order of `predict`'s columns."""
-        assert self._design.response is not None
-        return self._design.response.levels
-
-    @computing
-    def predict(  # type: ignore[override]
-        self, data: Data = None, *, scale: Literal["response", "link", "class"] = "response", unseen: Unseen = "error"
-    ) -> Array:
-        """For each row, a probability for each level; or the log odds against the first; or the likeliest level."""
-        require_choice("scale", scale, ("response", "link", "class"))
-        tiles = self._to_predict(data, unseen, None).tiles
-        logs = tiles.per_row(self._model.log_chances, len(self.levels))
-        if scale == "class":
-            return self._likeliest(logs)
-        return np.ascontiguousarray((np.exp(logs) if scale == "response" else logs - logs[0]).T)
 
     @property
     def _equations(self) -> int:  # type: ignore[override]
@@ -70,34 +53,25 @@ class MultinomialFit(CoefficientFit):
         names = self._design.layout.names
         return {"level": [level for level in self.levels[1:] for _ in names], "term": list(names) * self._equations}
 
-    def _likeliest(self, chances: Floats) -> Array:
-        return class_labels(self._design, np.where(np.isnan(chances[0]), np.nan, chances.argmax(axis=0)))
-
     def _mean(self, tile: Tile) -> Floats:
         return np.exp(self._model.log_chances(tile))
 
-    def _deviance(self, tile: Tile) -> float:
-        return -2 * tile.total(np.where(observed(tile, len(self.levels)), self._model.log_chances(tile), 0).sum(axis=0))
+    def _log_chances(self, tile: Tile) -> Floats:
+        return self._model.log_chances(tile)
 
-    def _scores(self, tiles: Tiles) -> dict[str, float]:
-        def work(tile: Tile) -> Floats:
-            tile = tile.only(~np.isnan(self._mean(tile)[0]))
-            chances = self._mean(tile)
-            rows = (
-                np.ones(tile.count),
-                chances.argmax(axis=0) == tile.y,
-                np.square(chances - observed(tile, len(chances))).sum(axis=0),
-            )
-            return np.array([*map(tile.total, rows), self._deviance(tile)])
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        return -2 * np.where(observed(tile, len(mean)), self._log_chances(tile), 0).sum(axis=0)
 
-        weight, right, squared, deviance = tiles.sum(work).tolist()
-        scores = {"accuracy": right, "log_loss": deviance / 2, "brier": squared}
-        return {name: value / weight for name, value in scores.items()} | {"deviance": deviance} if weight else {}
-
-    def _augmented(self, tiles: Tiles, source: Source, unseen: Unseen, offset: PerRow) -> dict[str, Any]:
-        chances = tiles.per_row(self._mean, len(self.levels))
-        columns = {f"probability_{level}": each for level, each in zip(self.levels, chances, strict=True)}
-        return {"fitted": self._likeliest(chances).tolist()} | columns
+    def _band(self, tile: Tile) -> Floats:
+        """The delta method on each level's log odds against the rest, which keeps the band between 0 and 1."""
+        estimate = self._mean(tile)
+        x, errors = np.hstack([block for _, block in tile.x.expanded()]), np.empty_like(estimate)
+        for level, unit in enumerate(np.eye(len(estimate))):
+            slopes = (unit[:, None] - estimate)[1:] / (1 - estimate[level])
+            gradients = np.nan_to_num(slopes[:, None] * x, posinf=0, neginf=0).reshape(-1, tile.count).T
+            errors[level] = np.sqrt([self._model.estimates.inverse.form(gradient) for gradient in gradients])
+        factor = np.exp(cutoff(0.95, np.inf) * errors)
+        return np.array([1 / (1 + (1 / estimate - 1) * each) for each in (factor, 1 / factor)])
 
     def _refit(self, tiles: Tiles) -> Estimates:
         return maximise_softmax(tiles, len(self.levels))[0].estimates

@@ -57,3 +57,9 @@ def class_labels(design: Design, codes: Floats) -> Array:
             if tuple(spell("number", numbers)) == levels:
                 return np.append(numbers, np.nan)[places]
     return np.array([*levels, None], object)[places]
+
+
+def loss_name(family: Family) -> str:
+    """The same for two families whose deviances are the same function."""
+    theta = getattr(family, "theta", None)
+    return f"{family.name} {theta}" if theta else family.name.removeprefix("quasi")

@@ -1,6 +1,7 @@
-"""Gathering the plots that set predictions beside responses: calibration, ROC, and actual against expected."""
+"""Gathering the plots that set predictions beside responses: row by row, in groups, and as a ROC curve."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from regressa.formula.expressions import Expression
 from regressa.metrics.ranking import roc
 from regressa.models.fit import Fit
 from regressa.plots.canvas import Panel, Scale
-from regressa.plots.cells import Cells, gather
+from regressa.plots.cells import Cells, Extremes, cloud, copies, gather, row_numbers, strips
 from regressa.plots.curves import draw_actual_expected, draw_calibration, draw_roc
 from regressa.plots.outcomes import (
     Means,
@@ -25,11 +26,22 @@ from regressa.plots.outcomes import (
     scale_of,
     series_of,
 )
+from regressa.plots.scatter import Scatter, draw_trended
 
 
 def calibration_panel(fit: Fit, tiles: Tiles) -> Panel:
     draw = partial(draw_calibration, series=_by_tenths(fit, tiles), names=series_of(fit), label=response_label(fit))
     return Panel(draw, "Calibration. Where predictions can be taken at face value, the points lie on the diagonal.")
+
+
+def actual_predicted_panel(fit: Fit, tiles: Tiles) -> Panel:
+    def work(tile: Tile) -> list[Any]:
+        x, y, count = fit._mean(tile), tile.y, copies(tile)
+        return [cloud(x, y, count), strips(x, y, count), Extremes.of(abs(y - x), row_numbers(tile), x, y)]
+
+    scatter, title = Scatter(*gather(tiles, work)), "Actual against predicted"
+    draw = partial(draw_trended, scatter=scatter, title=title, x="Predicted", y=response_label(fit), level=None)
+    return Panel(draw, f"{title}. The closer the rows lie to the diagonal, the better the fit.")
 
 
 def actual_expected_panel(fit: Fit, tiles: Tiles, by: Expression | None = None) -> Panel:

@@ -103,6 +103,10 @@ def copies(tile: Tile) -> Floats:
     return np.ones(tile.count) if tile.frequency is None else tile.frequency
 
 
+def row_numbers(tile: Tile) -> Floats:
+    return (np.arange(tile.count) if tile.kept is None else np.flatnonzero(tile.kept)) + (tile.batch.start + 1.0)
+
+
 def cloud(x: Floats, y: Floats, count: Floats) -> Cells:
     return Cells.of((x, y), (count,), 140)
 

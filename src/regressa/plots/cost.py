@@ -1,18 +1,15 @@
 """The fall of a gradient solver's cost."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from regressa.plots.canvas import BLUE, GREY, Panel, Scale, arrange, dress
+from regressa.plots.canvas import BLUE, GREY, Panel, Scale, dress
 from regressa.solvers.gradient import History
 
 _MOST_MARKED = 60
 
 
-def plot_cost(history: History, ax: Any) -> Figure:
+def cost_panel(history: History) -> Panel:
     costs = history.costs
 
     def draw(ax: Axes) -> None:
@@ -22,4 +19,4 @@ def plot_cost(history: History, ax: Any) -> Figure:
         dress(ax, title, Scale(history.unit.capitalize()), "Half the mean deviance", note)
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
-    return arrange([Panel(draw, f"The cost at each {history.unit}")], ax)
+    return Panel(draw, f"The cost at each {history.unit}.")

@@ -11,11 +11,8 @@ from regressa.column import Column, spell
 from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
 from regressa.design.tiles import Tile, Tiles
-from regressa.inference import changes, intervals
-from regressa.inference.distributions import cutoff
+from regressa.inference import changes
 from regressa.models.fit import Fit
-from regressa.models.glm_core import GlmCore
-from regressa.models.multinomial import MultinomialFit
 from regressa.plots import outcomes
 from regressa.plots.canvas import Panel, Scale
 from regressa.plots.cells import FEW, Cells, cloud, copies, gather
@@ -50,10 +47,13 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
     panels, alone = [], len(columns) == 1
     for effect, scale in zip(_with_data(fit, tiles, axes, curves, alone), scales, strict=True):
         data = "group means" if effect.rows is None else "data" if not effect.means else "data and group means"
-        note = f"95% interval; {data}" if alone else f"Others typical; 95% interval; {data} adjusted"
+        banded = bool(np.isfinite(effect.lower).any())
+        note = "Others typical; " * (not alone) + "95% interval; " * banded + data + " adjusted" * (not alone)
         y = outcomes.response_label(fit)
-        draw = partial(draw_effect, effect=effect, names=outcomes.series_of(fit), x=scale, y=y, note=note)
-        panels.append(Panel(draw, f"The prediction along {scale.label}, with its interval and the {data}."))
+        draw = partial(draw_effect, effect=effect, names=outcomes.series_of(fit), x=scale, y=y, note=note.capitalize())
+        panels.append(
+            Panel(draw, f"The prediction along {scale.label}, with {'its interval and ' * banded}the {data}.")
+        )
     return panels
 
 
@@ -123,26 +123,11 @@ def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str
         usable &= values >= 0 if expression.label in made.factors else np.isfinite(np.atleast_2d(values)).all(axis=0)
     result = np.full((3, len(outcomes.series_of(fit)), len(grid)), np.nan)
     if usable.any():
-        result[..., usable] = _band(fit, Tile(made, batch, usable))
+        tile = Tile(made, batch, usable)
+        result[0][:, usable] = fit._mean(tile)
+        if (band := fit._band(tile)) is not None:
+            result[1:, :, usable] = band.reshape(2, -1, tile.count)
     return np.where(np.isfinite(result), result, np.nan)
-
-
-def _band(fit: Fit, tile: Tile) -> Floats:
-    if isinstance(fit, GlmCore) and fit._has_leverage:
-        form, reach = fit._model.form(fit._design.layout), cutoff(0.95, fit._test_df)
-        band = intervals.for_mean(fit._model, tile, form, fit.dispersion, reach)
-        return np.array([band.estimate, band.lower, band.upper])[:, None]
-    estimate = np.atleast_2d(fit._mean(tile))
-    if not isinstance(fit, MultinomialFit):
-        return np.array([estimate, estimate * np.nan, estimate * np.nan])
-    # The delta method on each level's log odds against the rest, which keeps the band between 0 and 1.
-    x, errors = np.hstack([block for _, block in tile.x.expanded()]), np.empty_like(estimate)
-    for level, unit in enumerate(np.eye(len(estimate))):
-        slopes = (unit[:, None] - estimate)[1:] / (1 - estimate[level])
-        gradients = np.nan_to_num(slopes[:, None] * x, posinf=0, neginf=0).reshape(-1, tile.count).T
-        errors[level] = np.sqrt([fit._model.estimates.inverse.form(gradient) for gradient in gradients])
-    factor = np.exp(cutoff(0.95, np.inf) * errors)
-    return np.array([estimate, *(1 / (1 + (1 / estimate - 1) * each) for each in (factor, 1 / factor))])
 
 
 def _adjusted(fit: Fit, curve: Floats, actual: Floats, expected: Floats) -> Floats:
@@ -150,7 +135,7 @@ def _adjusted(fit: Fit, curve: Floats, actual: Floats, expected: Floats) -> Floa
     if outcomes.predicts_chances(fit):
         won, lost = curve * actual / expected, (1 - curve) * (1 - actual) / (1 - expected)
         return np.where((actual == 0) | (actual == 1), actual, won / (won + lost))
-    if isinstance(fit, GlmCore) and fit.family.mean_range[0] == 0:
+    if fit._family.mean_range[0] == 0:
         return np.where(actual == 0, 0.0, curve * actual / expected)
     return curve + actual - expected
 

@@ -10,9 +10,9 @@ from regressa.column import BOOLEAN_LEVELS, SECONDS_PER_DAY, Column
 from regressa.design.tiles import Tile, Tiles
 from regressa.families import laws
 from regressa.inference.distributions import cutoff
+from regressa.inference.rows import Noise
+from regressa.models.class_fit import ClassFit
 from regressa.models.fit import Fit
-from regressa.models.glm_core import GlmCore
-from regressa.models.multinomial import MultinomialFit
 from regressa.plots.canvas import Scale
 from regressa.solvers.multinomial import observed
 
@@ -20,24 +20,36 @@ SAMPLED = 50_000
 
 
 def is_discrete(fit: Fit) -> bool:
-    if isinstance(fit, GlmCore):
-        return isinstance(fit._model.law, laws.Counts | laws.Shares | laws.CompoundPoisson)
-    return isinstance(fit, MultinomialFit)
+    return isinstance(Noise(fit._family).law, laws.Counts | laws.Shares | laws.CompoundPoisson)
 
 
 def predicts_chances(fit: Fit) -> bool:
-    return fit.family.mean_range == (0, 1) if isinstance(fit, GlmCore) else isinstance(fit, MultinomialFit)
+    return fit._family.mean_range == (0, 1)
+
+
+def dispersion_of(fit: Fit, tiles: Tiles) -> float:
+    """The fit's own if it has one, else the mean square of Pearson's residuals."""
+    if (own := getattr(fit, "dispersion", None)) is not None:
+        return float(own)
+    if fit._family.fixed_dispersion:
+        return 1.0
+
+    def work(tile: Tile) -> float:
+        mu = fit._mean(tile)
+        return tile.total(np.nan_to_num((tile.y - mu) ** 2 / fit._family.variance(mu)))
+
+    return tiles.sum(work) / fit.nobs
 
 
 def series_of(fit: Fit) -> Sequence[str]:
     """A name for each prediction that a row has."""
-    return fit.levels if isinstance(fit, MultinomialFit) else ("",)
+    return fit.levels if isinstance(fit, ClassFit) else ("",)
 
 
 def response_label(fit: Fit) -> str:
     response, expression = fit._design.response, fit._design.recipe.response
     assert response is not None
-    if isinstance(fit, MultinomialFit):
+    if isinstance(fit, ClassFit):
         return f"Probability of {response.label}"
     if response.factor:
         return f"Probability of {response.label} = {response.levels[1]}"
@@ -99,12 +111,12 @@ def group_sums(tile: Tile, x: Floats, ends: Floats, columns: Sequence[Floats]) -
 
 def group_means(fit: Fit, tiles: Tiles, ends: Sequence[Floats], by: Callable[[Tile], Floats] | None) -> list[Means]:
     """For each series, in groups of `by`, or else of its own prediction."""
-    family, dispersion = (fit.family, fit.dispersion) if isinstance(fit, GlmCore) else (None, 1.0)
+    family, dispersion = fit._family, dispersion_of(fit, tiles)
 
     def work(tile: Tile) -> tuple[Any, ...]:
         x = by(tile) if by else None
         return tuple(
-            group_sums(tile, mu if x is None else x, own, (y, mu, family.variance(mu) if family else mu * (1 - mu)))
+            group_sums(tile, mu if x is None else x, own, (y, mu, family.variance(mu)))
             for y, mu, own in zip(*outcomes(fit, tile), ends, strict=True)
         )
 
@@ -118,6 +130,6 @@ def group_means(fit: Fit, tiles: Tiles, ends: Sequence[Floats], by: Callable[[Ti
             reach = np.sqrt(spread * np.maximum(actual * (1 - actual), 0) + spread**2 / 4) / (1 + spread)
         else:
             centre, reach = actual, np.sqrt(spread * variance)
-        lower = np.maximum(centre - reach, family.mean_range[0] if family else 0)
+        lower = np.maximum(centre - reach, family.mean_range[0])
         found.append(Means(group, x, actual, expected, lower, centre + reach))
     return found

@@ -1,6 +1,5 @@
 """A penalised fit's path, cross-validation curve, coefficients and cost."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,35 +7,26 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from regressa.errors import OptionError, listing
 from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, colour, dress, legend, shown
 from regressa.plots.coefficients import draw_coefficients
+from regressa.plots.kinds import Kind, Kinds
 
 _NAMED = 8
 _MOST = 40
 
 
-def penalty_kinds(fit: ElasticNetFit) -> list[str]:
-    return ["diagnostics", "path", *["cv"] * bool(fit._curve), "coefficients", *["cost"] * bool(len(fit.costs))]
-
-
-def penalty_panels(fit: ElasticNetFit, kind: object, term: object = None) -> list[Panel]:
-    if not isinstance(kind, str) or kind not in penalty_kinds(fit):
-        needs = {"cv": " It needs a fit without penalty=.", "cost": ' It needs a fit with solver="sdca".'}
-        kinds = listing(penalty_kinds(fit))
-        raise OptionError(f"This fit has no plot {kind!r}.{needs.get(str(kind), '')} Its kinds are: {kinds}.")
-    if term is not None:
-        raise OptionError("The plots of a penalised fit take no term. Leave it out.")
-    if kind == "coefficients":
-        return [_coefficient_panel(fit)]
-    drawn: dict[str, tuple[Callable[[ElasticNetFit, Axes], None], str]] = {
-        "path": (_draw_path, "Each standardised coefficient against the penalty."),
-        "cv": (_draw_curve, "The held-out deviance against the penalty, with its standard error."),
-        "cost": (_draw_cost, "The objective after each pass over the rows."),
+def penalty_kinds(fit: ElasticNetFit) -> Kinds:
+    path = Panel(partial(_draw_path, fit), "Each standardised coefficient against the penalty.")
+    curve = Panel(partial(_draw_curve, fit), "The held-out deviance against the penalty, with its standard error.")
+    cost = Panel(partial(_draw_cost, fit), "The objective after each pass over the rows.")
+    return {
+        "diagnostics": Kind(lambda _: [path, curve] if fit._curve else [path]),
+        "path": Kind(lambda _: [path], "Penalty"),
+        "cv": Kind(lambda _: [curve], "Penalty") if fit._curve else "It needs a fit without penalty=.",
+        "coefficients": Kind(lambda _: [_coefficient_panel(fit)], "Penalty"),
+        "cost": Kind(lambda _: [cost], "Solver") if len(fit.costs) else 'It needs a fit with solver="sdca".',
     }
-    wanted = ["path", *["cv"] * bool(fit._curve)] if kind == "diagnostics" else [kind]
-    return [Panel(partial(drawn[each][0], fit), drawn[each][1]) for each in wanted]
 
 
 def _draw_path(fit: ElasticNetFit, ax: Axes) -> None:

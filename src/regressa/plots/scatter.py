@@ -49,11 +49,14 @@ def draw_cloud(ax: Axes, cloud: Cells, *, log_x: bool = False) -> str:
 
 
 def draw_trended(ax: Axes, scatter: Scatter, title: str, x: str, y: str, level: float | None) -> None:
-    """Rows with their trend, beside the level that it should keep."""
+    """Rows with their trend, beside the level that it should keep, or without one the diagonal."""
     note = ""
     if scatter.points.places.size:
         note = draw_cloud(ax, scatter.points)
-        if level is not None:
+        if level is None:
+            ends = [scatter.points.places[0].min(), scatter.points.places[0].max()]
+            ax.plot(ends, ends, ":", color="#222222", linewidth=1, zorder=3)
+        else:
             ax.axhline(level, color=GREY, linewidth=0.8, linestyle=":")
         ax.plot(*trend(scatter.strips), color=RED, linewidth=1.6, gid="trend")
         _label(ax, scatter.extremes)

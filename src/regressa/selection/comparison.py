@@ -15,8 +15,8 @@ from regressa.display.summary import Summary, figure, p_text
 from regressa.errors import OptionError
 from regressa.inference.distributions import two_sided
 from regressa.selection.folds import Plan
+from regressa.selection.measures import Metric
 from regressa.selection.results import (
-    Metric,
     Shown,
     Validation,
     error_columns,

@@ -10,7 +10,6 @@ from regressa.data.source import Data
 from regressa.data.table import Batch
 from regressa.design.recipe import FREQUENCIES, OFFSET, PerRow
 from regressa.design.tiles import Tile, Tiles
-from regressa.families.base import Family
 from regressa.families.links import Identity, Log
 from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
@@ -45,8 +44,7 @@ def predicted(fit: Fit, tiles: Tiles, training: Tiles) -> Predicted:
         own = fit._mean(part)
         mean, deviance = np.full((*own.shape[:-1], tile.count), np.nan), np.full(tile.count, np.nan)
         mean[..., known] = own
-        if isinstance(fit, GlmCore):  # from the linear predictor, since a mean may round to an end of its range
-            deviance[known] = fit._model.terms(part, fit._model.eta(part)).deviance
+        deviance[known] = fit._tile_loss(part, own)
         return tile.y, mean, deviance, unknown
 
     y, mean, deviance, unknown = (np.concatenate(parts, axis=-1) for parts in zip(*tiles.each(work), strict=True))
@@ -55,21 +53,8 @@ def predicted(fit: Fit, tiles: Tiles, training: Tiles) -> Predicted:
         rows = np.flatnonzero((unknown == pattern[:, None]).all(axis=0))
         mean[..., rows] = _averaged(fit, tiles, rows, np.compress(pattern, factors).tolist(), training)
     if (rest := np.isnan(deviance)).any():
-        deviance[rest] = deviance_of(family_in(fit), y[rest], mean[..., rest])
+        deviance[rest] = fit._loss(y[rest], mean[..., rest])
     return Predicted(y, mean, deviance, unseen)
-
-
-def family_in(fit: Fit) -> Family | None:
-    return family if isinstance(family := getattr(fit, "family", None), Family) else None
-
-
-def deviance_of(family: Family | None, y: Floats, mean: Floats) -> Floats:
-    """A model with no family is judged by its squared error."""
-    if mean.ndim == 2:
-        return -2 * np.log(np.where(np.arange(len(mean))[:, None] == y, mean, 0).sum(axis=0))
-    if family is None:
-        return (y - mean) ** 2
-    return np.where(mean == y, 0.0, np.nan_to_num(family.deviance(y, mean), nan=np.inf, posinf=np.inf))
 
 
 def _averaged(fit: Fit, tiles: Tiles, rows: Array, places: Sequence[int], training: Tiles) -> Floats:

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,22 +12,24 @@ from regressa.arrays import Array, Floats, Mask
 from regressa.data.output import Frame, frame
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, OptionError, listing
-from regressa.metrics import Errors
-from regressa.models.training import require_choice
 from regressa.selection.folds import Folds
+from regressa.selection.measures import (
+    LOSSES,
+    RANKING,
+    Metric,
+    as_metric,
+    loss_for,
+    metrics_for,
+    row_losses,
+    variance_of,
+)
+from regressa.selection.scores import Scores
 from regressa.selection.study import Study
-from regressa.selection.trials import Trial, row_losses, run
+from regressa.selection.trials import Trial, run
 from regressa.threads import computing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Metric: TypeAlias = Literal["mse", "rmse", "mae", "r2", "mean_deviance", "log_loss", "brier", "accuracy"]
-
-_RUN = 2**14  # rows whose temporary arrays stay in the cache
-_SQUARED = ("mse", "rmse", "r2", "brier")
-LOSSES = dict.fromkeys(_SQUARED, "squared") | {"mae": "absolute", "accuracy": "wrong"}
-LOSSES |= dict.fromkeys(("mean_deviance", "log_loss"), "deviance")
 
 
 class Spread(NamedTuple):
@@ -77,26 +78,11 @@ class Validation(Shown):
     _sample: Sample
     _scored: Mask
 
-    @property
+    @cached_property
     def scores(self) -> Mapping[str, float]:
         """Over the pooled test predictions. The deviance is that of one repeat, on average."""
-        return MappingProxyType(self._scores)
-
-    @cached_property
-    @computing
-    def _scores(self) -> dict[str, float]:
-        y, mean, deviance, weights = self._pooled
-        runs = [slice(start, start + _RUN) for start in range(0, len(y), _RUN)]
-        parts = (Errors.of(y[at], mean[at], None if weights is None else weights[at]) for at in runs)
-        scores = reduce(Errors.merged, parts).scores() if mean.ndim == 1 else {}
-        for name in metrics_of(self._trial, self._sample.binary):
-            if name == "brier" and "mse" in scores:
-                scores[name] = scores["mse"]
-            elif name not in scores:
-                loss = np.average(row_losses(LOSSES[name], y, mean, deviance), weights=weights)
-                scores[name] = float(self._as_metric(loss, name))
-        total = deviance.sum() if weights is None else deviance @ weights
-        return scores | {"deviance": float(total) / len(self._sample.folds.labels)}
+        names = (*metrics_of(self._trial, self._sample.binary), "deviance")
+        return Scores(names, *self._pooled, len(self._sample.folds.labels))
 
     @property
     def folds(self) -> Frame:
@@ -176,14 +162,31 @@ class Validation(Shown):
     def _losses_by(self, labels: Array, count: int) -> tuple[Floats, Floats]:
         """The mean test loss and the weight under each label."""
         y, mean, deviance, weights = self._pooled
-        loss = "deviance" if self._trial.measure == "gaussian" and self.metric in _SQUARED else LOSSES[self.metric]
-        losses, every = row_losses(loss, y, mean, deviance), len(y) == len(labels)
+        loss, every = LOSSES[self.metric], len(y) == len(labels)
+        if loss == RANKING:
+            losses = self._misranked
+        else:
+            losses = row_losses(
+                "deviance" if (self._trial.measure, loss) == ("gaussian", "squared") else loss, y, mean, deviance
+            )
         if every and self._sample.folds.singly:
             return losses, np.ones(count) if weights is None else weights
         labels = labels if every else labels[self._scored]
         totals = np.bincount(labels, weights, count).astype(float)
         with np.errstate(invalid="ignore"):
             return np.bincount(labels, losses if weights is None else losses * weights, count) / totals, totals
+
+    @cached_property
+    def _misranked(self) -> Floats:
+        """Rows are ranked within their folds, since a difference between two fits says nothing of either's order."""
+        y, mean, deviance, weights = self._pooled
+        splits, losses = self._sample.folds.splits[self._scored], np.empty(len(y))
+        order = np.argsort(splits, kind="stable")
+        for at in np.split(order, np.flatnonzero(np.diff(splits[order])) + 1):
+            losses[at] = row_losses(
+                RANKING, y[at], mean[..., at], deviance[at], None if weights is None else weights[at]
+            )
+        return losses
 
     @cached_property
     def _losses(self) -> tuple[Floats, Floats]:
@@ -197,14 +200,10 @@ class Validation(Shown):
     def _by_fold(self) -> tuple[Floats, Floats]:
         return self._as_metric(self._trial.training[LOSSES[self.metric]]), self._as_metric(self._losses[0])
 
-    def _as_metric(self, loss: Any, metric: str | None = None) -> Any:
-        metric = metric or self.metric
-        if metric == "r2":  # against the variance of all the test rows, since a small fold's own is noise
-            y, _, _, weights = self._pooled
-            return 1 - loss / (np.average((y - np.average(y, weights=weights)) ** 2, weights=weights) or np.nan)
-        if metric == "rmse":
-            return np.sqrt(loss)
-        return loss / 2 if metric == "log_loss" else 1 - loss if metric == "accuracy" else loss
+    def _as_metric(self, loss: Any) -> Any:
+        # r2 is against the variance of all the test rows, since a small fold's own is noise.
+        y, _, _, weights = self._pooled
+        return as_metric(self.metric, loss, variance_of(y, weights) if self.metric == "r2" else np.nan)
 
     def _slope(self, loss: float) -> float:
         """What a unit of mean loss is worth in the metric."""
@@ -232,20 +231,7 @@ def _deviation(values: Floats) -> float:
 
 
 def metrics_of(trial: Trial, binary: bool) -> list[str]:
-    """Those that suit a model, the usual one first."""
-    of_classes, of_numbers = ["log_loss", "brier", "accuracy"], ["mse", "rmse", "mae", "r2"]
-    if trial.mean.ndim == 2:
-        return [*of_classes, "mean_deviance"]
-    if binary and trial.measure == "binomial":
-        return [*of_classes, *of_numbers, "mean_deviance"]
-    if trial.measure == "gaussian":
-        return [*of_numbers, *of_classes[1:] * binary, "mean_deviance"]
-    return ["mean_deviance", *of_numbers]
-
-
-def loss_for(metric: Metric | None) -> str | None:
-    require_choice("metric", metric, (None, *get_args(Metric)))
-    return metric and LOSSES[metric]
+    return metrics_for(trial.measure, trial.mean.ndim == 2, binary)
 
 
 def validations(study: Study, metric: Metric | None) -> list[Validation]:

@@ -19,8 +19,8 @@ from regressa.errors import OptionError
 from regressa.models.fit import Fit
 from regressa.models.training import require_choice
 from regressa.selection.folds import Plan
+from regressa.selection.measures import Metric
 from regressa.selection.results import (
-    Metric,
     Shown,
     Validation,
     error_columns,

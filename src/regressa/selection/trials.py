@@ -11,12 +11,12 @@ from regressa.data.source import Data
 from regressa.data.subsets import Subset
 from regressa.design.recipe import OFFSET, Recipe
 from regressa.errors import DataError, FormulaError, OptionError, RegressaError
-from regressa.families.base import Family
-from regressa.families.overdispersed import NegativeBinomial
 from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit
 from regressa.models.glm import glm
-from regressa.selection.held_out import family_in, predicted, tiles_for
+from regressa.models.response import loss_name
+from regressa.selection.held_out import predicted, tiles_for
+from regressa.selection.measures import RANKING, row_losses
 from regressa.selection.shortcuts import quick_folds
 from regressa.selection.study import Entrant, Study
 
@@ -31,22 +31,12 @@ class Trial:
     unseen: Mask
     sizes: Array  # of each split's training rows
     training: dict[str, Floats] = field(default_factory=dict)  # each split's mean loss there, by the kind of loss
-    family: Family | None = None
+    measure: str = ""  # the same for two trials whose deviances are the same function of the predictions
     fit: Fit | None = None  # the last
 
     @property
     def predicted(self) -> Mask:
         return ~np.isnan(self.mean if self.mean.ndim == 1 else self.mean[0])
-
-    @property
-    def measure(self) -> object:
-        """Equal for two trials whose deviances are the same function of the predictions."""
-        if self.mean.ndim == 2:
-            return "binomial"
-        if self.family is None:
-            return "gaussian"
-        own = isinstance(self.family, NegativeBinomial) and self.family.theta
-        return (own, self.family.name) if own else (self.family.name.removeprefix("quasi"))
 
     def record(self, loss: str, split: int, value: float) -> None:
         if loss not in self.training:
@@ -54,19 +44,11 @@ class Trial:
         self.training[loss][split] = value
 
 
-def row_losses(loss: str, y: Floats, mean: Floats, deviance: Floats) -> Floats:
-    if loss == "deviance":
-        return deviance
-    if loss == "wrong":
-        return 1.0 * ((mean > 0.5 if mean.ndim == 1 else mean.argmax(axis=0)) != y)
-    if mean.ndim == 2:
-        return np.square(mean - (np.arange(len(mean))[:, None] == y)).sum(axis=0)
-    return np.square(y - mean) if loss == "squared" else abs(y - mean)
-
-
 def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, Array], Array] | None = None) -> Trial:
     """`loss` is the training loss that is needed, if known. `thin` chooses among a split's training rows."""
     folds, rows = study.folds, len(study.rows)
+    if loss == RANKING:
+        _require_order(study)
     y = study.y if len(folds.labels) == 1 else np.tile(study.y, len(folds.labels))
     if quick := None if thin else quick_folds(study, entrant, loss):
         family, (training, mean, deviance) = quick
@@ -74,7 +56,9 @@ def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, A
         if study.weights is not None:
             weight = study.weights.sum() - np.bincount(folds.splits, np.tile(study.weights, len(folds.labels)))
         training /= weight
-        trial = Trial(y, mean, deviance, np.zeros(len(y), bool), folds.sizes[0], {"deviance": training}, family)
+        trial = Trial(
+            y, mean, deviance, np.zeros(len(y), bool), folds.sizes[0], {"deviance": training}, loss_name(family)
+        )
         if trial.measure == "gaussian":
             trial.training["squared"] = training
         left = np.flatnonzero(np.isnan(training)).tolist()
@@ -86,14 +70,26 @@ def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, A
     for split in progress.track(left, len(left), "folds"):
         train = thin(split, folds.train(split)) if thin else folds.train(split)
         try:
-            _refit(study, entrant, trial, split, train, split // folds.count * rows)
+            _refit(study, entrant, trial, split, train, split // folds.count * rows, loss)
         except RegressaError as error:
             which = f"the {len(train):,} training rows" + f" of fold {split % folds.count + 1}" * (len(folds) > 1)
             raise type(error)(f"Fitting {entrant.candidate.label} to {which}: {error}") from None
     return trial
 
 
-def _refit(study: Study, entrant: Entrant, trial: Trial, split: int, train: Array, above: int) -> None:
+def _require_order(study: Study) -> None:
+    folds = study.folds
+    for split in range(len(folds)):
+        if not np.ptp(study.y[folds.test(split)]):
+            raise DataError(
+                f"The test rows of fold {split % folds.count + 1} all have one response, so auc and gini have nothing "
+                "to rank there. Use fewer folds, or another metric and then read them from the pooled scores."
+            )
+
+
+def _refit(
+    study: Study, entrant: Entrant, trial: Trial, split: int, train: Array, above: int, needed: str | None
+) -> None:
     test = study.folds.test(split)
     inside, outside = (Subset(study.pool, study.rows[each]) for each in (train, test))
     given = entrant.per_row(inside.rows)
@@ -117,11 +113,12 @@ def _refit(study: Study, entrant: Entrant, trial: Trial, split: int, train: Arra
             trial.mean = np.full((len(levels), len(trial.y)), np.nan)
     at = above + test
     trial.y[at], trial.mean[..., at], trial.deviance[at], trial.unseen[at] = y, mean, deviance, unseen | lacking
-    trial.family, trial.fit, trial.sizes[split] = family_in(fit), fit, len(train)
+    trial.measure, trial.fit, trial.sizes[split] = fit._loss_name, fit, len(train)
     known = ~np.isnan(np.atleast_2d(own.mean)[0])
-    weights = known * (1.0 if study.weights is None else study.weights[train])
-    for loss in ("deviance", "squared", "absolute", "wrong"):
-        trial.record(loss, split, np.where(known, row_losses(loss, *own[:3]), 0) @ weights / weights.sum())
+    y, mean, deviance = own[:3] if known.all() else (each[..., known] for each in own[:3])
+    weights = None if study.weights is None else study.weights[train[known]]
+    for loss in ("deviance", "squared", "absolute", "wrong", *[RANKING] * (needed == RANKING)):
+        trial.record(loss, split, np.average(row_losses(loss, y, mean, deviance, weights), weights=weights))
 
 
 def _fitted(study: Study, entrant: Entrant, inside: Subset, test: Array) -> tuple[Fit, Mask]:

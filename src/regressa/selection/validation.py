@@ -12,7 +12,8 @@ from regressa.design.recipe import PerRow
 from regressa.errors import OptionError
 from regressa.models.fit import Fit
 from regressa.selection.folds import Plan
-from regressa.selection.results import Metric, Validation, validations
+from regressa.selection.measures import Metric
+from regressa.selection.results import Validation, validations
 from regressa.selection.study import Model, Study, candidate, per_row_options
 from regressa.threads import computing
 

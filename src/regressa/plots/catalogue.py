@@ -1,0 +1,107 @@
+"""The kinds of plot that each fit has. A model adds its own, or replaces common ones, by an entry in `OWN_KINDS`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from regressa.errors import OptionError
+from regressa.inference.changes import predictors, require_predictor
+from regressa.models.class_fit import ClassFit
+from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.elastic_net_fit import ElasticNetFit
+from regressa.models.fit import Fit
+from regressa.models.glm_core import GlmCore
+from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
+from regressa.plots.canvas import Panel
+from regressa.plots.coefficients import coefficient_panel
+from regressa.plots.cost import cost_panel
+from regressa.plots.effects import effect_panels
+from regressa.plots.kinds import Kind, Kinds, Request
+from regressa.plots.outcomes import predicts_chances
+from regressa.plots.penalties import penalty_kinds
+from regressa.plots.residuals import residual_panels
+
+_RESIDUALS = ("residuals", "qq", "scale_location")
+_MOST_EFFECTS = 200
+
+
+def kinds_of(fit: Fit) -> Kinds:
+    """Those of the fit's class and of its bases, the nearest having the last word."""
+    kinds: Kinds = {}
+    for base in reversed(type(fit).__mro__):
+        kinds |= OWN_KINDS[base](fit) if base in OWN_KINDS else {}
+    return kinds
+
+
+def _common(fit: Fit) -> Kinds:
+    """These need nothing of a model but its predictions."""
+    chances = predicts_chances(fit)
+    calibration, roc, actual = (
+        Kind(partial(_single, each), "Predictions") for each in (calibration_panel, roc_panel, actual_predicted_panel)
+    )
+    usual = (calibration, roc) if chances else (actual, _residuals(*_RESIDUALS))
+    return {
+        "diagnostics": Kind(lambda asked: [panel for kind in usual for panel in kind.panels(asked)]),
+        **{name: _residuals(name, section="Residuals") for name in _RESIDUALS},
+        "actual_predicted": actual._replace(section="") if chances else actual,
+        "effect": Kind(_effects, takes_term=True),
+        "calibration": calibration,
+        "roc": roc if chances else "It needs a model of probabilities.",
+        "actual_expected": Kind(_actual_expected, "" if chances else "Predictions", takes_term=True),
+    }
+
+
+def _of_classes(_: ClassFit) -> Kinds:
+    return dict.fromkeys((*_RESIDUALS, "actual_predicted"), "It needs one prediction for each row.")
+
+
+def _of_coefficients(fit: CoefficientFit) -> Kinds:
+    section = "Coefficients" if fit._design.recipe.regressors else ""
+    return {"coefficients": Kind(lambda asked: [coefficient_panel(fit, asked.term, asked.errors)], section, True)}
+
+
+def _of_glm(fit: GlmCore) -> Kinds:
+    names, history = (*_RESIDUALS, "leverage"), fit._history
+    no_cost = 'Only a gradient solver keeps its cost. Fit with solver="gd" or solver="sgd".'
+    return {
+        "diagnostics": _residuals(*names, section="Residuals"),
+        **{name: _residuals(name) for name in names},
+        "cost": Kind(lambda _: [cost_panel(history)], "Solver") if history else no_cost,
+    }
+
+
+OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
+    Fit: _common,
+    ClassFit: _of_classes,
+    CoefficientFit: _of_coefficients,
+    GlmCore: _of_glm,
+    ElasticNetFit: penalty_kinds,
+}
+
+
+def _single(panel: Callable[..., Panel], asked: Request) -> list[Panel]:
+    return [panel(asked.fit, asked.tiles)]
+
+
+def _residuals(*names: str, section: str = "") -> Kind:
+    return Kind(lambda asked: residual_panels(asked.fit, asked.tiles, names), section)
+
+
+def _actual_expected(asked: Request) -> list[Panel]:
+    if asked.term is None:
+        return _single(actual_expected_panel, asked)
+    tiles, _, others = asked.fit._training(asked.data, "counted", {"term": asked.term})
+    return [actual_expected_panel(asked.fit, tiles, others["term"])]
+
+
+def _effects(asked: Request) -> list[Panel]:
+    if asked.term is not None:
+        require_predictor(asked.tiles, asked.term)
+    if not (names := predictors(asked.tiles) if asked.term is None else [asked.term]):
+        raise OptionError("The model has no predictors, so there is no effect to plot.")
+    if len(names) > _MOST_EFFECTS:
+        raise OptionError(
+            f"The model has {len(names):,} predictors, and a figure holds {_MOST_EFFECTS}. Name one, as in "
+            f"plot('effect', {names[0]!r})."
+        )
+    return effect_panels(asked.fit, asked.tiles, names)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -158,3 +159,20 @@ def test_a_holdouts_auc_has_delongs_error():
     variance = wins.mean(axis=1).var() / b.sum() + wins.mean(axis=0).var() / (~b).sum()
     assert found.error.test == pytest.approx(wins.mean())
     assert found.error.std_error == pytest.approx((variance * len(x) / (len(x) - 1)) ** 0.5)
+
+
+def test_a_holdout_has_the_same_scores_of_its_training_rows():
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=200), random.integers(0, 3, 200)
+    b = random.logistic(size=200) < x
+    found = rg.holdout(partial(rg.glm, family="binomial"), "b ~ x", {"x": x, "b": b}, weights=w)
+    at = found.train_rows
+    assert list(found.train_scores) == list(found.scores)
+    assert found.train_scores["auc"] == pytest.approx(rg.metrics.auc(b[at], x[at], weights=w[at]))
+    assert {name: found.train_scores[name] for name in found.fit.score()} == pytest.approx(found.fit.score())
+
+
+def test_a_search_is_drawn_along_the_name_that_varies():
+    data = {"x": np.arange(30.0), "y": np.sin(np.arange(30))}
+    search = rg.grid_search(rg.glm, "y ~ poly(x, {k})", data, {"family": ["gaussian"], "k": [1, 2]})
+    assert search.plot(ax=Figure().add_subplot()).axes[0].get_xlabel() == "k"

@@ -133,3 +133,16 @@ def test_a_large_fit_finds_the_boundary():
     assert fit.on_boundary
     assert_allclose(fit.coef, np.bincount(g, y) / np.bincount(g), atol=1e-8)
     assert_array_equal(fit.predict() == 0, g == 0)
+
+
+@pytest.mark.parametrize(("columns", "count", "shuffled"), [(2, 2, False), (3, 7, True), (4, 32, True), (9, 33, True)])
+def test_each_folds_products_are_numpys(columns, count, shuffled):
+    random, rows = np.random.default_rng(0), 3001
+    data = {name: random.normal(3, 2, rows) for name in "yabcdefghi"[: columns + 1]}
+    (x,) = prepare("y ~ .", data, None, None, None).tiles.each(lambda tile: tile.x)
+    folds = random.integers(1, count, rows) if shuffled else np.arange(rows) * count // rows
+    vector, weights, dense = random.normal(size=rows), random.random(rows), x.expand(slice(None))
+    for fold, (score, gram) in enumerate(x.products_by_fold(folds, count, vector, weights)):
+        own = dense * (folds == fold)
+        assert_allclose(score, own @ vector, atol=1e-11)
+        assert_allclose(gram.left, own * weights @ own.T, atol=1e-11)

@@ -102,3 +102,14 @@ def test_the_coefficient_plot_of_an_absorbed_fit_shows_the_regressors():
     data = {name: random.normal(size=60) for name in "xzy"} | {"g": np.arange(60) % 6}
     (ax,) = rg.lm("y ~ x + z | g", data).plot("coefficients").axes
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "z"]
+
+
+def test_a_penalised_fit_has_the_common_plots_and_reports_the_effects_that_it_kept(tmp_path):
+    data = rows(200)
+    fit = rg.elastic_net("b ~ w + x", data, family="binomial", penalty=0.1)
+    x, y = line(drawn(fit, "effect", "x"), "effect")
+    np.testing.assert_allclose(y, fit.predict({"x": x, "w": np.full(len(x), 2)}))
+    false, true = line(drawn(fit, "roc"), "roc")
+    assert np.trapezoid(true, false) == pytest.approx(rg.metrics.auc(data["b"], data["x"]))
+    fit.report(tmp_path / "page.html")
+    assert re.findall(r'alt="The prediction along (\w+)', (tmp_path / "page.html").read_text("utf-8")) == ["x"]

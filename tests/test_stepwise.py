@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import regressa as rg
+from regressa.data.on_disk import read_file
 
 ANSWERS = json.loads((Path(__file__).parent / "answers" / "stepwise.json").read_text())
 DATA = pl.DataFrame(ANSWERS["data"], strict=False)
@@ -106,3 +107,16 @@ def test_a_stream_is_refused_unread():
     with pytest.raises(rg.DataError, match="many times"):
         rg.stepwise(rg.lm, "y ~ a", stream)
     assert stream.read_all().num_rows == len(DATA)
+
+
+def test_weights_and_offsets_are_options_and_a_file_is_parsed_only_twice(tmp_path, monkeypatch):
+    random, reads = np.random.default_rng(0), []
+    data = pl.DataFrame({name: random.uniform(1, 2, 200) for name in "abcwt"})
+    data = data.with_columns(y=random.poisson(data["t"] * np.exp(data["a"])))
+    data.write_csv(tmp_path / "rows.csv")
+    monkeypatch.setattr("regressa.data.source.read_file", lambda *given: reads.append(1) or read_file(*given))
+    model, options = partial(rg.glm, family="poisson"), {"weights": "w", "offset": np.log(data["t"].to_numpy())}
+    found = rg.stepwise(model, "y ~ a + b + c", tmp_path / "rows.csv", criterion="bic", **options)
+    assert len(reads) == 2
+    assert found.formula == "y ~ a"
+    np.testing.assert_allclose(found.fit.predict(), model("y ~ a", data, **options).predict())

@@ -5,8 +5,9 @@ import math
 import sys
 from argparse import Namespace
 from functools import partial
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from regressa.cli.flags import flag, given, options_of
 from regressa.data.atomic import same_file, writable
@@ -34,8 +35,8 @@ def fit(arguments: Namespace) -> None:
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
     if only_json := (not arguments.json) * list(shown.keys() - options_of(CoefficientFit.summary).keys()):
         raise OptionError(f"{listing(map(flag, only_json))} goes with --json, which has the intervals.")
-    if name == "elastic_net" and (foreign := shown.keys() - {"exponentiate"}):
-        raise OptionError(f"A penalised fit has no errors or checks, so no {listing(map(flag, sorted(foreign)))}.")
+    if foreign := shown.keys() - _inference_of(MODELS[name]):
+        raise OptionError(f"The model {name} has no errors or checks for {listing(map(flag, sorted(foreign)))}.")
     _check_outputs([arguments.save, arguments.report], data)
     if "by" in options and (arguments.report or "checks" in shown or (shown and not arguments.json)):
         raise OptionError("With --by there is no single model to report on or check, and other errors go with --json.")
@@ -113,6 +114,19 @@ def example(arguments: Namespace) -> None:
 
 def _usual_model(options: dict[str, Any]) -> str:
     return next((name for name, model in MODELS.items() if options.keys() <= options_of(model).keys()), "glm")
+
+
+def _inference_of(model: Any) -> set[str]:
+    """The options of the tables and summaries that a model's fits have."""
+    returned = signature(model, eval_str=True).return_annotation
+    fits = [kind for kind in get_args(returned) or [returned] if issubclass(kind, Fit)]
+    return {
+        name
+        for kind in fits
+        for member in ("tidy", "summary")
+        if hasattr(kind, member)
+        for name in options_of(getattr(kind, member))
+    }
 
 
 def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:

@@ -37,6 +37,16 @@ class Pool:
         return Source(self.source.data, {name: values})._beside(name, self._table)
 
 
+class Whole(Window):
+    """All the rows, with no copy."""
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool.source.names, pool.read, 0, 0)
+
+    def read(self, wanted: Wanted) -> Table:
+        return self.whole(wanted)
+
+
 class Subset(Window):
     """`rows` are places in the pool, in rising order."""
 

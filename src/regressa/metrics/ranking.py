@@ -53,7 +53,8 @@ def gini_by_row(y: Floats, scores: Floats, weights: Floats) -> Floats:
     gaps = y - shares @ y
 
     def covariances(order: Floats) -> Floats:
-        places = np.unique(order, return_inverse=True)[1]
+        two = ((order == 0) | (order == 1)).all()
+        places = order.astype(np.intp) if two else np.unique(order, return_inverse=True)[1]
         rank, lower = (np.cumsum(tied) - tied / 2 for tied in (np.bincount(places, w) for w in (shares, shares * gaps)))
         return gaps * (rank[places] - 0.5) - lower[places]
 

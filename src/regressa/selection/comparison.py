@@ -101,7 +101,12 @@ def _against(best: Validation, other: Validation) -> tuple[float, float, float, 
     error *= float(np.sqrt(1 + count * test.mean() / train.mean()))
     same = gap <= 1e-7 * best._loss  # two spellings of one model differ by the solver's tolerance
     p = 1.0 if same else float(two_sided(np.array([gap]) / error, float(count - 1))[0])
-    return difference, error * best._slope(best._loss + gap / 2), p, "worse" if p < LEVEL else "within noise"
+    return (
+        0.0 if same else difference,
+        error * best._slope(best._loss + gap / 2),
+        p,
+        "worse" if p < LEVEL else "within noise",
+    )
 
 
 @computing

@@ -140,7 +140,7 @@ class Validation(Shown):
     def summary(self) -> Summary:
         """What `print` shows."""
         call = [("Model", self.model), ("Formula", " ".join(self.formula.split()))]
-        facts = [(name, figure(value)) for name, value in self.scores.items()]
+        facts = [(name, figure(self.scores[name])) for name in self.scores if name != "gini" or name == self.metric]
         title = f"Validation: {self._sample.folds.description}"
         return Summary(title, call, error_grid("metric", [self.metric], [self]), facts, notes_on([self]))
 

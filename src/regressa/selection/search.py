@@ -77,10 +77,11 @@ class Search(Shown):
         )
 
     def plot(self, along: str | None = None, *, ax: Any = None) -> "Figure":
-        """Draw the errors along one of the grid's names, by default the first, with the others at their best."""
+        """Draw the errors along a name of the grid, by default the first that varies; the others are at their best."""
         from regressa.plots.validation import curve_plot
 
-        along = next(iter(self.best)) if along is None else along
+        varied = (name for name, value in self.best.items() if any(each[name] is not value for each in self.settings))
+        along = next(varied, next(iter(self.best))) if along is None else along
         require_choice("along", along, self.best)
         others = {name: value for name, value in self.best.items() if name != along}
         places = [at for at, each in enumerate(self.settings) if all(each[key] is v for key, v in others.items())]

@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from regressa import resources
+from regressa.data.files import File
 from regressa.data.output import Frame
 from regressa.data.source import Data, Source
-from regressa.design.recipe import FREQUENCIES, OFFSET, Recipe, recipe_for
+from regressa.data.subsets import Pool, Whole
+from regressa.design.recipe import FREQUENCIES, OFFSET, PerRow, Recipe, recipe_for
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import ConvergenceError, DataError, OptionError, suggestion
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.lm import LmFit
 from regressa.models.training import require_choice
+from regressa.selection.study import candidate, per_row_options
 from regressa.sweep import is_spread
 from regressa.threads import computing
 
@@ -92,6 +97,9 @@ def stepwise(
     direction: Literal["both", "backward", "forward"] = "both",
     keep: Sequence[str] | str | None = None,
     start: Sequence[str] | str | None = None,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    offset: PerRow = None,
 ) -> Stepwise:
     """Add or drop one term at a time, for as long as that lowers the criterion.
 
@@ -103,6 +111,9 @@ def stepwise(
         direction: Whether terms may be dropped (backward), added (forward), or both.
         keep: Terms that every model has, as a list or as in a formula.
         start: The first model's terms, or 1 for none. By default all, or for forward selection only those kept.
+        weights: Prior weights: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        offset: A known part of the linear predictor: a column or an expression.
     """
     require_choice("criterion", criterion, ("aic", "bic"))
     require_choice("direction", direction, ("both", "backward", "forward"))
@@ -110,7 +121,8 @@ def stepwise(
         raise OptionError("The model comes first, as in stepwise(rg.lm, 'y ~ .', data).")
     if not Source(data).repeatable:
         raise DataError("Stepwise selection reads the rows many times, and a stream gives them once. Use a file.")
-    models = _Models(model, formula, data, criterion)
+    given = candidate(model, formula, per_row_options(weights, freq_weights, offset))
+    models = _Models(partial(given.function, **given.options, **given.per_row), formula, data, criterion)
     terms, labels = models.terms, models.recipe.term_labels
     kept = models.named("keep", () if keep is None else keep)
     current = kept if direction == "forward" else frozenset(range(len(terms)))
@@ -140,7 +152,10 @@ class _Models:
 
     def __init__(self, model: Callable[..., Any], formula: str, data: Data, criterion: str) -> None:
         self.model, self.data, self.criterion = model, data, criterion
-        self.largest = largest = model(formula, data)  # while it lives, a file is not parsed again
+        pool = Pool(data)
+        # A file is parsed once for all the candidates.
+        self.rows = Whole(pool) if isinstance(pool.source.data, File) and not resources.current().scheduler else data
+        self.largest = largest = model(formula, self.rows)
         if not isinstance(largest, CoefficientFit):
             raise OptionError("stepwise needs one fit with a likelihood: lm, glm or multinomial, without by.")
         if isinstance(largest, GlmCore) and largest._method.firth:
@@ -214,17 +229,16 @@ class _Models:
         return self.scores[chosen]
 
     def final(self, chosen: Chosen) -> CoefficientFit:
-        """Without the frequencies, where the model leaves out the same rows by itself."""
-        fit = self._fit(chosen)
-        if self.options:
-            plain = self.model(fit.formula, self.data)
-            if plain.nobs == fit.nobs and abs(plain.loglik - fit.loglik) <= _GAIN:
-                return plain
-        return fit
+        """On the user's own data. Without the frequencies, where the model leaves out the same rows by itself."""
+        formula, options = self.formula(chosen), self.options
+        if options:
+            fit, plain = self._fit(chosen), self.model(formula, self.rows)
+            options = {} if plain.nobs == fit.nobs and abs(plain.loglik - fit.loglik) <= _GAIN else options
+        return self.model(formula, self.data, **options)
 
     def _fit(self, chosen: Chosen) -> CoefficientFit:
         try:
-            return self.model(self.formula(chosen), self.data, **self.options)
+            return self.model(self.formula(chosen), self.rows, **self.options)
         except ConvergenceError as error:
             raise ConvergenceError(f"In fitting {self.formula(chosen)}: {error}") from None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from regressa.design.recipe import PerRow
 from regressa.errors import OptionError
 from regressa.models.fit import Fit
 from regressa.selection.folds import Plan
+from regressa.selection.held_out import predicted
 from regressa.selection.measures import Metric
 from regressa.selection.results import Validation, validations
+from regressa.selection.scores import Scores
 from regressa.selection.study import Model, Study, candidate, per_row_options
 from regressa.threads import computing
 
@@ -33,9 +35,14 @@ class Holdout(Validation):
     def test_rows(self) -> Array:
         return np.flatnonzero(self.assignments)
 
-    @property
+    @cached_property
+    @computing
     def train_scores(self) -> Mapping[str, float]:
-        return MappingProxyType(self.fit.score())
+        """The same metrics as `scores`, on the training rows."""
+        tiles = self.fit._training(None).tiles
+        y, mean, deviance, _ = predicted(self.fit, tiles, tiles)
+        weights = None if self._sample.weights is None else self._sample.weights[self._sample.folds.train(0)]
+        return Scores(tuple(self.scores), y, mean, deviance, weights, 1)
 
 
 @computing

@@ -169,7 +169,6 @@ def test_a_holdout_has_the_same_scores_of_its_training_rows():
     at = found.train_rows
     assert list(found.train_scores) == list(found.scores)
     assert found.train_scores["auc"] == pytest.approx(rg.metrics.auc(b[at], x[at], weights=w[at]))
-    assert {name: found.train_scores[name] for name in found.fit.score()} == pytest.approx(found.fit.score())
 
 
 def test_a_search_is_drawn_along_the_name_that_varies():

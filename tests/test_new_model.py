@@ -74,7 +74,7 @@ def test_its_plots_show_its_predictions():
     x, y = line(effect, "effect")
     assert_allclose(y, fit.predict({"x": x}))
     assert not any("interval" in text.get_text() for text in effect.texts)
-    with pytest.raises(rg.RegressaError, match="model of probabilities"):
+    with pytest.raises(rg.RegressaError, match="response of classes"):
         fit.plot("roc")
 
 

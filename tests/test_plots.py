@@ -113,3 +113,11 @@ def test_a_penalised_fit_has_the_common_plots_and_reports_the_effects_that_it_ke
     assert np.trapezoid(true, false) == pytest.approx(rg.metrics.auc(data["b"], data["x"]))
     fit.report(tmp_path / "page.html")
     assert re.findall(r'alt="The prediction along (\w+)', (tmp_path / "page.html").read_text("utf-8")) == ["x"]
+
+
+def test_any_fit_to_zeros_and_ones_has_a_roc_curve():
+    data = rows(200)
+    false, true = line(drawn(rg.lm("b ~ x", data), "roc"), "roc")
+    assert np.trapezoid(true, false) == pytest.approx(rg.metrics.auc(data["b"], data["x"]))
+    with pytest.raises(rg.RegressaError, match="0 and 1"):
+        rg.lm("sign(y) ~ x", data).plot("roc")

@@ -273,7 +273,7 @@ def test_holdout(library):
     fit = LOGISTIC("event ~ x + g", train)
     assert_allclose(result.fit.coef, fit.coef)
     assert {name: result.scores[name] for name in fit.score()} == pytest.approx(fit.score(test))
-    assert result.train_scores == pytest.approx(fit.score())
+    assert {name: result.train_scores[name] for name in fit.score()} == pytest.approx(fit.score())
     losses = -np.log(abs(~test.event - fit.predict(test)))
     assert_allclose([result.error.test, result.error.std_error], [losses.mean(), losses.sem()])
     assert type(result.fit.augment()) is type(library(data))

@@ -21,6 +21,7 @@ from regressa.plots.outcomes import (
     cuts,
     group_means,
     outcomes,
+    predicts_chances,
     response_label,
     sampled,
     scale_of,
@@ -57,12 +58,17 @@ def actual_expected_panel(fit: Fit, tiles: Tiles, by: Expression | None = None) 
 
 
 def roc_panel(fit: Fit, tiles: Tiles) -> Panel:
+    chances = predicts_chances(fit)
+
+    def spread(p: Floats) -> Floats:
+        """Any rising function of the chance gives the same curve; this one parts rare and near-certain ones."""
+        return np.arcsinh(np.log(p / (1 - p)).clip(-800, 40)) if chances else p
+
     def work(tile: Tile) -> list[Cells]:
-        # Any rising function of the chance gives the same curve; this one spreads rare and near-certain ones apart.
-        return [
-            Cells.of((np.arcsinh(np.log(p / (1 - p)).clip(-800, 40)),), (tile.weigh(y), tile.weigh(1 - y)), 2**14)
-            for y, p in zip(*outcomes(fit, tile), strict=True)
-        ]
+        if not chances and ((tile.y != 0) & (tile.y != 1)).any():
+            raise OptionError("A ROC curve needs a response of 0 and 1. Try plot('calibration').")
+        pairs = zip(*outcomes(fit, tile), strict=True)
+        return [Cells.of((spread(p),), (tile.weigh(y), tile.weigh(1 - y)), 2**14) for y, p in pairs]
 
     curves = [roc(score, *sums) for score, sums in map(Cells.ordered, gather(tiles, work))]
     areas = ", ".join(f"{curve.area:.3f}" for curve in curves[:10])

@@ -17,7 +17,7 @@ from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Kinds, Request
-from regressa.plots.outcomes import predicts_chances
+from regressa.plots.outcomes import predicts_chances, seems_binary
 from regressa.plots.penalties import penalty_kinds
 from regressa.plots.residuals import residual_panels
 
@@ -46,7 +46,7 @@ def _common(fit: Fit) -> Kinds:
         "actual_predicted": actual._replace(section="") if chances else actual,
         "effect": Kind(_effects, takes_term=True),
         "calibration": calibration,
-        "roc": roc if chances else "It needs a model of probabilities.",
+        "roc": roc if chances else roc._replace(section="") if seems_binary(fit) else "It needs a response of classes.",
         "actual_expected": Kind(_actual_expected, "" if chances else "Predictions", takes_term=True),
     }
 

@@ -104,7 +104,8 @@ def copies(tile: Tile) -> Floats:
 
 
 def row_numbers(tile: Tile) -> Floats:
-    return (np.arange(tile.count) if tile.kept is None else np.flatnonzero(tile.kept)) + (tile.batch.start + 1.0)
+    places = np.arange(tile.count) if tile.kept is None else np.flatnonzero(tile.kept)
+    return places.astype(float) + (tile.batch.start + 1)
 
 
 def cloud(x: Floats, y: Floats, count: Floats) -> Cells:

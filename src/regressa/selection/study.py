@@ -79,7 +79,9 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
         for option in options.keys() - set(known):
             raise OptionError(f"{name} takes no {option}. {suggestion(option, known, 'options') if known else ''}")
     if "by" in options:
-        raise OptionError("by gives a model for each group, with no single score. Take one group at a time.")
+        raise OptionError(
+            "by gives a model for each group, with no single score. Take one group at a time, without by."
+        )
     per_row = {option: options.pop(option) for option in _PER_ROW if option in options}
     return Candidate(label or (f"{name}({', '.join(own)})" if own else name), model, options, per_row, formula)
 

@@ -52,6 +52,14 @@ def pandas_column(frame: Any, place: int) -> Any:
     return frame._get_column_array(place) if hasattr(frame, "_get_column_array") else frame.iloc[:, place]
 
 
+def polars_column(frame: Any, name: str) -> Any:
+    """Plain floats come stored at once, since a frame may have many thousands of such columns."""
+    series = frame.get_column(name)
+    if type(series.dtype) is sys.modules["polars"].Float64 and series.n_chunks() == 1 and not series.null_count():
+        return Stored("number", (series.to_numpy(),))
+    return series
+
+
 def from_values(name: str, values: Any) -> Stored:
     """A column from a series of any library, an array or a list."""
     try:

@@ -53,10 +53,12 @@ class Stored:
     finite: bool = False  # known to hold no missing or infinite value
     exact: Callable[[], Iterable[Any]] | None = None  # the cells of an integer column, which floats may round
     spilled: bool = False  # too large to hold, so whatever is derived from it is computed as it is read
-    starts: list[int] = field(init=False)
+    starts: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.starts = list(accumulate(map(len, self.pieces), initial=0))
+        # Tuples, which the garbage collector soon stops visiting: a wide table would set off its full collections.
+        pieces = self.pieces = tuple(self.pieces)
+        self.starts = (0, len(pieces[0])) if len(pieces) == 1 else tuple(accumulate(map(len, pieces), initial=0))
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -73,7 +75,9 @@ class Stored:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def values(self, start: int, stop: int) -> Array:
-        return np.ascontiguousarray(self.raw(start, stop), None if self.kind == "text" else float)
+        if (start, stop) != self.starts or type(run := self.pieces[0]) is not np.ndarray:
+            run = self.raw(start, stop)
+        return np.ascontiguousarray(run, None if self.kind == "text" else float)
 
     def read(self, start: int, stop: int) -> Column:
         return Column(self.kind, self.values(start, stop), self.levels)

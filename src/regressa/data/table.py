@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64, xxh32_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest, xxh32_intdigest
 
 from regressa.arrays import Array
 from regressa.column import Column
@@ -111,6 +111,11 @@ class Window:
 def _survey(column: Stored, summed: bool = True) -> tuple[int, int]:
     # The checksum is of the values as the formula sees them, so a frame and its file have the same one.
     text = column.kind == "text"
+    if not text and (rows := column.starts[-1]) <= _SURVEYED_AT_ONCE:  # wide data has thousands of these
+        values = column.values(0, rows)
+        if values.dot(values) < np.inf:
+            column.finite = True
+            return xxh3_64_intdigest(values.data), 0
     checksum = xxh3_64()
     if text:
         digests = np.array(

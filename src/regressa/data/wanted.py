@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from regressa.column import Kind
-from regressa.data.frames import from_values
+from regressa.data.frames import from_values, polars_column
 from regressa.data.gathering import Gathered
 from regressa.data.stored import Stored, as_kind, exact_labels
 from regressa.data.table import Table
@@ -35,7 +35,7 @@ def table_of(series: Mapping[str, Any], wanted: Wanted, rows: int, index: Any = 
 
 
 def polars_table(frame: Any, wanted: Wanted) -> Table:
-    return table_of({name: frame.get_column(name) for name in wanted}, wanted, len(frame))
+    return table_of({name: polars_column(frame, name) for name in wanted}, wanted, len(frame))
 
 
 def shelved_table(columns: Columns, wanted: Wanted, shelf: Shelf) -> Table:

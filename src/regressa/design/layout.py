@@ -85,6 +85,12 @@ def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept:
     keys: dict[tuple[int, tuple[int, ...], Product], int] = {}
     contrasts: dict[int, Floats] = {}
     for index, (term, chosen) in enumerate(zip(terms, coded, strict=True)):
+        if len(term) == 1 and not (variable := variables[term[0]]).levels and not variable.factor:  # most of wide data
+            names.append(variable.label)
+            term_of.append(index)
+            homes.append((-1, len(dense)))
+            dense.append(((term[0], 0),))
+            continue
         choices = []
         for place in term:
             variable = variables[place]

@@ -22,7 +22,7 @@ from regressa.formula.expressions import Expression, learn
 from regressa.sweep import each_run
 
 _RUN = 2**16
-_SCALING_ROWS = 256
+_SCALING_ROWS, _SCALING_CELLS = 256, 2**17
 _NOTHING = np.empty(0)
 
 
@@ -195,9 +195,10 @@ def scaling(tiles: Tiles) -> tuple[Floats, Floats]:
     if not places:
         return centre, scale
     numeric = {place for product in layout.products for place, _ in product}
+    most = min(max(_SCALING_CELLS // len(places), 32), _SCALING_ROWS)
 
     def few(tile: Tile) -> Floats:
-        every = slice(None, None, tile.count // _SCALING_ROWS + 1)
+        every = slice(None, None, tile.count // most + 1)
         chosen = every if tile.kept is None else np.flatnonzero(tile.kept)[every]
         variables = {place: tile.variable(place)[..., chosen] for place in numeric}
         return np.array([numbers_of(layout, variables.__getitem__, layout.products[place]) for place in places])

@@ -66,7 +66,8 @@ class Tile:
         return self.of_kept(self.value(expression)).astype(float, copy=False)  # a boolean may have come as codes
 
     def variable(self, place: int) -> Array:
-        return self.value(self.tiles.design.recipe.variables[place])
+        expression = self.tiles.design.recipe.variables[place]
+        return self.value(expression) if (known := self._values.get(expression.label)) is None else known
 
     def of_kept(self, values: Array) -> Array:
         return values if self.kept is None else values.compress(self.kept, axis=-1)

@@ -134,15 +134,15 @@ class _Algebra:
         return [self.variable(node)]
 
     def add(self, node: Node, adding: bool) -> list[int]:
-        terms: dict[int, None] = {}
+        terms: dict[tuple[int, int], None] = {}  # with their lengths, since powers of two have only 61 hashes
         for operator, operand in zip(("+", *node.tags), node.operands, strict=True):
             for term in self.encode(operand, adding == (operator == "+")):
                 if operator == "+":
-                    terms[term] = None
+                    terms[term.bit_length(), term] = None
                 else:
-                    terms.pop(term, None)
+                    terms.pop((term.bit_length(), term), None)
             _limit(len(terms))
-        return list(terms)
+        return [term for _, term in terms]
 
     def cross(self, node: Node, adding: bool) -> list[int]:
         left = self.encode(node.operands[0], adding)
@@ -194,7 +194,6 @@ def _limit(count: int) -> None:
 def _places(term: int) -> Term:
     places = []
     while term:
-        lowest = term & -term
-        places.append(lowest.bit_length() - 1)
-        term ^= lowest
-    return tuple(places)
+        places.append(term.bit_length() - 1)
+        term ^= 1 << places[-1]
+    return tuple(reversed(places))

@@ -18,6 +18,7 @@ from regressa.design.kernels.runs import (
 )
 
 _LONG_RUN = 2048
+_CACHED_CELLS = 80_000  # of a run, which many columns shorten to keep it in the second-level cache
 
 
 @compiled(f"{MATRIX}, f8[::1], f8[::1]")
@@ -72,15 +73,16 @@ def products(
     count = len(blocks)
     dense = blocks[0, 0] if count else len(addresses)
     padded, lanes = (dense + 3) // 4 * 4, (dense + 9) // 8 * 8
-    x, weighted = aligned(padded, RUN + 8), aligned(4, RUN + 8)  # + 8 keeps the rows in different cache sets
+    run = max(min(_CACHED_CELLS // max(padded, 1) // 64 * 64, RUN), RUN // 4)
+    x, weighted = aligned(padded, run + 8), aligned(4, run + 8)  # + 8 keeps the rows in different cache sets
     square = aligned(padded, padded)
     # One vector addition gives a cell a row's whole share: w x, then v, then w for the diagonal.
     by_row, by_cell = aligned(RUN, lanes), aligned(len(diagonal) - dense, lanes)
     values, codes = aligned(count + 1, RUN), np.empty((count, RUN), np.uint32)
     all_ones = np.ones(RUN)
     flat, width = left.reshape(left.size), np.uintp(left.shape[1])
-    for start in range(0, len(weights), RUN):
-        w, v = weights[start : start + RUN], vector[start : start + RUN]
+    for start in range(0, len(weights), run):
+        w, v = weights[start : start + run], vector[start : start + run]
         rows, ones = len(w), all_ones[: len(w)]
         for j in range(0, padded, 4):
             four_dots(addresses, scaling, j, start, ones, v, working[:dense])

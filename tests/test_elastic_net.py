@@ -160,6 +160,77 @@ def test_cross_validation_equals_refitting_each_fold(response, family, monkeypat
     assert "given the average: 1." in " ".join(str(fit).split())
 
 
+@pytest.mark.parametrize(
+    ("shape", "response", "family", "intercept"),
+    [
+        ((90, 4), "y", "gaussian", 1),
+        ((90, 4), "y", "gaussian", 0),
+        ((40_000, 60), "y", "gaussian", 1),
+        ((40_000, 60), "won", "binomial", 1),
+        ((45, 80), "y", "gaussian", 0),
+        ((150, 3600), "won", "binomial", 1),
+    ],
+    ids=str,
+)
+def test_folds_that_share_sums_or_threads_equal_refitting(shape, response, family, intercept, monkeypatch):
+    """One row is missing and one has no weight; `lone` is constant without the first fold."""
+    data, place = simulate(*shape)[0], np.arange(shape[0])
+    data["x1"][4], data["w"][8] = np.nan, 0
+    frame = pl.DataFrame(data | {"g": np.array(["a", "b", "c"])[place // 3 % 3], "lone": 0.1 + (place == 0)})
+    fold = np.where((place == 4) | (place == 8), -1, place % 3)
+    monkeypatch.setattr("regressa.models.elastic_net.deal", lambda *_: fold)
+    if family == "gaussian" or shape[1] > shape[0]:
+        monkeypatch.setattr(tuning, "learn_design", None)  # no fold may be copied
+    frame = frame.drop({"y", "won", "size", "count"} - {response})
+    formula, penalties = f"{response} ~ {intercept} + . - w - o", [0.2, 0.1, 0.05]
+    options = {"family": family, "l1_ratio": 0.9, "weights": "w", "offset": "o"}
+    fit = rg.elastic_net(formula, frame, penalties=penalties, **options)
+    expected = np.zeros(3)
+    for held, place in np.ndindex(3, 3):
+        train, test = frame.filter(fold != held), frame.filter(fold == held)
+        mu = rg.elastic_net(formula, train, penalty=penalties[place], n_penalties=3, **options).predict(test)
+        expected[place] += test["w"].to_numpy() @ fit.family.deviance(test[response].to_numpy(), mu)
+    assert_allclose(fit.path()["cv_deviance"], expected / data["w"][fold >= 0].sum(), rtol=1e-3)
+    with rg.options(threads=1):
+        assert fit.path().equals(rg.elastic_net(formula, frame, penalties=penalties, **options).path())
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "intercept", "unit"),
+    [("y", "gaussian", 1, 1e-60), ("y", "gaussian", 0, 1e60), ("won", "binomial", 1, 1), ("count", "poisson", 1, 1)],
+)
+def test_a_large_wide_path_is_optimal_at_every_penalty(response, family, intercept, unit):
+    """It is screened and descended in single precision, unless, without an intercept, a column is far from zero."""
+    data, x, _ = simulate(120, 2200)
+    y, columns = data[response] * unit, {f"x{j}": column for j, column in enumerate(x.T)}
+    formula, frame = f"y ~ {intercept} + .", columns | {"y": y}
+    fit = rg.elastic_net(formula, frame, family=family, penalty=0.02 * unit, n_penalties=60)
+    assert unmet(fit, x, y) < 1e-7 * unit
+
+    def objective(coef, penalty):
+        mu = fit.link.inverse(x @ coef[intercept:] + coef[:intercept].sum())
+        return fit.family.deviance(y * 1.0, mu).mean() / 2 + penalty * abs(coef[intercept:]) @ x.std(0)
+
+    for penalty, coef in list(zip(fit.path()["penalty"], fit.coef_path(), strict=True))[3::6]:
+        exact = rg.elastic_net(formula, frame, family=family, penalty=penalty, n_penalties=4)
+        assert unmet(exact, x, y) < 1e-7 * unit
+        assert objective(coef, penalty) == pytest.approx(objective(np.asarray(exact.coef), penalty), rel=5e-6, abs=0)
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("won", "binomial")])
+def test_a_wide_fit_reaches_a_penalty_far_below_its_path(response, family):
+    data, x, terms = simulate(100, 1500)
+    fit = rg.elastic_net(f"{response} ~ {terms}", data, family=family, penalty=1e-6, n_penalties=1)
+    assert unmet(fit, x, data[response]) < 1e-10
+    assert np.count_nonzero(np.asarray(fit.coef)) <= 100
+
+
+def test_large_numeric_folds_equal_those_that_are_copied():
+    data, _, terms = simulate(40_000, 60)
+    shared, copied = (rg.elastic_net(f"y ~ {terms} + {last}", data, folds=3) for last in ("o", "scale(o)"))
+    assert_allclose(shared.path()["cv_deviance"], copied.path()["cv_deviance"], rtol=1e-8)
+
+
 def test_folds_are_stratified_seeded_and_pass_over_missing_rows(monkeypatch):
     data, dealt = simulate(100, 3)[0], []
     data["won"], data["x0"][50] = 1.0 * (np.arange(100) < 10), np.nan

@@ -100,9 +100,12 @@ class BlockMatrix:
     def expand(self, rows: slice | Array) -> Floats:
         layout, design = self.layout, self.design
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
-        numbers = np.empty((len(self.numbers), count))
-        for out, values in zip(numbers, self.numbers, strict=True):
-            out[:] = 1.0 if values is None else values[rows]
+        numbers, ones = np.empty((len(self.numbers), count)), np.ones(count)
+        if isinstance(rows, slice) and count == self.rows and self.numbers:
+            np.concatenate([ones if values is None else values for values in self.numbers], out=numbers.ravel())
+        else:
+            for out, values in zip(numbers, self.numbers, strict=True):
+                out[:] = ones if values is None else values[rows]
         numbers -= design.centre[:, None]
         numbers *= design.scale[:, None]
         if not layout.blocks:
@@ -147,8 +150,8 @@ class BlockMatrix:
         return working[self.layout.position], gram
 
     def products_by_fold(self, folds: Array, count: int, vector: Floats, weights: Floats) -> list[tuple[Floats, Gram]]:
-        """`products` of each fold's rows. The matrix must keep every row."""
-        if not self.cells and count <= _MOST_BINS:
+        """`products` of each fold's rows."""
+        if not self.cells and self.kept is None and count <= _MOST_BINS:
             from regressa.design.kernels import by_fold
 
             size, position = self.layout.working_size, self.layout.position
@@ -160,8 +163,9 @@ class BlockMatrix:
             grams = (Gram(square, np.empty(0), position) for square in squares)
             return list(zip(sums[:, size, position], grams, strict=True))
         part, (order, bounds) = copy(self), _sorted(folds, count)
-        part.numbers = [None if x is None else x.take(order, mode="wrap") for x in self.numbers]
-        part.cells, part._addresses = [x.take(order) for x in self.cells], None
+        rows = order if self.kept is None else np.flatnonzero(self.kept)[order]
+        part.numbers = [None if x is None else x.take(rows, mode="wrap") for x in self.numbers]
+        part.cells, part.kept, part._addresses = [x.take(rows) for x in self.cells], None, None
         (numbers, scaling, blocks), vector, weights = part._arguments(), vector.take(order), weights.take(order)
         results = []
         for start, stop in bounds:

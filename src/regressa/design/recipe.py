@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from regressa.design.absorbed import absorbed_factor, split_absorbed
 from regressa.errors import FormulaError
+from regressa.formula import factors
 from regressa.formula.expressions import Expression, resolve
 from regressa.formula.syntax import Node, parse_expression, parse_formula, quote
 from regressa.formula.terms import Term, expand
@@ -46,6 +47,13 @@ class Recipe:
     @cached_property
     def term_labels(self) -> tuple[str, ...]:
         return tuple(":".join(self.variables[place].label for place in term) for term in self.terms)
+
+    @cached_property
+    def learns(self) -> bool:
+        """Whether a term learns anything from the rows but its levels."""
+        harmless = list(factors.FUNCTIONS.values())
+        parts = (part for expression in self.for_fitting if expression.column is None for part in expression.walk())
+        return any(part.function and part.function.learn and part.function not in harmless for part in parts)
 
     @cached_property
     def wanted(self) -> dict[str, Literal["labels"] | None]:

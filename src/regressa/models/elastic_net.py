@@ -8,7 +8,6 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.data.source import Data
-from regressa.design.learning import learn_design, require_usable_factors
 from regressa.design.recipe import PerRow
 from regressa.errors import ConvergenceError, FormulaError, OptionError
 from regressa.families.base import Family
@@ -18,9 +17,9 @@ from regressa.families.links import Link, Logit
 from regressa.families.overdispersed import NegativeBinomial
 from regressa.models.elastic_net_fit import ElasticNetFit, PenaltyPath
 from regressa.models.response import check_response
-from regressa.models.training import Origin, Training, ready, require_choice, require_count, understand
+from regressa.models.training import Training, require_choice, require_count, trained, understand
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.path import Net
+from regressa.solvers.path import Net, loss_of
 from regressa.solvers.sdca import ascend_dual
 from regressa.solvers.theta import theta_at
 from regressa.solvers.tuning import Curve, deal, validate
@@ -90,10 +89,10 @@ def elastic_net(
         if penalty is not None:
             kept = sizes[sizes > penalty] if given is None else sizes
             return np.unique(np.append(kept, float(penalty)))[::-1].copy(), float(penalty), None
-        curve = validate(net.loss.likelihood, l1_ratio, sizes, deal(likelihood, folds, seed))
+        curve = validate(net.loss, l1_ratio, sizes, deal(likelihood, folds, seed))
         return sizes, float(sizes[curve.choice(rule)]), curve
 
-    net = Net(likelihood, l1_ratio)
+    net = Net(loss_of(likelihood), l1_ratio)
     if isinstance(chosen, NegativeBinomial) and chosen.theta is None:
         # Deviances compare only at one theta, so a first search, at the null model's, finds the theta for the second.
         # Rounds at a searched penalty could run away: a larger theta weakens the penalty, which raises theta again.
@@ -138,19 +137,14 @@ def _prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, of
     if not recipe.terms:
         raise FormulaError("The formula has no term to penalise. Add one, or use glm.")
     table = source.read(recipe.wanted)
-    table.survey()
-    tiles, census = learn_design(recipe, table, penalised=True)
-    require_usable_factors(tiles.design, census)
-    origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), source.pandas)
-    wide = tiles.design.size > table.rows  # such a fit expands its columns, and needs none of their kernels
-    return Training(tiles if wide else ready(tiles), origin, source if source.repeatable else None)
+    return trained(recipe, table, source if source.repeatable else None, source.pandas, penalised=True)
 
 
 def _next_theta(net: Net, size: float) -> tuple[Net, float]:
     """With the negative binomial's theta by maximum likelihood at the means that this penalty gives."""
     tiles, link, mean = net.loss.likelihood.tiles, net.loss.likelihood.link, net.loss.mean
     theta = theta_at(tiles, link, net.solve(size, exactly=True).working, mean, mean, 1e-9).estimate
-    return Net(Likelihood(tiles, NegativeBinomial(theta), link), net.l1_ratio), theta
+    return Net(loss_of(Likelihood(tiles, NegativeBinomial(theta), link)), net.l1_ratio), theta
 
 
 def _settled_theta(net: Net, size: float) -> Net:

@@ -13,7 +13,7 @@ from regressa.data.files import File
 from regressa.data.source import Data, Source
 from regressa.data.table import Table
 from regressa.design.design import Design
-from regressa.design.learning import Census, count_rows, learn_design, learn_more
+from regressa.design.learning import Census, count_rows, learn_design, learn_more, require_usable_factors
 from regressa.design.recipe import (
     FREQUENCIES,
     OFFSET,
@@ -71,11 +71,14 @@ def require_response(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def trained(recipe: Recipe, table: Table, source: Source | None, pandas: bool) -> Training:
+def trained(recipe: Recipe, table: Table, source: Source | None, pandas: bool, *, penalised: bool = False) -> Training:
     table.survey()
-    tiles, census = learn_design(recipe, table)
+    tiles, census = learn_design(recipe, table, penalised=penalised)
+    if penalised:
+        require_usable_factors(tiles.design, census)
     origin = Origin(table.rows, census, tuple(table.missing.items()), tuple(table.checksums.items()), pandas)
-    return Training(ready(tiles), origin, source)
+    wide = penalised and tiles.design.size > table.rows  # such a fit expands its columns, without their kernels
+    return Training(tiles if wide else ready(tiles), origin, source)
 
 
 def ready(tiles: Tiles) -> Tiles:

@@ -3,10 +3,8 @@
 import numpy as np
 
 from regressa.design.learning import learn_design
-from regressa.design.recipe import Recipe
 from regressa.families.base import Family
 from regressa.families.catalogue import family_of, link_of
-from regressa.formula import factors
 from regressa.models.glm import glm
 from regressa.models.lm import lm
 from regressa.models.response import check_response
@@ -47,7 +45,8 @@ def _likelihood(study: Study, entrant: Entrant, loss: str | None) -> Likelihood 
     candidate, recipe, folds = entrant.candidate, entrant.recipe, study.folds
     if candidate.function not in (lm, glm) or candidate.options.keys() - {"family", "link"}:
         return None
-    if folds.forward or folds.count == 1 or recipe.absorbed or _learns(recipe):
+    # Levels do not count as learnt: a fold that lacks one has a singular information, and is refitted.
+    if folds.forward or folds.count == 1 or recipe.absorbed or recipe.learns:
         return None
     family = family_of(candidate.options.get("family", "gaussian"))
     link = link_of(candidate.options.get("link"), family)
@@ -57,10 +56,3 @@ def _likelihood(study: Study, entrant: Entrant, loss: str | None) -> Likelihood 
     check_response(tiles, family)
     likelihood = Likelihood(tiles, family, link)
     return likelihood if likelihood.convex and likelihood.bounds == (-np.inf, np.inf) and tiles.design.size else None
-
-
-def _learns(recipe: Recipe) -> bool:
-    """Levels do not count: a fold that lacks one has a singular information, and is refitted."""
-    harmless = list(factors.FUNCTIONS.values())
-    parts = (part for expression in recipe.for_fitting for part in expression.walk())
-    return any(part.function and part.function.learn and part.function not in harmless for part in parts)

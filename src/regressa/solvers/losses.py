@@ -1,21 +1,20 @@
-"""Half a GLM's mean deviance and its penalised Newton steps: by sweeps for tall data, and in memory for wide."""
+"""Half a GLM's mean deviance and its penalised Newton steps: by sweeps, for tall data."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from regressa import resources
-from regressa.arrays import Floats, Mask
+from regressa.arrays import Array, Floats
 from regressa.design.learning import require_memory
-from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError
+from regressa.design.tiles import Tile
 from regressa.families.base import Curvature
 from regressa.linalg.gram import Gram
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.quadratic import FEW_COLUMNS, Penalty, Quadratic
+from regressa.solvers.quadratic import Penalty, Quadratic
 
-_STRONG = 0.93  # a column whose slope is below this share of its penalty sits a step out
+_CHEAP_INFORMATION = 2**18  # products, up to which a new information costs less than an update
 
 
 class Spot(NamedTuple):
@@ -30,6 +29,7 @@ class Loss(ABC):
     """`centre` and `spread` are the working columns' weighted means and standard deviations, over n."""
 
     exact = False  # whether one step reaches the optimum
+    leaps = False  # whether each penalty starts with an evaluation at a guess
     centre: Floats
     spread: Floats
 
@@ -37,25 +37,28 @@ class Loss(ABC):
         self.likelihood, self.first = likelihood, int(likelihood.tiles.design.recipe.intercept)
         convex = likelihood.link.name in likelihood.family.convex_links
         self.curvature: Curvature = "observed" if convex else "expected"
+        self._average(likelihood.tiles.sum(_totals))
 
-        def sums(tile: Tile) -> Floats:
-            offset = 0.0 if tile.offset is None else tile.total(tile.offset)
-            return np.array([tile.weight, tile.total(tile.y), offset])
-
-        self.weight, response, offset = likelihood.tiles.sum(sums).tolist()
+    def _average(self, totals: Floats) -> None:
+        self.weight, response, offset = totals.tolist()
         self.mean, self.mean_offset = response / self.weight, offset / self.weight
 
     @abstractmethod
-    def evaluate(self, at: Floats) -> Spot: ...
+    def evaluate(self, at: Floats, rough: Penalty | None = None) -> Spot:
+        """A rough score need only serve a step at that penalty, and may have single precision."""
 
     @abstractmethod
     def step(
-        self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, struggling: bool
+        self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, exactly: bool, struggling: bool
     ) -> tuple[Floats, float]:
         """The penalised minimum of a quadratic model about the spot, and the step's squared length in that model."""
 
     def _standardise(self, centre: Floats, squares: Floats, variance: Floats, rounding: float) -> None:
         self.centre, self.spread = centre, np.sqrt(np.where(variance > rounding * squares, variance, 0.0))
+
+
+def _totals(tile: Tile) -> Floats:
+    return np.array([tile.weight, tile.total(tile.y), 0.0 if tile.offset is None else tile.total(tile.offset)])
 
 
 class Tall(Loss):
@@ -64,32 +67,36 @@ class Tall(Loss):
     def __init__(self, likelihood: Likelihood) -> None:
         require_memory(likelihood.tiles.design)
         super().__init__(likelihood)
-        self.exact = likelihood.linear
+        self._last: Spot | None = None
+        self._renewed_at = np.inf
+        self._open()
 
+    def _open(self) -> None:
         def products(tile: Tile) -> tuple[Floats, Gram]:
             return tile.x.products(tile.weigh(np.ones(tile.count)), tile.weights)
 
-        sums, gram = likelihood.tiles.sum(products)
-        self._adopt(gram)
+        sums, gram = self.likelihood.tiles.sum(products)
+        self._describe(sums, gram.dense())
+
+    def _describe(self, sums: Floats, gram: Floats) -> None:
+        self._profile(gram / self.weight)
         centre, squares = sums / self.weight, self.information.diagonal()
         self._standardise(centre, squares, squares - centre**2, 1e-13)
-        self._last: Spot | None = None
-        self._renewed_at = np.inf
 
-    def evaluate(self, at: Floats) -> Spot:
+    def evaluate(self, at: Floats, rough: Penalty | None = None) -> Spot:
         point = self.likelihood.evaluate(at, None)
         return Spot(at, point.deviance / (2 * self.weight), point.score / self.weight)
 
     def step(
-        self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, struggling: bool
+        self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, exactly: bool, struggling: bool
     ) -> tuple[Floats, float]:
         if not self.exact and spot is not self._last:
             self._update(spot, struggling)
         free, first = slice(self.first, None), self.first
         slopes = spot.score[free] - spot.score[:first].dot(self._means)
-        model = Quadratic(self._centred, slopes, spot.at[free], gram=True)
+        model = Quadratic(self._centred, slopes, spot.at[free])
         target = spot.at.copy()
-        target[free] = model.minimum(penalty.of(free), guess[free], tolerance)
+        target[free] = model.minimum(penalty.of(free), guess[free], tolerance, exactly)
         if first:
             target[0] += spot.score[0] / self.information[0, 0] - self._means[0].dot((target - spot.at)[free])
         move = target - spot.at
@@ -97,10 +104,11 @@ class Tall(Loss):
 
     def _update(self, spot: Spot, struggling: bool) -> None:
         last, self._last = self._last, spot
-        if last is None or struggling or self.likelihood.tiles.dense or spot.value < 0.85 * self._renewed_at:
+        cheap = self.likelihood.tiles.table.rows * len(spot.at) ** 2 < _CHEAP_INFORMATION
+        if last is None or struggling or cheap or spot.value < 0.85 * self._renewed_at:
             gram = self.likelihood.evaluate(spot.at, self.curvature).information
             assert gram is not None
-            self._adopt(gram)
+            self._profile(gram.dense() / self.weight)
             self._renewed_at = spot.value
             return
         move, change = spot.at - last.at, last.score - spot.score
@@ -112,9 +120,6 @@ class Tall(Loss):
             )
             self._profile(self.information + gained - lost)
 
-    def _adopt(self, gram: Gram) -> None:
-        self._profile(gram.dense() / self.weight)
-
     def _profile(self, information: Floats) -> None:
         """The intercept is not penalised, so it is eliminated."""
         first, self.information = self.first, information
@@ -122,79 +127,63 @@ class Tall(Loss):
         self._centred = information[first:, first:] - information[first:, :first].dot(self._means)
 
 
-class Wide(Loss):
-    """A step takes only the columns that are in the model or nearly so; the next evaluation checks all the others."""
+class Moments(NamedTuple):
+    """All that least squares needs of some rows. The response z is measured from the offset and a base."""
 
-    def __init__(self, likelihood: Likelihood) -> None:
-        super().__init__(likelihood)
-        self.x, self.y, self.offset, weights = in_memory(likelihood.tiles)
-        self.shares = weights / self.weight
-        self._solved: tuple[Floats, Penalty, Mask] | None = None  # the last step's end, and the columns that sat out
-        centre = self.x.dot(self.shares)
-        squares = np.einsum("ij,ij,j->i", self.x, self.x, self.shares)
-        self._standardise(centre, squares, squares - centre**2, 1e-13)
-
-    def evaluate(self, at: Floats) -> Spot:
-        used, (low, high) = at.nonzero()[0], self.likelihood.bounds
-        eta = at[used].dot(self.x[used]) + self.offset
-        terms = self.likelihood.family.terms(self.likelihood.link, self.y, eta, self.curvature)
-        value = self.shares.dot(terms.deviance) / 2
-        if not (low < eta.min() and eta.max() < high and value < np.inf):
-            return Spot(at, np.inf, at)
-        assert terms.curvature is not None
-        self._residuals = self.shares * terms.score
-        self._weights = self.shares * np.maximum(terms.curvature, 1e-12 * terms.curvature.max())
-        return Spot(at, value, self.x.dot(self._residuals))
-
-    def step(
-        self, spot: Spot, penalty: Penalty, guess: Floats, tolerance: float, struggling: bool
-    ) -> tuple[Floats, float]:
-        """The spot is the one that was evaluated last."""
-        if self.likelihood.linear and self._solved and spot.at is self._solved[0] and penalty is self._solved[1]:
-            others = self._solved[2]
-            if (abs(spot.score[others]) <= penalty.l1[others]).all():
-                return spot.at, 0.0
-        chosen = (spot.at != 0) | (guess != 0) | (abs(spot.score) > _STRONG * penalty.l1)
-        chosen[: self.first] = False
-        columns, root, total = chosen.nonzero()[0], np.sqrt(self._weights), self._weights.sum()
-        rows = self.x[columns]
-        means = rows.dot(self._weights) * (self.first / total)
-        rows -= means[:, None]
-        rows *= root
-        model = Quadratic(rows, self._residuals / root, spot.at[columns], gram=False)
-        target = spot.at.copy()
-        target[columns] = model.minimum(penalty.of(columns), guess[columns], tolerance)
-        move, lift = (target - spot.at)[columns], self.first * spot.score[0] / total
-        target[0] += lift - means.dot(move)
-        chosen[: self.first] = True
-        change, self._solved = move.dot(rows), (target, penalty, ~chosen)
-        return target, float(change.dot(change) + total * lift**2)
+    totals: Floats  # of w, wy, the weighted offset and wz²
+    sums: Floats  # X'w
+    right: Floats  # X'Wz
+    gram: Floats
 
 
-def loss_of(likelihood: Likelihood) -> Loss:
-    tiles = likelihood.tiles
-    return (Wide if tiles.design.size > max(tiles.table.rows, FEW_COLUMNS) else Tall)(likelihood)
+class Squares(Tall):
+    """Least squares, for which one sweep serves the whole path, and one more serves all the folds."""
 
+    exact = True
 
-def in_memory(tiles: Tiles) -> tuple[Floats, Floats, Floats, Floats]:
-    """The model matrix with a row for each column, and the responses, offsets and weights."""
-    require_room(
-        24 * tiles.table.rows * tiles.design.size, "This fit holds the model matrix", "Use fewer terms or rows"
-    )
+    def _open(self) -> None:
+        self.base = np.zeros(self.likelihood.tiles.design.size)
+        self.base[: self.first] = self.mean - self.mean_offset
+        self._adopt(Moments(*(each[0] for each in self.moments(None, 1))))
 
-    def work(tile: Tile) -> tuple[list[Floats], Floats]:
-        offset = np.zeros(tile.count) if tile.offset is None else tile.offset
-        return [x for _, x in tile.x.expanded()], np.array([tile.y, offset, tile.weigh(np.ones(tile.count))])
+    def moments(self, labels: Array | None, count: int) -> Moments:
+        """Of each fold, along a first axis. Without labels, all the rows are one fold."""
+        base, first = float(self.base[0]), self.first
 
-    parts = list(tiles.each(work))
-    y, offset, weights = np.concatenate([known for _, known in parts], axis=1)
-    pieces = [x for own, _ in parts for x in own]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1), y, offset, weights
+        def work(tile: Tile) -> tuple[Floats, Floats, tuple[tuple[Floats, Gram], ...]]:
+            z, weights = tile.y - (base if tile.offset is None else tile.offset + base), tile.weigh(np.ones(tile.count))
+            if labels is None:
+                sums = np.empty(0) if first else tile.x.transposed_times(weights)[None]
+                products = tile.x.products(weights * z, tile.weights)
+                return np.append(_totals(tile), tile.total(z * z))[None], sums, (products,)
+            own = tile.of_kept(labels[tile.batch.start : tile.batch.stop])
+            summed = 1.0, tile.y, 0.0 if tile.offset is None else tile.offset, z * z
+            totals = np.column_stack([np.bincount(own, weights * each, count) for each in summed]).astype(float)
+            sums = np.array(
+                [] if first else [each[0] for each in tile.x.products_by_fold(own, count, weights, weights)]
+            )
+            return totals, sums, tuple(tile.x.products_by_fold(own, count, weights * z, weights))
 
+        totals, sums, parts = self.likelihood.tiles.sum(work)
+        grams = np.array([gram.dense() for _, gram in parts])
+        return Moments(totals, grams[:, 0] if first else sums, np.array([right for right, _ in parts]), grams)
 
-def require_room(needed: float, cause: str, remedy: str) -> None:
-    if needed > (allowed := resources.current().memory):
-        raise DataError(
-            f"{cause} in memory, which needs about {needed / 2**30:,.2f} GB, and {allowed / 2**30:,.2f} GB is allowed. "
-            f"{remedy}, or raise options(memory=)."
-        )
+    def of(self, moments: Moments) -> "Squares":
+        """The loss of other rows."""
+        other = copy(self)
+        other._adopt(moments)
+        return other
+
+    def _adopt(self, moments: Moments) -> None:
+        self._average(moments.totals[:3])
+        self._describe(moments.sums, moments.gram)
+        self._right, self._squares = moments.right / self.weight, float(moments.totals[3]) / self.weight
+
+    def evaluate(self, at: Floats, rough: Penalty | None = None) -> Spot:
+        move = at - self.base
+        score = self._right - move.dot(self.information)
+        return Spot(at, max(self._squares - float(move.dot(self._right + score)), 0.0) / 2, score)
+
+    def deviances(self, moments: Moments, path: Floats) -> Floats:
+        moves = path - self.base
+        return (moments.totals[3] - np.einsum("ij,ij->i", moves, 2 * moments.right - moves.dot(moments.gram))).clip(0)

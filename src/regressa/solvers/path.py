@@ -1,6 +1,7 @@
 """The elastic net along falling penalties, by proximal Newton steps that each start where the last ended."""
 
 from collections.abc import Iterator
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,16 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.errors import ConvergenceError, DataError
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.losses import Spot, loss_of
-from regressa.solvers.quadratic import Penalty
+from regressa.solvers.losses import Loss, Spot, Squares, Tall
+from regressa.solvers.quadratic import FEW_COLUMNS, Penalty
+from regressa.solvers.wide import Wide
 
 _BARRED = 1e200  # a penalty that keeps a column out
 # A step this small a share of the objective is the last, and is taken unchecked: it leaves far less.
 _ALONG, _FINAL = 2e-5, 1e-17
-_INNER = 2e-8  # the share that ends a step's coordinate descent
+_INNER, _INNERMOST = 2e-8, 1e-9  # the share that ends a step's coordinate descent, and before an exact solve
 _STEPS = 200
+_STRIDE, _LEAST = 0.6, 1e-12  # a wide path falls by no more than this ratio, down to this share of its first penalty
 
 
 class Solution(NamedTuple):
@@ -23,12 +26,19 @@ class Solution(NamedTuple):
     deviance: float
 
 
+def loss_of(likelihood: Likelihood) -> Loss:
+    tiles = likelihood.tiles
+    wide = tiles.design.size > max(tiles.table.rows, FEW_COLUMNS)
+    return (Wide if wide else Squares if likelihood.linear else Tall)(likelihood)
+
+
 class Net:
     """Minimises deviance / (2 total weight) + penalty (l1_ratio |b| + (1 - l1_ratio) b² / 2), b being standardised."""
 
-    def __init__(self, likelihood: Likelihood, l1_ratio: float) -> None:
-        self.loss, self.l1_ratio = loss_of(likelihood), l1_ratio
-        self._spot = self._start(likelihood)
+    def __init__(self, loss: Loss, l1_ratio: float) -> None:
+        self.loss, self.l1_ratio, likelihood = loss, l1_ratio, loss.likelihood
+        self._spot = self._start()
+        self._trail: list[tuple[float, Floats]] = []  # the last two penalties, with their solutions
         self._guess, self._reached = self._spot.at, np.inf
         self._barred = np.where(self.loss.spread > 0, 0.0, _BARRED)
         self._barred[: self.loss.first] = 0
@@ -40,6 +50,7 @@ class Net:
         # glmnet standardises a Gaussian response too, which divides the ridge part by its standard deviation.
         self._unit = (np.sqrt(2 * self._spot.value) or 1.0) if likelihood.linear else 1.0
         slopes = np.divide(abs(self._spot.score), self.loss.spread, where=self.loss.spread > 0, out=0 * nothing)
+        self._shape = Penalty(l1_ratio * self.loss.spread, (1 - l1_ratio) / self._unit * self.loss.spread**2)
         self.largest = float(slopes.max()) / max(l1_ratio, 1e-3) or 1.0
 
     def penalties(self, count: int, wide: bool) -> Floats:
@@ -48,14 +59,50 @@ class Net:
         return self.largest * np.geomspace(1, 1e-2 if wide else 1e-4 * max(self.l1_ratio, 1e-3), count)
 
     def penalty(self, size: float) -> Penalty:
-        spread = self.loss.spread
-        l1, l2 = size * self.l1_ratio * spread, size * (1 - self.l1_ratio) / self._unit * spread**2
-        return Penalty(l1 + self._barred, l2)
+        return Penalty(size * self._shape.l1 + self._barred, size * self._shape.l2)
 
     def solve(self, size: float, *, exactly: bool = False) -> Solution:
         if size == np.inf or size * self.l1_ratio >= self.largest * max(self.l1_ratio, 1e-3) * (1 - 1e-12):
             return self.null
-        return self._minimise(self.penalty(size), exactly)
+        # Too long a stride lets in far more columns than there are rows, and those leave one at a time.
+        while (
+            self.loss.leaps
+            and self.l1_ratio
+            and size < (stop := _STRIDE * self._latest)
+            and stop > _LEAST * self.largest
+        ):
+            self._advance(stop, False)
+        return self._advance(size, exactly)
+
+    @property
+    def _latest(self) -> float:
+        return self._trail[-1][0] if self._trail else self.largest
+
+    def _advance(self, size: float, exactly: bool) -> Solution:
+        penalty = self.penalty(size)
+        self._leap(size, penalty, None if exactly else penalty)
+        solution = self._minimise(penalty, exactly)
+        self._trail = [*self._trail[-1:], (size, solution.working)]
+        return solution
+
+    def _leap(self, size: float, penalty: Penalty, rough: Penalty | None) -> None:
+        """Guess by carrying on in a straight line, which for a linear lasso is right until its columns change."""
+        last = self._guess
+        if len(self._trail) == 2 and self._trail[0][0] > self._trail[1][0] > size:
+            (far, before), (near, _) = self._trail
+            linear = self.loss.likelihood.linear
+            reach = (near - size) / (far - near) if linear else log(near / size) / log(far / near)
+            guess = last + min(reach, 1.5) * (last - before)
+            guess[(np.sign(guess) != np.sign(last)) & (penalty.l1 > 0)] = 0
+            self._guess = guess
+        if not self.loss.leaps:
+            return
+        spot = self.loss.evaluate(self._guess, rough)
+        # The last penalty was larger, so a guess that cannot match its objective is a poor one.
+        if self._guess is not last and not spot.value + penalty.at(spot.at) <= self._reached:
+            spot, self._guess = self.loss.evaluate(last, rough), last
+        # The last step was taken unchecked, and may have left the possible means.
+        self._spot = spot if spot.value < np.inf else self.loss.evaluate(self._spot.at, rough)
 
     def follow(self, penalties: Floats, chosen: float | None = None) -> Iterator[Solution]:
         """The path ends early where it cannot be followed, unless the chosen penalty is yet to come."""
@@ -67,9 +114,9 @@ class Net:
                     raise
                 return
 
-    def _start(self, likelihood: Likelihood) -> Spot:
-        loss, design = self.loss, likelihood.tiles.design
-        at, level = np.zeros(design.size), likelihood.link.link(np.array([loss.mean]))[0]
+    def _start(self) -> Spot:
+        loss, likelihood = self.loss, self.loss.likelihood
+        at, level = np.zeros(likelihood.tiles.design.size), likelihood.link.link(np.array([loss.mean]))[0]
         if not np.isfinite(level):
             raise DataError(
                 f"The response's mean is {loss.mean:g}, which the {likelihood.link.name} link cannot reach. "
@@ -85,11 +132,12 @@ class Net:
 
     def _minimise(self, penalty: Penalty, exactly: bool) -> Solution:
         loss, spot, before, struggling = self.loss, self._spot, np.inf, False
+        rough = None if exactly else penalty
         for _ in range(_STEPS):
             cost = spot.value + penalty.at(spot.at)
             scale = min(cost, self._reached) + 1e-300
-            inner = 0.0 if exactly else _INNER * scale
-            target, length = loss.step(spot, penalty, self._guess, inner, struggling)
+            inner = (_INNERMOST if exactly else _INNER) * scale
+            target, length = loss.step(spot, penalty, self._guess, inner, exactly, struggling)
             move, self._guess = target - spot.at, target
             size = length + float((penalty.l2 * move).dot(move))
             stalled = before <= size < 1e-12 * scale  # rounding, in an ill-conditioned model
@@ -98,7 +146,7 @@ class Net:
                 self._reached = max(value + penalty.at(target), 1e-6 * cost)
                 return Solution(target, 2 * loss.weight * value)
             share = 1.0
-            while not (trial := loss.evaluate(target)).value + penalty.at(target) <= cost + 1e-11 * scale:
+            while not (trial := loss.evaluate(target, rough)).value + penalty.at(target) <= cost + 1e-11 * scale:
                 share /= 2
                 target = spot.at + share * move
                 if share < 1e-9:

@@ -1,16 +1,15 @@
 """The minimum of a convex quadratic plus an elastic net penalty."""
 
-from functools import cached_property
+from math import frexp, ldexp
 from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Array, Floats, Integers
 from regressa.errors import ConvergenceError
 
 FEW_COLUMNS = 64  # up to here exact solves cost less than loading a compiled kernel
-_CYCLES = 6
-_ROUNDS = 150
+_CYCLES = 900
 _JITTER = 1e-11  # lets dependent columns be solved for; it damps a step, and does not move the optimum
 
 
@@ -28,55 +27,41 @@ class Penalty(NamedTuple):
 
 
 class Quadratic:
-    """About `origin`: a Gram matrix with the slopes as its state, or else a row for each column, with residuals."""
+    """A Gram matrix, with the slopes at `origin`."""
 
-    def __init__(self, rows: Floats, state: Floats, origin: Floats, *, gram: bool) -> None:
-        self.rows, self.state, self.origin, self.gram = rows, state, origin, gram
+    def __init__(self, gram: Floats, slopes: Floats, origin: Floats) -> None:
+        self.gram, self.slopes, self.origin = gram, slopes, origin
 
-    @cached_property
-    def bend(self) -> Floats:
-        return self.rows.diagonal().clip(0) if self.gram else np.einsum("ij,ij->i", self.rows, self.rows)
-
-    def state_at(self, x: Floats) -> Floats:
-        return self.state - (x - self.origin).dot(self.rows)
-
-    def minimum(self, penalty: Penalty, start: Floats, tolerance: float) -> Floats:
-        """Until a cycle over the coefficients gains less than the tolerance. With none, the minimum is exact."""
-        if len(start) > FEW_COLUMNS:
-            start, settled = self._descend(penalty, start, tolerance)
-            if settled and tolerance:
-                return start
+    def minimum(self, penalty: Penalty, start: Floats, tolerance: float, exactly: bool) -> Floats:
+        """Until a cycle over the coefficients gains less than the tolerance; or from there on to the exact minimum."""
+        if self._descends(start):
+            found, settled = self._descend(penalty, start, tolerance)
+            if settled and not exactly:
+                return found
+            start = found if np.isfinite(found).all() else start
         return self._pivot(penalty, start)
 
+    def _descends(self, start: Floats) -> bool:
+        return len(start) > FEW_COLUMNS
+
     def _descend(self, penalty: Penalty, start: Floats, tolerance: float) -> tuple[Floats, bool]:
-        """Coordinate descent with Anderson's extrapolation (Bertrand and Massias, 2021)."""
         from regressa.design.kernels.penalised import descend
 
-        def cost(x: Floats, state: Floats) -> float:
-            fit = (self.origin - x).dot(self.state + state) if self.gram else state.dot(state)
-            return 0.5 * fit + penalty.at(x)
+        found, problem = start.copy(), np.array([self.origin, self.slopes, *penalty])
+        matrix = self.gram, np.arange(len(start)), np.empty(0), False, 0.0
+        return found, descend(*matrix, problem, found, np.empty(len(start)), tolerance, _CYCLES)[0]
 
-        trail, states = np.empty((_CYCLES + 1, len(start))), np.empty((_CYCLES + 1, len(self.state)))
-        trail[0], states[0] = start, self.state_at(start)
-        floor = 1e-14 * penalty.at(start)
-        for _ in range(_ROUNDS if tolerance else _ROUNDS // 5):
-            if descend(self.rows, self.gram, self.bend, *penalty, trail, states) <= max(tolerance, floor):
-                return trail[-1], True
-            steps = trail[1:] - trail[:-1]
-            products = steps.dot(steps.T)
-            products.flat[:: _CYCLES + 1] += 1e-12 * products.trace()
-            shares = np.linalg.solve(products, np.ones(_CYCLES))
-            shares /= shares.sum()
-            leap = shares.dot(trail[1:]), shares.dot(states[1:])
-            trail[0], states[0] = leap if cost(*leap) < cost(trail[-1], states[-1]) else (trail[-1], states[-1])
-        return trail[-1], False
+    def _times(self, move: Floats) -> Floats:
+        return move.dot(self.gram)
+
+    def _solve(self, active: Integers, l2: Floats, right: Floats) -> Floats:
+        return _solved(self.gram[active][:, active], l2, right)
 
     def _pivot(self, penalty: Penalty, start: Floats) -> Floats:
         """An active set method: solve with the signs held, and stop where the first coefficient reaches zero."""
         x, settled, kinked = start.copy(), False, penalty.l1 > 0
         for _ in range(100 + 20 * len(x)):
-            state = self.state_at(x)
-            slope = (state if self.gram else self.rows.dot(state)) - penalty.l2 * x
+            slope = self.slopes - self._times(x - self.origin) - penalty.l2 * x
             entering = (x == 0) & (abs(slope) > penalty.l1 * (1 + 1e-9))
             while True:
                 if settled and not entering.any():
@@ -94,11 +79,90 @@ class Quadratic:
             settled = length == 1
         raise ConvergenceError("The penalised fit did not settle on its columns. Try a larger penalty or l1_ratio=0.9.")
 
+
+class Factored(Quadratic):
+    """The Gram matrix of some columns, with a row of `x` for each, which is not multiplied out.
+
+    `rough` is the same or a copy in single precision, for the compiled descent. It is None where data is too small to
+    repay loading that. `lift` is the slope of any intercept, which is eliminated. A minimum leaves the columns'
+    `means`, and the step's squared `length`.
+    """
+
+    def __init__(
+        self,
+        x: Floats,
+        rough: Array | None,
+        columns: Integers,
+        weights: Floats,
+        slopes: Floats,
+        origin: Floats,
+        lift: float | None,
+    ) -> None:
+        self.x, self.rough, self.columns, self.weights = x, rough, columns, weights
+        self.centred, self.lift = lift is not None, lift or 0.0
+        self.slopes, self.origin, self.total = slopes, origin, weights.sum()
+        self.means, self.length = np.zeros(len(columns)), 0.0
+
+    def _descends(self, start: Floats) -> bool:
+        return self.rough is not None or super()._descends(start)
+
+    def _pivot(self, penalty: Penalty, start: Floats) -> Floats:
+        self._rows = self.x[self.columns]
+        self.means = self._rows.dot(self.weights) * (self.centred / self.total)
+        self._rows -= self.means[:, None]
+        self._rows *= np.sqrt(self.weights)
+        self.slopes = self.slopes - self.lift * self.means
+        found = super()._pivot(penalty, start)
+        change = (found - self.origin).dot(self._rows)
+        self.length = float(change.dot(change))
+        return found
+
+    def _descend(self, penalty: Penalty, start: Floats, tolerance: float) -> tuple[Floats, bool]:
+        from regressa.design.kernels.penalised import descend, descend_single
+
+        # In these units, whatever the response's, the numbers are within the range of single precision.
+        unit, rows = ldexp(1.0, frexp(tolerance / self.total)[1] // 2), self.x if self.rough is None else self.rough
+        problem = np.array([self.origin, self.slopes, *penalty])
+        problem[1:] /= self.total
+        problem[:3] /= unit
+        matrix = (
+            rows,
+            self.columns,
+            padded_like(rows, self.weights / self.total),
+            self.centred,
+            self.lift / self.total / unit,
+        )
+        found, area = start / unit, self.total * unit * unit
+        kernel = descend if rows is self.x else descend_single
+        settled, length = kernel(*matrix, problem, found, self.means, tolerance / area, _CYCLES)
+        self.length = length * area
+        return found * unit, settled
+
+    def _times(self, move: Floats) -> Floats:
+        return self._rows.dot(move.dot(self._rows))
+
     def _solve(self, active: Integers, l2: Floats, right: Floats) -> Floats:
-        rows, ridge = self.rows[active], l2 + _JITTER * self.bend[active] + 1e-300
-        if not self.gram and len(rows) > rows.shape[1] and l2.all():  # Woodbury's identity, for the smaller system
+        rows = self._rows[active]
+        if len(rows) > rows.shape[1] and l2.all():  # Woodbury's identity, for the smaller system
+            ridge = _ridge(np.einsum("ij,ij->i", rows, rows), l2)
             scaled = rows / ridge[:, None]
             inner = rows.T.dot(scaled) + np.eye(rows.shape[1])
             return right / ridge - scaled.dot(np.linalg.solve(inner, right.dot(scaled)))
-        square = rows[:, active] if self.gram else rows.dot(rows.T)
-        return np.linalg.solve(square + np.diag(ridge), right)
+        return _solved(rows.dot(rows.T), l2, right)
+
+
+def padded_like(rows: Array, values: Floats) -> Array:
+    """In the type of the rows, and with zeros up to their length."""
+    result = np.zeros(rows.shape[1], rows.dtype)
+    result[: len(values)] = values
+    return result
+
+
+def _ridge(bend: Floats, l2: Floats) -> Floats:
+    return l2 + _JITTER * bend.clip(0) + 1e-300
+
+
+def _solved(square: Floats, l2: Floats, right: Floats) -> Floats:
+    """This overwrites the square."""
+    square.flat[:: len(square) + 1] += _ridge(square.diagonal(), l2)
+    return np.asarray(np.linalg.solve(square, right), float)

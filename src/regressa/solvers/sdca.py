@@ -8,8 +8,8 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.errors import ConvergenceError
-from regressa.solvers.losses import in_memory
 from regressa.solvers.path import Net, Solution
+from regressa.solvers.wide import in_memory
 
 _PASSES = 20_000
 _TOLERANCE = 1e-9  # of the slopes, as a share of a typical residual

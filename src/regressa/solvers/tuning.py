@@ -1,24 +1,31 @@
 """Cross-validation of a path of penalties. Each fold learns its own design and standardisation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from regressa import progress
-from regressa.arrays import Floats, Integers, Mask
-from regressa.data.stored import Stored
+from regressa import progress, resources
+from regressa.arrays import Array, Floats, Integers, Mask
 from regressa.data.table import Batch, Table
 from regressa.design.learning import learn_design
 from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError, RegressaError
+from regressa.formula.expressions import Expression
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.losses import require_room
-from regressa.solvers.path import Net
-from regressa.sweep import is_spread
+from regressa.solvers.losses import Loss, Moments, Squares
+from regressa.solvers.path import Net, loss_of
+from regressa.solvers.wide import Wide, require_room
+from regressa.sweep import add_up, is_spread
+from regressa.threads import import_aside, ordered_map
 
 _SCORED_AT_ONCE = 2**13
+_WORTH_THREADS = 2**19  # cells of a wide matrix; with fewer, the folds would wait on each other for the interpreter
+
+Score = tuple[Floats, float, int]  # the deviance at each penalty, the weight, and the rows with an unknown level
+Follow = Callable[[Loss], Floats]
 
 
 class Curve(NamedTuple):
@@ -39,9 +46,7 @@ def deal(likelihood: Likelihood, folds: int, seed: int) -> Integers:
     tiles = likelihood.tiles
     if is_spread(tiles.table):
         raise OptionError("The penalty cannot be cross-validated on a cluster. Give penalty=.")
-    require_room(
-        tiles.table.rows * (2 * tiles.table.row_bytes + 48), "Cross-validation copies the rows", "Give penalty="
-    )
+    require_room(48 * tiles.table.rows, "Cross-validation holds each row's fold", "Give penalty=")
     y = tiles.per_row(lambda tile: tile.y)[0]
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(y)))
     if len(rows) < 3:
@@ -53,19 +58,39 @@ def deal(likelihood: Likelihood, folds: int, seed: int) -> Integers:
     return fold
 
 
-def validate(likelihood: Likelihood, l1_ratio: float, penalties: Floats, fold: Integers) -> Curve:
-    tiles, count = likelihood.tiles, int(fold.max()) + 1
+def validate(loss: Loss, l1_ratio: float, penalties: Floats, fold: Integers) -> Curve:
+    tiles, count = loss.likelihood.tiles, int(fold.max()) + 1
     deviances, weights, unseen = np.full((count, len(penalties)), np.inf), np.zeros(count), 0
-    for held in progress.track(range(count), count, "folds"):
+    ordinary = _ordinary(tiles, fold, count)
+    shortcut = _shortcut(loss, fold, count) if ordinary.any() else None
+    needed = tiles.table.rows * (2 * tiles.table.row_bytes + 48)
+    if copies := not (shortcut and ordinary.all()):
+        require_room(needed, "Cross-validation copies the rows", "Give penalty=")
+
+    def follow(training: Loss) -> Floats:
+        return np.array([each.working for each in Net(training, l1_ratio).follow(penalties)])
+
+    def score(held: int) -> Score:
         try:
-            training = learn_design(tiles.design.recipe, _take(tiles.table, fold != held), penalised=True)[0]
-            path = np.array([each.working for each in Net(likelihood.on(training), l1_ratio).follow(penalties)])
-            found = list(_held_out(likelihood.on(training), _take(tiles.table, fold == held), path))
+            if shortcut and ordinary[held]:
+                return shortcut(held, follow)
+            training, test = (tiles.table.take(np.flatnonzero(rows)) for rows in (fold != held, fold == held))
+            likelihood = loss.likelihood.on(learn_design(tiles.design.recipe, training, penalised=True)[0])
+            return add_up(_held_out(likelihood, test, follow(loss_of(likelihood))))
         except RegressaError as error:
             raise type(error)(
                 f"In fold {held + 1} of the search for a penalty, which penalty= skips: {error}"
             ) from None
-        deviances[held, : len(path)], weights[held], lacking = map(sum, zip(*found, strict=True))
+
+    if isinstance(loss, Wide):
+        large, each = loss.x.size >= _WORTH_THREADS and not copies, 24 * loss.x.size
+    else:  # a fold to a thread keeps the threads busier than a sweep that they share
+        large, each = copies and not tiles.dense, needed + 64 * tiles.design.layout.working_size**2
+    allowed = resources.current()
+    together = large and each * (allowed.threads + 1) <= allowed.memory / 2
+    scores = (ordered_map if together else map)(score, range(count))
+    for held, (found, weights[held], lacking) in enumerate(progress.track(scores, count, "folds")):
+        deviances[held, : len(found)] = found
         unseen += lacking
     scored = weights > 0
     mean = deviances[scored].sum(axis=0) / weights.sum()
@@ -75,18 +100,62 @@ def validate(likelihood: Likelihood, l1_ratio: float, penalties: Floats, fold: I
     return Curve(mean, np.sqrt(variance / max(scored.sum() - 1, 1)), count, unseen)
 
 
-def _take(table: Table, chosen: Mask) -> Table:
-    rows = np.flatnonzero(chosen)
-    columns = {
-        name: Stored(each.kind, [each.raw(0, table.rows)[rows]], each.levels) for name, each in table.columns.items()
-    }
-    for name, column in columns.items():
-        column.finite = table.columns[name].finite
-    return Table(columns, len(rows), from_file=table.from_file)
+def _ordinary(tiles: Tiles, fold: Integers, count: int) -> Mask:
+    """The folds without which the other rows would learn the same columns as all the rows did."""
+    if tiles.design.recipe.learns:
+        return np.zeros(count, bool)
+    ordinary, own = np.ones(count, bool), fold[fold >= 0]
+    for expression in tiles.design.recipe.for_fitting:
+        if variable := tiles.factors.get(expression.label):
+            codes = np.concatenate(list(tiles.each(partial(_codes, expression))))
+            some = np.zeros(len(variable.levels), np.intp)  # for each level, one of the folds that have it
+            some[codes] = own
+            alone = np.bincount(codes[own != some[codes]], minlength=len(some)) == 0
+            ordinary[some[alone]] = False
+    return ordinary
 
 
-def _held_out(likelihood: Likelihood, table: Table, path: Floats) -> Iterator[tuple[Floats, float, int]]:
-    """For each run of rows: the deviance at each penalty, the weight, and how many rows have an unknown level."""
+def _codes(factor: Expression, tile: Tile) -> Array:
+    return tile.of_kept(tile.value(factor))
+
+
+def _shortcut(loss: Loss, fold: Integers, count: int) -> Callable[[int, Follow], Score] | None:
+    """Scores an ordinary fold from what the whole loss holds. The fold still standardises by its own rows."""
+    likelihood, (low, high) = loss.likelihood, loss.likelihood.bounds
+    if isinstance(loss, Wide):
+        own = fold[fold >= 0]
+
+        def from_matrix(held: int, follow: Follow) -> Score:
+            path, rows = follow(loss.of(own != held)), np.flatnonzero(own == held)
+            used, y, weights = np.flatnonzero(path.any(axis=0)), loss.y[rows], loss.weights[rows]
+            etas = path[:, used].dot(loss.x[np.ix_(used, rows)]) + loss.offset[rows]
+            terms = (likelihood.family.terms(likelihood.link, y, eta, None) for eta in etas)
+            deviances = np.array([weights.dot(each.deviance) for each in terms])
+            return _if_possible(deviances, etas, low, high), weights.sum(), 0
+
+        return from_matrix
+    needed = 64 * count * likelihood.tiles.design.layout.working_size**2
+    if isinstance(loss, Squares) and needed <= resources.current().memory:
+        if not (likelihood.tiles.dense or likelihood.tiles.design.layout.blocks):
+            import_aside("regressa.design.kernels.by_fold")
+        moments = loss.moments(fold.astype(np.min_scalar_type(-count)), count)
+
+        def from_moments(held: int, follow: Follow) -> Score:
+            # The other folds are added up, since taking this one from the whole could leave only rounding.
+            others = Moments(*(each[:held].sum(axis=0) + each[held + 1 :].sum(axis=0) for each in moments))
+            own = Moments(*(each[held] for each in moments))
+            return loss.deviances(own, follow(loss.of(others))), own.totals[0], 0
+
+        return from_moments
+    return None
+
+
+def _if_possible(deviances: Floats, etas: Floats, low: float, high: float) -> Floats:
+    return np.where(((etas > low) & (etas < high)).all(axis=1) & ~np.isnan(deviances), deviances, np.inf)
+
+
+def _held_out(likelihood: Likelihood, table: Table, path: Floats) -> Iterator[Score]:
+    """For each run of rows."""
     design, (low, high) = likelihood.tiles.design, likelihood.bounds
     tiles, factors = Tiles(design, table), [place for place, each in enumerate(design.variables) if each.factor]
 
@@ -117,6 +186,5 @@ def _held_out(likelihood: Likelihood, table: Table, path: Floats) -> Iterator[tu
         usable = np.isfinite(etas[0])
         tile, etas = tile.only(usable), etas[:, usable]
         deviances = np.array([tile.total(likelihood.terms(tile, eta, None).deviance) for eta in etas])
-        possible = ((etas > low) & (etas < high)).all(axis=1) & ~np.isnan(deviances)
         unseen = np.count_nonzero(np.any([values[place] < 0 for place in factors], axis=0))
-        yield np.where(possible, deviances, np.inf), tile.weight, int(unseen)
+        yield _if_possible(deviances, etas, low, high), tile.weight, int(unseen)

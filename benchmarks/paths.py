@@ -1,16 +1,19 @@
 """Time a lasso path of 100 penalties, linear and logistic, on tall and on wide data.
 
-The peers are handed standardised arrays, in the order that suits them, and we start from a frame. Each peer runs at
-the loosest of its tolerances that gives an equal objective at every penalty.
+We start from a frame, pandas and Polars. Each work is reported twice: with the peers handed standardised arrays in the
+order that suits them, and with the time added that it takes to make those from a frame. Each peer runs at the loosest
+of its tolerances that gives an equal objective at every penalty.
 """
 
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 import regressa as rg
@@ -25,7 +28,7 @@ PATIENCE = 2.5  # a peer is stopped at this many times our time, and at no less 
 
 
 def run(tools: list[str]) -> list[Race]:
-    return [_race(shape, logistic, tools) for shape in SHAPES for logistic in (False, True)]
+    return [race for shape in SHAPES for logistic in (False, True) for race in _races(shape, logistic, tools)]
 
 
 def _problem(shape: tuple[int, int], logistic: bool):
@@ -46,11 +49,17 @@ def _objective(x, y, penalties, logistic: bool, path):
     return loss.mean(axis=1) + penalties * abs(path[:, 1:]).sum(axis=1)
 
 
-def _race(shape: tuple[int, int], logistic: bool, tools: list[str]) -> Race:
+def _races(shape: tuple[int, int], logistic: bool, tools: list[str]) -> tuple[Race, Race]:
     x, y, penalties = _problem(shape, logistic)
-    frame = pl.DataFrame({f"x{j}": column for j, column in enumerate(x.T)} | {"y": y})
+    columns = {f"x{j}": column.copy() for j, column in enumerate(x.T)} | {"y": y}
+    frames = pd.DataFrame(columns), pl.DataFrame(columns)
     options = {"family": "binomial" if logistic else "gaussian", "penalties": penalties, "penalty": penalties[-1]}
-    seconds, path = timing.measure(lambda: rg.elastic_net("y ~ .", frame, **options).coef_path())
+
+    def fit(frame):
+        return rg.elastic_net("y ~ .", frame, **options).coef_path()
+
+    times, (_, path) = zip(*(timing.measure(partial(fit, frame)) for frame in frames), strict=True)
+    seconds, preparing = max(times), min(timing.measure(partial(_standardised, frame))[0] for frame in frames)
     ours = _objective(x, y, penalties, logistic, path)
     race = Race(f"Lasso path, {'logistic' if logistic else 'linear'}, {shape[0]:,} x {shape[1]:,}", TARGET)
     lowest = ours
@@ -61,9 +70,23 @@ def _race(shape: tuple[int, int], logistic: bool, tools: list[str]) -> Race:
         race.entries[tool], theirs = _apart(tool, shape, logistic, ours, PATIENCE * max(seconds, 1))
         lowest = np.minimum(lowest, theirs)
         print(f"{race.title}: {tool} {race.entries[tool]}", file=sys.stderr)
+    whole = Race(f"{race.title}, all from a frame", TARGET)
+    for tool, entry in race.entries.items():
+        whole.entries[tool] = replace(entry, times=(entry.seconds + preparing,))
     if OURS in tools:
-        race.entries[OURS] = Entry((seconds,), False, _fault(ours, lowest))
-    return race
+        race.entries[OURS] = whole.entries[OURS] = Entry(times, False, _fault(ours, lowest))
+    return race, whole
+
+
+def _standardised(frame):
+    """What a peer's user must do first, with one copy and no temporary array."""
+    if isinstance(frame, pl.DataFrame):
+        x = frame.drop("y").to_numpy(writable=True)
+    else:
+        x = frame.iloc[:, :-1].to_numpy(copy=True)
+    x -= x.mean(axis=0)
+    x /= np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
+    return x
 
 
 def _fault(objective, best) -> str | None:
@@ -104,7 +127,7 @@ def _attempts(tool: str, shape: tuple[int, int], logistic: bool, ours, outbox) -
         seconds, path = timing.once(call)
         objective = _objective(x, y, penalties, logistic, path)
         if not _fault(objective, ours) and seconds < 0.8:
-            seconds = min(seconds, timing.once(call)[0])
+            seconds = min(seconds, *(timing.once(call)[0] for _ in range(int(min(timing.REPEATS, 1.6 / seconds)))))
         outbox.send((seconds, objective))
         if not _fault(objective, ours):
             return

@@ -30,6 +30,9 @@ from regressa.report.side_by_side import table
 from regressa.resources import options
 
 if TYPE_CHECKING:
+    from regressa.models.forest import forest
+    from regressa.models.forest_fit import ForestFit
+    from regressa.models.tree import TreeFit, tree
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
     from regressa.selection.dependence import partial_dependence
@@ -47,6 +50,7 @@ __all__ = [
     "Family",
     "File",
     "Fit",
+    "ForestFit",
     "FormulaError",
     "GlmFit",
     "GroupedFits",
@@ -58,12 +62,14 @@ __all__ = [
     "OptionError",
     "OutputError",
     "RegressaError",
+    "TreeFit",
     "Tweedie",
     "anova",
     "compare",
     "cross_validate",
     "elastic_net",
     "examples",
+    "forest",
     "glm",
     "grid_search",
     "holdout",
@@ -77,10 +83,15 @@ __all__ = [
     "permutation_importance",
     "stepwise",
     "table",
+    "tree",
 ]
 
 # Imported on first use, so that a single fit starts quickly.
 _LATER = {
+    "ForestFit": "models.forest_fit",
+    "TreeFit": "models.tree",
+    "forest": "models.forest",
+    "tree": "models.tree",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

@@ -8,8 +8,11 @@ from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 from xxhash import xxh32_hexdigest
+
+from regressa import progress
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -20,22 +23,43 @@ def compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     def decorate(function: Kernel) -> Kernel:
         # Numba's cache watches the kernel's own file only, so the name carries a digest of its helpers' files.
         own = getfile(function)
-        used = sorted(
-            {__file__, *(getfile(value) for value in map(_plain, function.__globals__.values()) if value)} - {own}
-        )
+        used = sorted(_files_behind(function, {__file__, own}) - {own})
         function.__qualname__ += "_" + xxh32_hexdigest(b"".join(Path(name).read_bytes() for name in used))
         kernel = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")(function)
         with suppress(RuntimeError):  # no cache folder is writable, so each process compiles for itself
             kernel.enable_caching()
-        kernel.compile(f"({arguments},)")
+        with event.install_listener("numba:compile", _Notice()):
+            kernel.compile(f"({arguments},)")
         kernel.disable_compile()
         return kernel
 
     return decorate
 
 
-def _plain(value: Any) -> Any:
-    return value.py_func if numba.extending.is_jitted(value) else None
+class _Notice(event.Listener):
+    """Numba tells it of real compilations, and not of loads from the cache."""
+
+    def on_start(self, _: Any) -> None:
+        progress.compiling.set()
+
+    def on_end(self, _: Any) -> None:
+        progress.compiling.clear()
+
+
+def _files_behind(function: Any, found: set[str]) -> set[str]:
+    """Of its module's helpers and intrinsics, and of theirs."""
+    for value in function.__globals__.values():
+        plain = (
+            value.py_func
+            if numba.extending.is_jitted(value)
+            else value.__wrapped__
+            if type(value) is type(_pointer)
+            else None
+        )
+        if plain and getfile(plain) not in found:
+            found.add(getfile(plain))
+            _files_behind(plain, found)
+    return found
 
 
 def helper(function: Kernel, reorder: bool = False) -> Kernel:

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 from regressa import resources
@@ -27,6 +28,7 @@ class _Job(threading.local):
 
 
 job = _Job()
+compiling = threading.Event()
 
 
 def track(items: Iterable[Item], total: int | None, label: str) -> Iterator[Item]:
@@ -48,6 +50,13 @@ def track(items: Iterable[Item], total: int | None, label: str) -> Iterator[Item
             yield item
     finally:
         job.looping = False
+
+
+@cache
+def announce(message: str) -> None:
+    """Once for the process, and also when piped: it explains a pause that no bar can."""
+    if sys.stderr is not None:
+        print(f"regressa: {message}", file=sys.stderr, flush=True)
 
 
 def finish() -> None:

@@ -116,11 +116,14 @@ def ordered_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterat
 _importers: dict[str, threading.Event] = {}
 
 
-def import_aside(module: str) -> None:
+def import_aside(module: str, subject: str = "") -> None:
     """Import a module that compiles code, on another thread, so that Ctrl-C can end the wait.
 
-    LLVM does not return to the interpreter for seconds at a time, and its callbacks swallow KeyboardInterrupt.
+    LLVM does not return to the interpreter for seconds at a time, and its callbacks swallow KeyboardInterrupt. With a
+    `subject`, it says so if it has to compile.
     """
+    if (known := _importers.get(module)) and known.is_set():
+        return
     fresh = threading.Event()
     finished = _importers.setdefault(module, fresh)
 
@@ -135,8 +138,9 @@ def import_aside(module: str) -> None:
             threading.Thread(target=run, name="regressa import", daemon=True).start()
         except RuntimeError:
             finished.set()
-    while not finished.wait(0.1):
-        pass
+    while not finished.wait(0.05):
+        if subject and progress.compiling.is_set() and resources.current().progress is not False:
+            progress.announce(f"compiling {subject}. This takes a few seconds, and later runs use the cache.")
 
 
 def importing() -> bool:

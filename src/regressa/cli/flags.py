@@ -8,7 +8,11 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 # Where several models take an option, each one's own words would tell of that model alone.
-_OF_SEVERAL = {"seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows."}
+_OF_SEVERAL = {
+    "folds": "The number of folds by which a model tunes itself.",
+    "rule": "Choose the model of least held-out error, or the simplest within one standard error of that.",
+    "seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows.",
+}
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
@@ -59,7 +63,13 @@ def _reading(annotation: Any) -> dict[str, Any]:
         return {"action": "append"}
     if int in kinds and str in kinds:
         return {"type": lambda text: int(text) if text.isdecimal() else text}
+    if int in kinds and float in kinds:
+        return {"type": number}
     return {"type": kinds[0] if kinds[0] in (int, float) else str}
+
+
+def number(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
 
 
 def numbers(text: str) -> list[float]:

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, cycle, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -67,6 +67,27 @@ class ClusterTable(Table):
         results = apply_to_each(self.client, partial(_in_place, work, self.columns), self.partitions)
         return progress.track(results, len(self.partitions), "pass")
 
+    def pooled(
+        self, work: Callable[[Table, range], list[Any]], join: Callable[[list[Any]], Any], tasks: Sequence[Any]
+    ) -> Iterator[Any]:
+        """Each task's result on what `join` makes of the partitions' results. The workers take the tasks in turn."""
+        client, workers = self.client, list(self.client.nthreads()) or [None]
+        own = partial(refusals_returned, _in_place, work, self.columns)
+        whole = client.submit(
+            _joined, join, client.map(own, *zip(*self.partitions, strict=True), pure=False), pure=False
+        )
+        futures = [
+            client.submit(_on_whole, task, whole, workers=worker, allow_other_workers=bool(worker), pure=False)
+            for task, worker in zip(tasks, cycle(workers))
+        ]
+        return gathered(client, futures)
+
+    @property
+    def room(self) -> float:
+        """The least memory that any worker may use."""
+        limits = self.client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit, on_error="ignore")
+        return min(filter(None, limits.values()), default=np.inf)
+
     def parts(self) -> list["ClusterTable"]:
         """For each partition, the table whose sweeps reach that one alone."""
         return [replace(self, partitions=[partition]) for partition in self.partitions]
@@ -109,6 +130,15 @@ def _in_place(work: Callable[[Table, range], Result], shared: dict[str, Stored],
     gap: list[Any] = [range(rows.start)] if rows.start else []
     columns = {name: replace(column, pieces=[*gap, *table.columns[name].pieces]) for name, column in shared.items()}
     return work(Table(columns, rows.stop), rows)
+
+
+def _joined(join: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
+    refusals = [part for part in parts if isinstance(part, RegressaError)]
+    return refusals[0] if refusals else refusals_returned(join, [each for part in parts for each in part])
+
+
+def _on_whole(task: Callable[[Any], Any], whole: Any) -> Any:
+    return whole if isinstance(whole, RegressaError) else refusals_returned(task, whole)
 
 
 class _Outline(NamedTuple):

@@ -35,6 +35,11 @@ class Census(NamedTuple):
     left_out: int  # a checksum of which rows do not count
     response: Floats  # sums that tell whether two fits have the same responses and weights
 
+    @property
+    def binary(self) -> bool:
+        """Without reading a row: responses of 0 and 1 have the same sum as their squares."""
+        return bool(np.isclose(self.response[1], self.response[2], 1e-12, 0))
+
 
 def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tuple[Tiles, Census]:
     """The tiles of the rows that count in the fit. A penalised one can have any columns, however few its rows."""
@@ -109,8 +114,9 @@ def count_rows(tile: Tile) -> tuple[Census, tuple[Integers, ...]]:
     recipe, factors = tile.tiles.design.recipe, tile.tiles.factors
     expressions = {expression.label: expression for expression in recipe.for_fitting}
     counts = tuple(
-        np.bincount(tile.of_kept(tile.value(expressions[label])), minlength=len(variable.levels))
+        np.bincount(codes[codes >= 0] if recipe.keeps_missing else codes, minlength=len(variable.levels))
         for label, variable in factors.items()
+        for codes in [tile.of_kept(tile.value(expressions[label]))]
     )
     counted = tile if recipe.response is None or tile.weights is None else tile.only(tile.weights > 0)
     observations = counted.count if counted is tile or counted.frequency is None else float(counted.frequency.sum())
@@ -148,7 +154,7 @@ def require_usable_factors(design: Design, census: Census) -> None:
     regressors = design.variables[: len(recipe.regressors)]
     for variable in regressors:
         count = len(variable.levels)
-        if variable.factor and count < 2:
+        if variable.factor and count < 2 and not recipe.keeps_missing:
             raise DataError(
                 f"{variable.label} has only the level '{variable.levels[0]}' in the rows that are used, so it has no "
                 "effect to estimate. Leave it out of the formula."
@@ -156,7 +162,8 @@ def require_usable_factors(design: Design, census: Census) -> None:
         if variable.factor and count > max(100, 0.9 * rows):
             raise DataError(
                 f"{variable.label} has {count:,} levels in {rows:,.0f} rows, so it looks like an identifier. "
-                f"Leave it out, as in y ~ . - {variable.label}, make it a number if it is one, or absorb it after |."
+                f"Leave it out, as in y ~ . - {variable.label}, make it a number if it is one"
+                + ("." if recipe.keeps_missing else ", or absorb it after |.")
             )
 
 

@@ -1,7 +1,7 @@
 """What a call asks for, resolved against the data's column names. Nothing here has seen a row."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -30,6 +30,11 @@ class Recipe:
     weights: Expression | None
     frequencies: Expression | None
     absorbed: tuple[tuple[int, str], ...] = ()  # their places among the variables, and how they were written
+    keeps_missing: bool = False  # a row counts though a predictor is missing
+
+    def for_trees(self) -> "Recipe":
+        """Trees take the variables as they are, without columns for the terms."""
+        return replace(self, terms=(), intercept=True, keeps_missing=True)
 
     @property
     def regressors(self) -> tuple[Expression, ...]:

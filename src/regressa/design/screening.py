@@ -26,6 +26,7 @@ def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
     predicting = tiles.rows == "complete predictors"
     dropped = np.zeros(len(batch), bool)
     faults: list[tuple[Expression, Mask]] = []
+    needed = () if predicting else (recipe.response, recipe.weights, recipe.frequencies)
     for expression in recipe.for_prediction if predicting else recipe.for_fitting:
         factor = expression.label in tiles.factors
         if not factor and expression.column is not None and batch.table.columns[expression.column].finite:
@@ -36,8 +37,12 @@ def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
         missing = values == -1 if factor else _any_column(np.isnan(values))
         if expression.column is None:
             missing &= _inputs_missing(expression, batch, tiles.design.learnt)
-        dropped |= missing
-        faults.append((expression, values < 0 if factor else _any_column(~np.isfinite(values))))
+        faulty = values < 0 if factor else _any_column(~np.isfinite(values))
+        if recipe.keeps_missing and not any(expression is each for each in needed):
+            faulty &= ~missing
+        else:
+            dropped |= missing
+        faults.append((expression, faulty))
     weightless = np.zeros(len(batch), bool)
     if not predicting and recipe.frequencies:
         counts = tile.value(recipe.frequencies)
@@ -62,6 +67,15 @@ def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
 
 
 _FREQUENCIES = "be whole numbers, zero or more (for fractions use weights)"
+
+
+def usable_values(values: Array, factor: bool, keeps_missing: bool) -> Mask:
+    """The rows for which a model can predict from a variable's values."""
+    return (
+        values >= -keeps_missing
+        if factor
+        else ~_any_column(np.isinf(values) if keeps_missing else ~np.isfinite(values))
+    )
 
 
 def _any_column(mask: Mask) -> Mask:

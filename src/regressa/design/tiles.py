@@ -1,6 +1,6 @@
 """A table seen through a design, and the sweeps over its tiles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -16,7 +16,7 @@ from regressa.design.screening import UNSEEN
 from regressa.design.tile import Tile as Tile
 from regressa.formula.expressions import Expression
 from regressa.formula.factors import as_text
-from regressa.sweep import add_up, each_run, sum_runs
+from regressa.sweep import add_up, each_run, pool_runs, sum_runs
 
 Result = TypeVar("Result")
 Kept: TypeAlias = Literal["counted", "complete", "complete predictors"]
@@ -168,6 +168,12 @@ class Tiles:
             return result
 
         return sum_runs(self.table, lambda batch: work(self.tile(batch)), self.size, total)
+
+    def pooled(
+        self, work: Callable[[Tile], Any], join: Callable[[list[Any]], Any], tasks: Sequence[Callable[[Any], Any]]
+    ) -> Iterator[Any]:
+        """Each task's result, in order, on the one thing that `join` makes of all the tiles' results."""
+        return pool_runs(self.table, lambda batch: work(self.tile(batch)), self.size, join, tasks)
 
     def thinned(self, work: Callable[[Tile], Any], most: int) -> Floats:
         """Some arrays' entries for evenly spaced observations, at most about `most`, each as often as it counts."""

@@ -6,6 +6,7 @@ from copy import copy
 import numpy as np
 
 from regressa.data.stored import Stored
+from regressa.design.screening import usable_values
 from regressa.design.tiles import Tile
 from regressa.inference.changes import evaluate_with
 
@@ -16,7 +17,7 @@ def altered(tile: Tile, columns: Mapping[str, Stored]) -> Tile:
     users = [each for each in recipe.for_prediction if columns.keys() & set(each.columns())]
     values, usable = evaluate_with(tile, columns, users), np.ones(len(tile.batch), bool)
     for label, each in values.items():
-        usable &= each >= 0 if label in tile.tiles.factors else np.isfinite(np.atleast_2d(each)).all(axis=0)
+        usable &= usable_values(each, label in tile.tiles.factors, recipe.keeps_missing)
     usable = tile.of_kept(usable)
     changed = copy(tile) if usable.all() else tile.only(usable)
     if tile.tiles.rows != "complete predictors":

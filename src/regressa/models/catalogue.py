@@ -4,8 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from regressa.models.elastic_net import elastic_net
+from regressa.models.forest import forest
 from regressa.models.glm import glm
 from regressa.models.lm import lm
 from regressa.models.multinomial import multinomial
+from regressa.models.tree import tree
 
-MODELS: dict[str, Callable[..., Any]] = {"lm": lm, "glm": glm, "multinomial": multinomial, "elastic_net": elastic_net}
+MODELS: dict[str, Callable[..., Any]] = {
+    model.__name__: model
+    for model in (
+        lm,
+        glm,
+        multinomial,
+        elastic_net,
+        tree,
+        forest,
+    )
+}

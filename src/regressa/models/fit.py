@@ -266,10 +266,14 @@ class Fit(ABC):
     def _row_notes(self) -> list[str]:
         origin, notes = self._origin, []
         complete, counted = origin.census[:2]
-        missing = listing(f"{name} {count:,}" for name, count in origin.missing)
+        recipe = self._design.recipe
+        kept = {name for each in recipe.variables * recipe.keeps_missing for name in each.columns()}
+        missing = listing(f"{name} {count:,}" for name, count in origin.missing if name not in kept)
+        if gaps := listing(f"{name} {count:,}" for name, count in origin.missing if name in kept):
+            notes.append(f"Rows with missing predictors are kept, and each split learns which way they go: {gaps}.")
         if left := origin.rows - complete:
-            causes = ["missing values"] * bool(missing or not self._design.recipe.frequencies)
-            causes += ["a frequency of zero"] * bool(self._design.recipe.frequencies)
+            causes = ["missing values"] * bool(missing or not recipe.frequencies)
+            causes += ["a frequency of zero"] * bool(recipe.frequencies)
             detail = f" ({missing})" if missing else ""
             notes.append(f"{left:,} of {origin.rows:,} rows left out for {' or '.join(causes)}{detail}.")
         elif missing:

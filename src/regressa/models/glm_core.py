@@ -1,7 +1,6 @@
 """A fitted GLM's predictions, residuals and summary."""
 
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -24,7 +23,7 @@ from regressa.inference.gamma_shape import Shape, gamma_shape
 from regressa.inference.rows import Glm, Residual
 from regressa.models.absorbed_effects import effects_of
 from regressa.models.coefficient_fit import CoefficientFit
-from regressa.models.response import check_response, class_labels
+from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, for_inference, read_new, require_choice, require_count, weights_in
 from regressa.solvers.gradient import History
@@ -98,15 +97,10 @@ class GlmCore(CoefficientFit):
             raise OptionError('weights matter only to interval="prediction".')
         if interval:
             return self._with_interval(data, scale, interval, level, unseen, offset, weights)
-        if scale == "class" and self.family.mean_range != (0, 1):
-            raise OptionError(f'scale="class" needs a binomial fit; this one has the {self.family.name} family.')
-        if not (isinstance(threshold, Real) and 0 <= threshold <= 1) or (threshold != 0.5 and scale != "class"):
-            raise OptionError(f'threshold is a probability, and goes with scale="class"; it is {threshold!r}.')
+        require_threshold(scale, threshold, self.family.mean_range == (0, 1))
         tiles = self._to_predict(data, unseen, offset).tiles
         values = tiles.per_row(self._model.eta if scale == "link" else self._mean)[0]
-        if scale != "class":
-            return values
-        return class_labels(self._design, np.where(np.isnan(values), np.nan, values > threshold))
+        return classified(self._design, values, threshold) if scale == "class" else values
 
     @computing
     def residuals(self, kind: Residual | None = None, *, seed: int = 0, data: Data = None) -> Floats:

@@ -1,6 +1,7 @@
 """Whether a response suits a family, and its classes."""
 
 from contextlib import suppress
+from numbers import Real
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from regressa.arrays import Array, Floats
 from regressa.column import spell
 from regressa.design.design import Design
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError, listing
+from regressa.errors import DataError, OptionError, listing
 from regressa.families.base import Family
 
 
@@ -41,6 +42,17 @@ def check_response(tiles: Tiles, family: Family) -> None:
 
     if not levels and family.mean_range != (-np.inf, np.inf):
         tiles.sum(work)
+
+
+def require_threshold(scale: str, threshold: float, chances: bool) -> None:
+    if scale == "class" and not chances:
+        raise OptionError('scale="class" needs a binomial fit, or trees on two classes; this one predicts a number.')
+    if not (isinstance(threshold, Real) and 0 <= threshold <= 1) or (threshold != 0.5 and scale != "class"):
+        raise OptionError(f'threshold is a probability, and goes with scale="class"; it is {threshold!r}.')
+
+
+def classified(design: Design, chances: Floats, threshold: float) -> Array:
+    return class_labels(design, np.where(np.isnan(chances), np.nan, chances > threshold))
 
 
 def class_labels(design: Design, codes: Floats) -> Array:

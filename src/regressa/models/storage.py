@@ -24,7 +24,6 @@ VERSION = 1
 _DOCUMENT = "model.json"
 _CHECKSUM = "checksum"
 _TYPES = ("<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
-_ON_DEMAND = {"ElasticNetFit": "regressa.models.elastic_net_fit"}  # fits that importing regressa does not define
 
 Saved = TypeVar("Saved", bound=type)
 _classes: dict[str, Any] = {}
@@ -52,7 +51,8 @@ def encode(value: Any, keep: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping):
         return {"type": "mapping", "items": {key: encode(item, keep) for key, item in value.items()}}
     if isinstance(value, Recipe):
-        return {"type": "recipe", "formula": value.formula, "names": value.names, "extras": value.extras}
+        kind = "recipe for trees" if value.keeps_missing else "recipe"
+        return {"type": kind, "formula": value.formula, "names": value.names, "extras": value.extras}
     if isinstance(value, Family) and type(FAMILIES.get(value.name)) is type(value):
         return {"type": "family", "name": value.name}
     if isinstance(value, Link) and type(LINKS.get(value.name)) is type(value):
@@ -66,8 +66,8 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     if not isinstance(value, dict):
         return value
     kind = value["type"]
-    if kind in _ON_DEMAND:
-        import_module(_ON_DEMAND[kind])
+    if kind.endswith("Fit") and kind not in _classes:  # importing regressa defines only the commonest
+        import_module("regressa.models.catalogue")
     if kind in _classes:
         part = _classes[kind](**{name: decode(item, fetch) for name, item in value["fields"].items()})
         if isinstance(part, Design):
@@ -77,8 +77,9 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
         return float(value["value"])
     if kind == "mapping":
         return {key: decode(item, fetch) for key, item in value["items"].items()}
-    if kind == "recipe":
-        return recipe_for(value["formula"], tuple(value["names"]), decode(value["extras"], fetch))
+    if kind in ("recipe", "recipe for trees"):
+        recipe = recipe_for(value["formula"], tuple(value["names"]), decode(value["extras"], fetch))
+        return recipe if kind == "recipe" else recipe.for_trees()
     if kind in ("family", "link"):
         return (FAMILIES if kind == "family" else LINKS)[value["name"]]
     return fetch(value)

@@ -82,7 +82,7 @@ def trained(recipe: Recipe, table: Table, source: Source | None, pandas: bool, *
 
 
 def ready(tiles: Tiles) -> Tiles:
-    if not tiles.dense:
+    if not tiles.dense and not tiles.design.recipe.keeps_missing:
         import_aside("regressa.design.kernels.fitting")
     if tiles.design.layout.iterative and len(tiles.design.recipe.absorbed) > 1 and tiles.rows == "counted":
         import_aside("regressa.design.kernels.absorbed")
@@ -90,7 +90,7 @@ def ready(tiles: Tiles) -> Tiles:
 
 
 def for_inference(tiles: Tiles) -> Tiles:
-    if not tiles.dense:
+    if not tiles.dense and not tiles.design.recipe.keeps_missing:
         import_aside("regressa.design.kernels.inference")
     return tiles
 

@@ -10,16 +10,19 @@ from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
+from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
 from regressa.plots.canvas import Panel
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Kinds, Request
-from regressa.plots.outcomes import predicts_chances, seems_binary
+from regressa.plots.outcomes import predicts_chances
 from regressa.plots.penalties import penalty_kinds
 from regressa.plots.residuals import residual_panels
+from regressa.plots.trees import forest_kinds, tree_kinds
 
 _RESIDUALS = ("residuals", "qq", "scale_location")
 _MOST_EFFECTS = 200
@@ -35,7 +38,7 @@ def kinds_of(fit: Fit) -> Kinds:
 
 def _common(fit: Fit) -> Kinds:
     """These need nothing of a model but its predictions."""
-    chances = predicts_chances(fit)
+    chances, binary = predicts_chances(fit), fit._origin.census.binary
     calibration, roc, actual = (
         Kind(partial(_single, each), "Predictions") for each in (calibration_panel, roc_panel, actual_predicted_panel)
     )
@@ -46,7 +49,7 @@ def _common(fit: Fit) -> Kinds:
         "actual_predicted": actual._replace(section="") if chances else actual,
         "effect": Kind(_effects, takes_term=True),
         "calibration": calibration,
-        "roc": roc if chances else roc._replace(section="") if seems_binary(fit) else "It needs a response of classes.",
+        "roc": roc if chances else roc._replace(section="") if binary else "It needs a response of classes.",
         "actual_expected": Kind(_actual_expected, "" if chances else "Predictions", takes_term=True),
     }
 
@@ -76,6 +79,8 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     CoefficientFit: _of_coefficients,
     GlmCore: _of_glm,
     ElasticNetFit: penalty_kinds,
+    TreeFit: tree_kinds,
+    ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
 }
 
 

@@ -10,6 +10,7 @@ from regressa.arrays import Floats, Mask
 from regressa.column import Column, spell
 from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
+from regressa.design.screening import usable_values
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference import changes
 from regressa.models.fit import Fit
@@ -120,7 +121,7 @@ def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str
     usable = np.ones(len(grid), bool)
     for expression in tiles.design.recipe.for_prediction:
         values = made.evaluate(expression, batch)
-        usable &= values >= 0 if expression.label in made.factors else np.isfinite(np.atleast_2d(values)).all(axis=0)
+        usable &= usable_values(values, expression.label in made.factors, tiles.design.recipe.keeps_missing)
     result = np.full((3, len(outcomes.series_of(fit)), len(grid)), np.nan)
     if usable.any():
         tile = Tile(made, batch, usable)

@@ -16,9 +16,9 @@ _MOST_BARS = 40
 _MOST_PANELS = 12
 
 
-def importance_panel(names: Sequence[str], means: Floats, spreads: Floats, x: str) -> Panel:
+def importance_panel(names: Sequence[str], means: Floats, spreads: Floats, x: str, over: str) -> Panel:
     """The predictors come in order of importance."""
-    note = "Mean over the shuffles, ± one standard deviation"
+    note = f"Mean over the {over}, ± one standard deviation"
     if len(names) > _MOST_BARS:
         note = f"The first {_MOST_BARS} of {len(names):,}; ± one standard deviation"
     labels, means, spreads = [shown(name) for name in names[:_MOST_BARS]], means[:_MOST_BARS], spreads[:_MOST_BARS]

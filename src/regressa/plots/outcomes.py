@@ -27,12 +27,6 @@ def predicts_chances(fit: Fit) -> bool:
     return fit._family.mean_range == (0, 1)
 
 
-def seems_binary(fit: Fit) -> bool:
-    """Without reading a row: responses of 0 and 1 have the same sum as their squares."""
-    _, sizes, squares = fit._origin.census.response
-    return bool(np.isclose(sizes, squares, 1e-12, 0))
-
-
 def dispersion_of(fit: Fit, tiles: Tiles) -> float:
     """The fit's own if it has one, else the mean square of Pearson's residuals."""
     if (own := getattr(fit, "dispersion", None)) is not None:

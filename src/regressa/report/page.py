@@ -23,6 +23,7 @@ from regressa.plots.kinds import Kind, Request
 _MOST_EFFECTS = 12
 _LAST = ("Residuals", "Predictions", "Effects", "Coefficients", "Solver")  # a model's own sections come before these
 _REMARKS = {
+    "Out of bag": "Each row is predicted by the trees that did not see it.",
     "Penalty": "A larger penalty gives a simpler model.",
     "Residuals": "The numbers in a plot are rows, counted from 1.",
     "Predictions": "These are of the rows that the model was fitted to, so new rows may be predicted less well.",

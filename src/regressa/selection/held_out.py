@@ -36,9 +36,10 @@ def tiles_for(fit: Fit, data: Data, per_row: dict[str, PerRow]) -> Tiles:
 def predicted(fit: Fit, tiles: Tiles, training: Tiles) -> Predicted:
     """A row with a level that training lacked gets the average over the known levels, by their frequencies."""
     factors = [place for place, variable in enumerate(fit._design.variables) if variable.factor]
+    least = -fit._design.recipe.keeps_missing  # of the codes that the fit knows
 
     def work(tile: Tile) -> tuple[Array, ...]:
-        unknown = np.array([tile.variable(place) < 0 for place in factors], bool).reshape(-1, tile.count)
+        unknown = np.array([tile.variable(place) < least for place in factors], bool).reshape(-1, tile.count)
         known = ~np.asarray(unknown.any(axis=0))
         part = tile if known.all() else tile.only(known)
         own = fit._mean(part)
@@ -64,7 +65,7 @@ def _averaged(fit: Fit, tiles: Tiles, rows: Array, places: Sequence[int], traini
         return [*map(tile.variable, places), np.ones(tile.count) if tile.frequency is None else tile.frequency]
 
     found = training.per_row(observed, len(places) + 1)
-    found = found[:, (found[:-1] >= 0).all(axis=0)]
+    found = found[:, (found[:-1] >= -fit._design.recipe.keeps_missing).all(axis=0)]
     known, which = np.unique(found[:-1].astype(np.int32), axis=1, return_inverse=True)
     counts = np.bincount(which.ravel(), found[-1])
     labels = [fit._design.variables[place].label for place in places]

@@ -1,15 +1,15 @@
 """How much worse a fit scores when a predictor is shuffled."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from regressa import progress
 from regressa.arrays import Array, Floats, Integers, Mask
-from regressa.data.output import Frame, frame
+from regressa.data.output import frame
 from regressa.data.source import Data
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile, Tiles
@@ -19,40 +19,12 @@ from regressa.inference.altered import altered
 from regressa.metrics import Errors
 from regressa.models.class_fit import ClassFit
 from regressa.models.fit import Fit
+from regressa.models.importance import Importance
 from regressa.models.training import Unseen, require_choice, require_count
 from regressa.selection.measures import HIGHER_IS_BETTER, LOSSES, RANKING, as_metric, metrics_for, row_losses
 from regressa.threads import computing
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _MOST_DONORS = 2**18
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Importance:
-    """`table` lists the predictors, most important first. `baseline` is the `metric` with nothing shuffled."""
-
-    table: Frame
-    metric: str
-    baseline: float
-
-    @property
-    def _change(self) -> str:
-        return f"{'Fall' if self.metric in HIGHER_IS_BETTER else 'Rise'} in {self.metric} from {self.baseline:.5g}"
-
-    def plot(self, *, ax: Any = None) -> "Figure":
-        """Draw a bar for each predictor, on new or given axes."""
-        from regressa.plots.canvas import arrange
-        from regressa.plots.explanations import importance_panel
-
-        columns = (self.table[name].to_numpy() for name in ("importance", "std_dev"))
-        return arrange(
-            [importance_panel(list(self.table["predictor"]), next(columns), next(columns), self._change)], ax
-        )
-
-    def __repr__(self) -> str:
-        return f"{self._change} when a predictor is shuffled\n{self.table}"
 
 
 @computing
@@ -117,7 +89,9 @@ def permutation_importance(
         "std_dev": rises.std(axis=1, ddof=1)[order] if repeats > 1 else np.full(len(groups), np.nan),
         "left_out": lost.mean(axis=1)[order],
     }
-    return Importance(frame(table, pandas=fit._origin.pandas or source.pandas), metric, baseline)
+    return Importance(
+        frame(table, pandas=fit._origin.pandas or source.pandas), metric, baseline, metric in HIGHER_IS_BETTER
+    )
 
 
 def require_fit(fit: object) -> None:

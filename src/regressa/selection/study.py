@@ -28,8 +28,10 @@ from regressa.design.recipe import (
 )
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
+from regressa.models.forest import forest
 from regressa.models.multinomial import multinomial
 from regressa.models.training import require_response
+from regressa.models.tree import tree
 from regressa.selection.folds import Plan
 
 _PER_ROW = (WEIGHTS, FREQUENCIES, OFFSET)
@@ -154,7 +156,8 @@ class Study:
         table = self.pool.read({name: kind for name, kind in recipe.wanted.items() if name not in arrays})
         table.columns |= {name: self.pool.beside(name, values) for name, values in arrays.items()}
         # Without its terms, since whether there are too many is for the model to say.
-        return Entrant(candidate, recipe, learn_design(replace(recipe, terms=()), table)[0])
+        bare = replace(recipe, terms=(), keeps_missing=candidate.function in (tree, forest))
+        return Entrant(candidate, recipe, learn_design(bare, table)[0])
 
     def _shared(self) -> tuple[Array, Floats, Floats | None]:
         def observed(entrant: Entrant) -> Floats:

@@ -3,7 +3,7 @@
 Threads run it over a table in memory or in a spill, and a cluster's workers over their partitions.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar, cast
@@ -51,6 +51,20 @@ def in_turn(
     for index in order.permutation(len(parts)):
         (state,) = parts[index].each_partition(partial(through, state, order.spawn(1)[0]))
     return state
+
+
+def pool_runs(
+    table: Table,
+    work: Callable[[Batch], Result],
+    size: int,
+    join: Callable[[list[Result]], Total],
+    tasks: Sequence[Callable[[Total], Any]],
+) -> Iterator[Any]:
+    """For methods that need all their rows in one place. On a cluster that is each worker, and never the client."""
+    if is_spread(table):
+        return table.pooled(lambda partition, rows: list(_runs(partition, rows, work, size)), join, tasks)  # type: ignore[attr-defined]
+    whole = join(list(each_run(table, work, size)))
+    return ordered_map(lambda task: task(whole), tasks)
 
 
 def is_spread(table: Table) -> bool:

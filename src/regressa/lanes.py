@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 wide: Any = np.intp  # a cast to the type that Numba computes whole numbers in
@@ -114,6 +115,19 @@ def _reduction(join: Callable[[Any, Any, Any], Any]) -> Any:
 
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring an entry into the cache."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _PLACE, _PLACE, _PLACE])
+        place = builder.bitcast(_address(context, builder, array, *given), cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, _PLACE(0), _PLACE(3), _PLACE(1)])
+
+    return types.void(array, types.intp), generate
 
 
 def _arithmetic(instruction: str, *operations: Any) -> None:

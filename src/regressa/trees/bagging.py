@@ -65,7 +65,7 @@ def bag(sample: Sample, trees: range, rules: Rules, seed: int) -> list[Bagged]:
         columns[scored, 0], columns[scored, 1:3] = keys.ctypes.data + keys.strides[0] * np.arange(len(keys)), (1, -1)
         if number % 2:  # scores miss what a level does only together with other predictors, and sets do not
             columns[filled] = plain[filled]
-        tree = grow(Soil(sample, columns, table, offsets, scores), inside, rules, own).tree
+        tree = grow(Soil(sample, columns, table, table[:, 0].sum(), offsets, scores), inside, rules, own).tree
         predictions, (leaves,) = tree.descend(sample.x, outside, leaves=True)
         draws, chosen = np.full(-(-len(sample) // stride), np.nan), np.flatnonzero(outside % stride == 0)
         draws[outside[chosen] // stride] = sample.responses.take(tree.fields["child"].take(leaves[chosen]))

@@ -79,7 +79,9 @@ class Grove(NamedTuple):
             if whole := whole and ((links >= 0) & (links < FLAGS * len(slots))).all():
                 own, with_set = slots[links // FLAGS], has_set(part[splits])
                 whole &= ((links & BY_LEVEL > 0) == (own > 0)).all()
-                whole &= np.where(with_set, values + words_for(own) <= len(self.sets), scored[links // FLAGS])[own > 0].all()
+                whole &= np.where(with_set, values + words_for(own) <= len(self.sets), scored[links // FLAGS])[
+                    own > 0
+                ].all()
         if not whole:
             raise ValueError("the trees' nodes do not fit together")
 

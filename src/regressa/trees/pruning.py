@@ -45,7 +45,8 @@ def whole_tree(sample: Sample, rules: Rules, rows: Integers | None = None) -> Gr
     if rules.min_gain:
         weights, y = sample.table[rows, 1], sample.table[rows, 2]
         rules = rules._replace(min_gain=rules.min_gain * weights.dot((y - np.average(y, weights=weights)) ** 2))
-    soil = Soil(sample, sample.columns(), sample.table, np.full(len(sample.slots), -1), np.empty((1, 0), np.int32))
+    unscored = np.full(len(sample.slots), -1), np.empty((1, 0), np.int32)
+    soil = Soil(sample, sample.columns(), sample.table, sample.rows.counts.sum(), *unscored)
     return grow(soil, rows.astype(np.int32), rules)
 
 

@@ -1,14 +1,47 @@
 """Finding the leaves that rows fall in."""
 
+from typing import Any
+
 import numpy as np
 
 from regressa.arrays import Array, Floats
-from regressa.compiled import compiled, view
-from regressa.lanes import pointer, wide
+from regressa.compiled import compiled, helper, view
+from regressa.lanes import pointer, prefetch, wide
 from regressa.trees.nodes import BY_LEVEL, FLAGS, MISSING_RIGHT
 
-_PAIRS = 256
+_BITS = 8
+_PAIRS = 2**_BITS
+_NARROW = 64  # columns, up to which a row needs most of its cache lines
 _READ = "Array(i8, 1, 'C', readonly=True)"
+
+
+@helper
+def _step(values: Any, links: Any, x: Any, now: Any, count: int, later: Any, ends: Any, levels: Any) -> int:
+    """One level down. A pair is its node, and the start of its row above its own number. Returns how many go on.
+
+    They are listed anew elsewhere, or else each load would wait for the store before it.
+    """
+    still = 0
+    for k in range(count):
+        at, pair = now[2 * k], now[2 * k + 1]
+        link = wide(links[4 * at + 2])
+        value = x[(pair >> _BITS) + max(link, 0) // FLAGS]
+        right = wide(value > values[2 * at])
+        if link & BY_LEVEL or value != value:
+            right = _unusual(link, value, values[2 * at], pair & _PAIRS - 1, levels)
+        ends[pair & _PAIRS - 1], later[2 * still], later[2 * still + 1] = at, at + links[4 * at + 3] + right, pair
+        still += link >= 0
+    return still
+
+
+@helper
+def _unusual(link: int, value: float, threshold: float, pair: int, levels: Any) -> int:
+    sets, scores, offsets, width, rows = levels
+    if not link & BY_LEVEL:
+        return link & MISSING_RIGHT
+    if threshold >= 0:
+        return sets[wide(threshold) + (wide(value) >> 6)] >> (wide(value) & 63) & 1
+    return wide(scores[pair // rows * width + offsets[link // FLAGS] + wide(value)] > threshold)
 
 
 @compiled(
@@ -30,39 +63,34 @@ def descend(
 
     Many pairs of a row and a tree step down together, without a branch, so that their waits for memory overlap.
     """
-    address = wide(nodes.ctypes.data)
-    values, links = pointer(view(address, 1, np.float64), 0), pointer(view(address, 1, np.int32), 0)
-    room, cells, width = np.empty((6, _PAIRS + 8), np.intp), pointer(x, 0), x.shape[1]
-    places, pairs, starts, ends = pointer(room[0], 0), pointer(room[1], 0), pointer(room[2], 0), pointer(room[3], 0)
-    # Writing into the lists that are being read would make each load wait for the store before it.
-    later_places, later_pairs = pointer(room[4], 0), pointer(room[5], 0)
+    links, room = pointer(view(wide(nodes.ctypes.data), 1, np.int32), 0), np.zeros((4, 2 * _PAIRS), np.intp)
+    values, ends = pointer(view(wide(nodes.ctypes.data), 1, np.float64), 0), pointer(room[2], 0)
     together = max(_PAIRS // max(len(rows), 1), 1)
     for first in range(0, len(roots), together):
         trees = min(together, len(roots) - first)
+        last = roots[first + 1] if first + 1 < len(roots) else len(nodes)
+        for at in range(roots[first], last if 16 * len(rows) > last - roots[first] else 0, 4):
+            room[3, 0] += links[4 * at + 2]  # in order, the tree comes into the cache far sooner
         for start in range(0, len(rows), _PAIRS):
-            count = min(_PAIRS, len(rows) - start)
+            count, now, later = min(_PAIRS, len(rows) - start), pointer(room[0], 0), pointer(room[1], 0)
+            for i in range(count * (len(rows) < len(x) and x.shape[1] <= _NARROW)):  # scattered rows
+                for j in range(0, x.shape[1] + 7, 8):
+                    prefetch(x, rows[start + i] * x.shape[1] + min(j, x.shape[1] - 1))
             for tree in range(trees):
                 for i in range(count):
                     pair = tree * count + i
-                    places[pair], pairs[pair], starts[pair] = roots[first + tree], pair, rows[start + i] * width
+                    now[2 * pair], now[2 * pair + 1] = roots[first + tree], rows[start + i] * x.shape[1] * _PAIRS + pair
+            levels = (
+                pointer(sets, 0),
+                pointer(scores, first * scores.shape[1]),
+                pointer(offsets, 0),
+                scores.shape[1],
+                count,
+            )
             moving = trees * count
             while moving:
-                still = 0
-                for k in range(moving):
-                    at, pair = places[k], pairs[k]
-                    link = wide(links[4 * at + 2])
-                    feature = max(link, 0) // FLAGS
-                    value = cells[starts[pair] + feature]
-                    right = wide((value > values[2 * at]) | ((value != value) & (link & MISSING_RIGHT > 0)))
-                    if link & BY_LEVEL:
-                        level = wide(value)
-                        if values[2 * at] >= 0:
-                            right = sets[wide(values[2 * at]) + (level >> 6)] >> (level & 63) & 1
-                        else:
-                            right = wide(scores[first + pair // count, offsets[feature] + level] > values[2 * at])
-                    ends[pair], later_places[still], later_pairs[still] = at, at + links[4 * at + 3] + right, pair
-                    still += link >= 0
-                moving, places, pairs, later_places, later_pairs = still, later_places, later_pairs, places, pairs
+                moving = _step(values, links, pointer(x, 0), now, moving, later, ends, levels)
+                now, later = later, now
             for tree in range(trees):
                 for i in range(count):
                     totals[start + i] += values[2 * ends[tree * count + i]]

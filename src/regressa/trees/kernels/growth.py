@@ -29,7 +29,7 @@ from regressa.trees.nodes import (
 
 _TIE = 1e-12  # of a node's squared error
 _CACHED = 256  # rows
-_NONE = 2**63 - 1
+_NONE, _ROW = 2**63 - 1, 2**32 - 1
 
 
 @helper
@@ -97,6 +97,17 @@ def _one_response(shares: Any, size: int, weight: float, state: Any) -> int:
         at += 1
         left -= shares[4 * at + 1]
     return wide(shares[4 * at + 3])
+
+
+@helper
+def _place_thresholds(x: Floats, nodes: Floats, links: Any, statistics: Floats, count: int) -> None:
+    """Midway between the two rows that each split noted. Reading their values together overlaps the waits."""
+    for at in range(count):
+        if statistics[at, GAP]:
+            feature = links[4 * at + 2] // FLAGS
+            low, high = x[wide(nodes[at, 0]), feature], x[wide(statistics[at, GAP]) - 1, feature]
+            middle = low / 2 + high / 2
+            nodes[at, 0], statistics[at, GAP] = middle if low <= middle < high else low, high - low
 
 
 @compiled(
@@ -188,15 +199,14 @@ def grow(
             words += _right_set(pointer(sets, words), slots, winners, levels, cut, heavier)
         elif slots < 0:
             nodes[at, 0] = ((before >> 32) + (after >> 32)) / 2 - SCORE_STEPS
-        elif after == _NONE:
-            nodes[at, 0] = np.inf
         else:
-            low, high = x[before & 0xFFFFFFFF, feature], x[after & 0xFFFFFFFF, feature]
-            middle = low / 2 + high / 2
-            nodes[at, 0], summary[GAP] = middle if low <= middle < high else low, high - low
+            nodes[at, 0], summary[GAP] = (
+                (np.inf, 0.0) if after == _NONE else (1.0 * (before & _ROW), 1.0 + (after & _ROW))
+            )
         links[4 * at + 2] = feature * FLAGS + BY_LEVEL * (slots != 0) + MISSING_RIGHT * missing_right
         links[4 * at + 3], summary[GAIN] = made - at, gain
         stack[top], stack[top + 1], stack[top + 2], stack[top + 3] = made + 1, start + left, size - left, depth + 1
         stack[top + 4], stack[top + 5], stack[top + 6], stack[top + 7] = made, start, left, depth + 1
         top, made = top + 8, made + 2
+    _place_thresholds(x, nodes, links, statistics, made)
     return made, words

@@ -299,3 +299,27 @@ def test_the_command_line_reaches_it(tmp_path, capsys):
     assert main(["fit", str(file), "y ~ x0 + x1", *flags]) == 0
     found = [row["estimate"] for row in json.loads(capsys.readouterr().out)["coefficients"]]
     assert_allclose(found, np.asarray(rg.elastic_net("y ~ x0 + x1", data, penalty=0.1, l1_ratio=0.5).coef), 1e-6)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(60, 150), (120, 40)])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_skewed_response_converges_with_a_link_that_is_not_convex(rows, columns, l1_ratio):
+    data, x, terms = simulate(rows, columns)
+    random = np.random.default_rng(1)
+    data["size"], weights = random.wald(data["size"] ** 2, 0.5), 10 ** random.uniform(-2, 2, rows)
+    options = {"family": "inverse_gaussian", "link": "log", "weights": weights, "l1_ratio": l1_ratio}
+    fit = rg.elastic_net(f"size ~ {terms}", data, penalty=0.02, n_penalties=20, **options)
+    assert unmet(fit, x, data["size"], weights) < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_columns_whose_rows_become_certain_do_not_end_the_search(seed):
+    random = np.random.default_rng(seed)
+    x, weights = 1.0 * (random.random((400, 60)) < 0.02), 10 ** random.uniform(-4, 4, 400)
+    y = 1.0 * (random.random(400) < 0.5)
+    data = {f"x{j}": column for j, column in enumerate(x.T)} | {"y": y}
+    fit = rg.elastic_net("y ~ .", data, family="binomial", weights=weights, penalty=1e-6, n_penalties=1)
+    coef = np.asarray(fit.coef)
+    shares, b = weights / weights.sum(), coef[1:]
+    slope = shares * (y - fit.predict()) @ x / np.sqrt(shares @ (x - shares @ x) ** 2) / 1e-6
+    assert np.where(b == 0, abs(slope) - 1, abs(slope - np.sign(b))).max() < 1e-3

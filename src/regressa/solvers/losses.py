@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from regressa.arrays import Array, Floats
 from regressa.design.learning import require_memory
 from regressa.design.tiles import Tile
-from regressa.families.base import Curvature
+from regressa.families.base import Terms
 from regressa.linalg.gram import Gram
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.quadratic import Penalty, Quadratic
 
 _CHEAP_INFORMATION = 2**18  # products, up to which a new information costs less than an update
+_LEAST_BEND = 0.1  # of the expected curvature
 
 
 class Spot(NamedTuple):
@@ -35,8 +37,6 @@ class Loss(ABC):
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self.first = likelihood, int(likelihood.tiles.design.recipe.intercept)
-        convex = likelihood.link.name in likelihood.family.convex_links
-        self.curvature: Curvature = "observed" if convex else "expected"
         self._average(likelihood.tiles.sum(_totals))
 
     def _average(self, totals: Floats) -> None:
@@ -59,6 +59,22 @@ class Loss(ABC):
 
 def _totals(tile: Tile) -> Floats:
     return np.array([tile.weight, tile.total(tile.y), 0.0 if tile.offset is None else tile.total(tile.offset)])
+
+
+def convex_terms(likelihood: Likelihood, y: Floats, eta: Floats) -> Terms:
+    """With a curvature that is positive, and never below the observed one: steps by the expected one can cycle."""
+    terms = partial(likelihood.family.terms, likelihood.link, y, eta)
+    own = terms("expected" if likelihood.canonical else "observed")
+    least = 0.0 if likelihood.convex else terms("expected").curvature
+    assert own.curvature is not None
+    assert least is not None
+    return own._replace(curvature=np.maximum(own.curvature, _LEAST_BEND * least + 1e-12 * own.curvature.max(initial=0)))
+
+
+def _information(likelihood: Likelihood, at: Floats, tile: Tile) -> Gram:
+    terms = convex_terms(likelihood, tile.y, tile.eta(at))
+    assert terms.curvature is not None
+    return tile.x.products(terms.score, tile.weigh(terms.curvature))[1]
 
 
 class Tall(Loss):
@@ -106,8 +122,7 @@ class Tall(Loss):
         last, self._last = self._last, spot
         cheap = self.likelihood.tiles.table.rows * len(spot.at) ** 2 < _CHEAP_INFORMATION
         if last is None or struggling or cheap or spot.value < 0.85 * self._renewed_at:
-            gram = self.likelihood.evaluate(spot.at, self.curvature).information
-            assert gram is not None
+            gram = self.likelihood.tiles.sum(partial(_information, self.likelihood, spot.at))
             self._profile(gram.dense() / self.weight)
             self._renewed_at = spot.value
             return

@@ -148,9 +148,10 @@ class Net:
             share = 1.0
             while not (trial := loss.evaluate(target, rough)).value + penalty.at(target) <= cost + 1e-11 * scale:
                 share /= 2
-                target = spot.at + share * move
-                if share < 1e-9:
-                    self._spot = loss.evaluate(spot.at)
+                target = self._guess = spot.at + share * move
+                # Where a column's rows are all nearly certain, it has next to no curvature, and its step is vast.
+                if share * np.clip(np.nan_to_num(abs(move).max()), 1, 1e20) < 1e-9:
+                    self._spot, self._guess = loss.evaluate(spot.at), spot.at
                     raise self._failure()
             struggling, before = share < 1 or size > 0.1 * before, size
             spot = self._spot = trial

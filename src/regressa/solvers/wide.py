@@ -9,7 +9,7 @@ from regressa.arrays import Array, Floats, Mask, aligned_zeros
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.losses import Loss, Spot
+from regressa.solvers.losses import Loss, Spot, convex_terms
 from regressa.solvers.quadratic import Factored, Penalty, padded_like
 from regressa.threads import import_aside
 
@@ -102,13 +102,13 @@ class Wide(Loss):
             from regressa.design.kernels.penalised import add_columns
 
             add_columns(self.x, at, eta := self.offset.copy())
-        terms = self.likelihood.family.terms(self.likelihood.link, self.y, eta, self.curvature)
+        terms = convex_terms(self.likelihood, self.y, eta)
         value = self.shares.dot(terms.deviance) / 2
         if not (low < eta.min() and eta.max() < high and value < np.inf):
             return Spot(at, np.inf, at)
         assert terms.curvature is not None
         residuals = self.shares * terms.score
-        self._weights = self.shares * np.maximum(terms.curvature, 1e-12 * terms.curvature.max())
+        self._weights = self.shares * terms.curvature
         if rough is None or self._screen is None:
             return Spot(at, value, self.x.dot(residuals))
         return Spot(at, value, self._screen.slopes(residuals, np.where(at == 0, _STRONG * rough.l1, -1.0)))

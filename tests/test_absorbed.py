@@ -267,3 +267,38 @@ def test_factors_alone_have_an_empty_covariance_and_a_report(way, tmp_path):
     assert rg.lm("y ~ 1 | firm + year", panel()).vcov().shape == (0, 0)
     rg.lm("y ~ x | firm + year", panel()).report(tmp_path / "page.html", cluster="firm")
     assert "clustered" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "gamma"])
+def test_a_regressor_that_the_factors_nearly_determine(way, family):
+    data = panel(family).with_columns(near=3 * pl.col("firm").sin() + pl.col("year").cos() + 1e-4 * pl.col("z"))
+    fit = rg.glm("y ~ x + near | firm + year + kind", data, family=family)
+    plain = rg.glm("y ~ x + z + factor(firm) + factor(year) + factor(kind)", data, family=family)
+    assert_allclose(fit.coef, [plain.coef["x"], 1e4 * plain.coef["z"]], rtol=1e-6)
+    assert_allclose(fit.deviance, plain.deviance, rtol=1e-11)
+
+
+def weak_links(random):
+    a = random.integers(100, size=1200)
+    b = a + (random.random(1200) < 0.15)
+    return a, b, (b + (random.random(1200) < 0.1)) // 2
+
+
+def test_uneven_weights_on_weak_links_leave_possible_counts_a_finite_mean(way):
+    a, b, c = weak_links(random := np.random.default_rng(0))
+    data = {"y": (y := random.poisson(2, 1200)), "a": a, "b": b, "c": c, "w": 10 ** random.uniform(-4, 4, 1200)}
+    formulas = "y ~ factor(a) + factor(b) + factor(c)", "y ~ 1 | a + b + c"
+    for formula in formulas:
+        means = rg.glm(formula, data, family="poisson", weights="w").predict()
+        assert (means == 0).any()
+        assert np.isfinite(np.log(means[y > 0])).all()
+
+
+def test_uneven_weights_on_weak_links_change_no_degree_of_freedom(way):
+    a, b, c = weak_links(random := np.random.default_rng(3))
+    x, y, w = *random.normal(size=(2, 1200)), 10 ** random.uniform(-4, 4, 1200)
+    fit = rg.lm("y ~ x | a + b + c", {"y": y, "x": x, "a": a, "b": b, "c": c}, weights=w)
+    matrix = np.column_stack([x, *(np.eye(101)[each] for each in (a, b, c))])
+    assert fit.df_residual == 1200 - np.linalg.matrix_rank(matrix)
+    root = np.sqrt(w)
+    assert_allclose(fit.coef["x"], np.linalg.lstsq(matrix * root[:, None], y * root, rcond=1e-11)[0][0], rtol=1e-6)

@@ -54,13 +54,14 @@ class Model(ABC):
         """For each contrast of the linear predictors, and each row: its limit, as in `limiting_signs`."""
         assert self.estimates.limit is not None
         rays = self.estimates.limit.rays.reshape(-1, contrasts.shape[1], tile.tiles.design.size)
+        noise = min(max(2e-14 * self.estimates.condition, 1e-10), 1e-5)  # the rays come from cross-products
         if len(rays) <= 8 and contrasts.size == 1 and not tile.tiles.dense:  # a few need no expanded matrix
-            return limiting_signs(np.array([tile.x.times(ray) for ray in rays[:, 0]]), np.ones(1))[None]
+            return limiting_signs(np.array([tile.x.times(ray) for ray in rays[:, 0]]), noise)[None]
         signs = np.empty((len(contrasts), tile.count))
         for rows, x in tile.x.expanded():
             for out, contrast in zip(signs, contrasts, strict=True):
                 along = contrast @ rays
-                out[rows] = limiting_signs(along @ x, abs(x).max(axis=0))
+                out[rows] = limiting_signs(along @ x, noise * abs(x).max(axis=0))
         return signs
 
 

@@ -2,7 +2,7 @@
 
 By Frisch, Waugh and Lovell, the regressors' information is that of their residuals on the factors. Those come from
 conjugate gradients, each step of which is a sweep, so memory is linear in the levels. A Newton step needs only one
-right side, so the regressors are projected just to find the rank and the final covariance.
+right side, so the regressors are as a rule projected just to find the rank and the final covariance.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,9 @@ _ALL, _OTHERS, _LARGEST = slice(None), slice(-1), slice(-1, None)
 
 
 class Absorber(Coupling):
-    """`weights_of` gives the weights in `gram`."""
+    """`weights_of` gives the weights in `gram`. It is `delicate` if the factors nearly determine a regressor."""
+
+    delicate = False
 
     def __init__(self, tiles: Tiles, gram: Gram, weights_of: Callable[[Tile], Floats | None], deviance: float) -> None:
         layout = tiles.design.layout
@@ -68,6 +70,11 @@ class Absorber(Coupling):
         if effects.any():
             alone -= variances * self.multiply(effects, _OTHERS, _LARGEST)
         return Solved(np.vstack([effects, alone]), residual, steps)
+
+    def effects(self, sums: Floats) -> Floats:
+        """The factors' own least squares, to about three digits."""
+        right = self.layout.to_cells(sums)[:, None]
+        return self._solve(right, lambda gained: 1e-6 * gained + self.negligible, None).solution[:, 0]
 
     def project(self, error: float = EXACT) -> tuple[Solved, Floats]:
         """Each regressor's effects on the factors, and the cross-products of what is left of the regressors."""
@@ -140,9 +147,12 @@ class _Implicit(Inverse):
     def solve(self, vector: Floats) -> Floats:
         """To about three digits, unless it is the wanted one: Newton's next step makes up the rest."""
         absorber, layout = self._absorber, self._absorber.layout
-        if vector is absorber.wanted:
+        wanted = vector is absorber.wanted
+        # What little the factors leave of a regressor hardly shows in a residual, so the iteration would pass it over.
+        if wanted or (absorber.delicate and _root(absorber.project()[1], self._chosen) is not None):
             root = self.root[:, : len(self._chosen)]
-            return root.dot(vector.dot(root)) + layout.from_cells(absorber.project()[0].solution[:, len(self._own)])
+            effects = absorber.project()[0].solution[:, len(self._own)] if wanted else absorber.effects(vector)
+            return root.dot(vector.dot(root)) + layout.from_cells(effects)
         coupling, own = absorber.cross @ self._own, vector[layout.hidden :] @ self._own
         right = layout.to_cells(vector) - coupling @ own
 

@@ -127,6 +127,7 @@ def _beside_absorbed(gram: Gram, absorber: Absorber, raw: Floats, allowed: Integ
         dropped, recipes = found.only(usable[found.dropped])
         units, least = np.where(scale > 0, scale, 1.0), values[values > _BESIDE_ABSORBED**2].min(initial=1.0)
         null = absorber.combinations((recipes * units / units[dropped, None]).T).T
+    absorber.delicate = bool(least < 1e-3)
     columns = np.append(np.arange(hidden), hidden + np.setdiff1d(chosen, dropped))
     inverse, free = absorber.invert(columns), redundancy(absorber)
     assert inverse is not None

@@ -1,6 +1,7 @@
 """Which effects of absorbed factors the data determine, and which of them are infinite."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -97,7 +98,10 @@ def _beyond_pairs(absorber: Absorber, known: Any, counts: list[int]) -> tuple[in
     """The dimension of the null space, and a basis of its part that the `known` vectors do not span."""
     from scipy.sparse import diags_array
 
-    diagonal, random = absorber.diagonal, np.random.default_rng(1)
+    # The null space is the same at any weights, and uneven ones would make a weak link look like none.
+    absorber, random = copy(absorber), np.random.default_rng(1)
+    absorber.weights_of = lambda _: None
+    absorber.diagonal = diagonal = _counts(absorber.tiles, absorber.layout).astype(float)
     ends = np.cumsum([0, *counts])
     lead = np.arange(*ends[np.argmax(counts) :][:2])  # one pair's sets are disjoint, so they are eliminated apart
     big, rest = known[:, lead], known[:, np.delete(np.arange(ends[-1]), lead)]
@@ -171,8 +175,12 @@ def certain_groups(tiles: Tiles, ends_of: Callable[[Tile], Floats]) -> Floats:
 
 
 def empty_levels(tiles: Tiles, layout: AbsorbingLayout) -> Mask:
+    return np.asarray(_counts(tiles, layout) == 0)
+
+
+def _counts(tiles: Tiles, layout: AbsorbingLayout) -> Integers:
     cells = layout.working_size - layout.first_cell
-    return tiles.sum(lambda tile: np.bincount(np.concatenate(cells_of(tile, layout)), minlength=cells)) == 0
+    return tiles.sum(lambda tile: np.bincount(np.concatenate(cells_of(tile, layout)), minlength=cells))
 
 
 def uncertain(tile: Tile, layout: AbsorbingLayout, certain: Floats) -> Mask:

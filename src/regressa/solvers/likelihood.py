@@ -29,6 +29,8 @@ class Opening(NamedTuple):
 
 
 class Likelihood:
+    delicate = False  # absorbed factors nearly determine a regressor
+
     def __init__(self, tiles: Tiles, family: Family, link: Link) -> None:
         self.tiles, self.family, self.link = tiles, family, link
         self.bounds = eta_range(family, link)
@@ -126,6 +128,7 @@ class Likelihood:
         """Let cross-products that leave out those among absorbed factors be inverted all the same."""
         if gram.absorber:
             gram.absorber = Absorber(self.tiles, gram, weights_of, deviance)
+            gram.absorber.delicate = self.delicate
 
     def _weights(self, coefficients: Floats, curvature: Curvature, tile: Tile) -> Floats | None:
         weights = self.terms(tile, self.eta(tile, coefficients), curvature).curvature

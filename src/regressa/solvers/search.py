@@ -9,6 +9,7 @@ from regressa.arrays import Floats, Integers
 from regressa.errors import ConvergenceError, DataError
 from regressa.families.links import Power
 from regressa.linalg.gram import Inverse
+from regressa.solvers.absorbing import Absorber
 from regressa.solvers.aliasing import Rank, clearly_full, find_rank
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.newton import Point, Solution, Space, newton
@@ -53,6 +54,8 @@ def set_up(likelihood: Likelihood, columns: Integers) -> Problem:
         if not np.isfinite(opened.gram.diagonal()).all():
             raise DataError("The predictors or weights span too many magnitudes to compute with. Check for outliers.")
         rank = find_rank(tiles, opened.gram, opened.weight, columns)
+        if isinstance(absorber := opened.gram.absorber, Absorber):
+            likelihood.delicate = absorber.delicate
     space = space_for(likelihood, whole, rank)
     guess, inverse = first_guess(likelihood, whole, rank, opened, intercept), None
     if sample and (share := (sampled or sample.sum(lambda tile: tile.weight)) / whole.weight) > 0:

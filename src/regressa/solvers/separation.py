@@ -143,7 +143,7 @@ def _cleaned(values: Floats, size: Floats) -> Floats:
     return np.where(abs(values) > _NULL_NOISE * size, values, 0.0)
 
 
-def limiting_signs(values: Floats, size: Floats) -> Floats:
+def limiting_signs(values: Floats, noise: Floats | float) -> Floats:
     """From a margin's change along each ray, one to a row: 1 or -1 if they agree, 0 if none moves it, else NaN."""
-    up, down = (values > 1e-10 * size).any(axis=0), (values < -1e-10 * size).any(axis=0)
+    up, down = (values > noise).any(axis=0), (values < -noise).any(axis=0)
     return np.where(up & down, np.nan, 1.0 * up - down)

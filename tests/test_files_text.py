@@ -259,3 +259,10 @@ def test_a_row_of_totals_is_refused(read):
 
 def test_a_double_spaced_file_keeps_its_header(read):
     assert read("g,x\n\nu,n/a\n\nv,1\n\nw,2\n", ["g"])["g"].to_list() == ["u", "v", "w"]
+
+
+def test_a_file_that_is_rewritten_or_read_with_other_options_is_laid_out_afresh(read):
+    assert read("a,b\n1,2\n3,4\n").columns == ["a", "b"]
+    assert read("c;d\n1;2\n3;4\n").columns == ["c", "d"]
+    assert read("c;d\n1;2\n3;4\n", skip=1).columns == ["1", "2"]
+    assert read("c;d\n1;2\n3;4\n", separator=",").columns == ["c;d"]

@@ -1,5 +1,6 @@
 """Deciding what a column of text cells holds, and converting it."""
 
+import math
 import re
 
 import polars as pl
@@ -53,7 +54,7 @@ def without_missing(column: pl.Series, file: File) -> pl.Series:
     """The column with null for the cells that mean missing. Among numbers, that is NaN too, and -999.0 for -999."""
     if column.dtype == pl.String:
         return _nulled(column, column.is_in(file.missing_cells))
-    if column.dtype.is_float():
+    if column.dtype.is_float() and math.isnan(column.sum()):  # a sum costs far less to set up than a mask
         column = _nulled(column, column.is_nan())
     if file.missing and column.dtype.is_numeric():
         codes = pl.Series(list(file.missing)).cast(pl.Float64, strict=False).drop_nulls().to_list()

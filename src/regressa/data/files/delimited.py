@@ -70,8 +70,9 @@ class DelimitedTable:
 
     def _guess(self, place: int, kind: str | None, conventions: Conventions) -> type[pl.DataType]:
         """The type to read a column as: a number where the head holds nothing else, and no rule could overturn it."""
-        missing = self._file.missing_cells
-        cells = [row[place] for row in self._layout.head if place < len(row) and row[place] not in missing]
+        cells = [row[place] for row in self._layout.head if place < len(row)]
+        if not (missing := set(self._file.missing_cells)).isdisjoint(cells):
+            cells = [cell for cell in cells if cell not in missing]
         if kind not in (None, "number", "labels") or not cells or conventions.is_formatted_date(cells[0]):
             return pl.String
         text = "\n".join(cells) + "\n"

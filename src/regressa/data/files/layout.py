@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,27 +44,32 @@ class Layout:
 
 def detect_layout(path: Path, file: File) -> Layout:
     """The layout of one file, by `file`'s options where it gives them."""
-    start = file.skip or 0
-    lines = first_lines(path, file.encoding, start + HEAD_ROWS)
+    lines = first_lines(path, file.encoding, (file.skip or 0) + HEAD_ROWS)
+    return _layout_of(tuple(lines), path, file.skip, file.separator)
+
+
+@lru_cache(maxsize=1)  # a file is opened for its names, and then again for its columns
+def _layout_of(lines: tuple[str, ...], path: Path, skip: int | None, separator: str | None) -> Layout:
+    start = skip or 0
     declared = re.match(r'"?sep=(.)"?[,;\s]*$', lines[0], re.IGNORECASE) if lines else None
     start = max(start, 1) if declared else start
-    separator = file.separator or (declared[1] if declared else _detect_separator(lines[start:], path))
+    separator = separator or (declared[1] if declared else _detect_separator(lines[start:], path))
 
     reader = split_rows(lines[start:], separator)
     rows, ends = [], []
     for row in reader:
-        rows.append([cell.strip() for cell in row])
+        rows.append(list(map(str.strip, row)))
         ends.append(start + reader.line_num)
     filled = [index for index, row in enumerate(rows) if any(row)]
     if not filled:
-        raise DataError(f"'{path}' is empty" + (f" after {option('skip', file.skip)}." if file.skip else "."))
+        raise DataError(f"'{path}' is empty" + (f" after {option('skip', skip)}." if skip else "."))
 
-    top = find_header(rows) if file.skip is None else filled[0]
+    top = find_header(rows) if skip is None else filled[0]
     below = [index for index in filled if index > top]
     head = [rows[index] for index in below]
     header = ["", *rows[top]] if _has_row_names(rows[top], head, separator) else rows[top]
     last_above = below[0] - 1 if below and len(header) > 1 else top
-    return Layout(separator, name_columns(header, head), lines[: ends[last_above]], head)
+    return Layout(separator, name_columns(header, head), list(lines[: ends[last_above]]), head)
 
 
 def split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> "Reader":

@@ -323,3 +323,31 @@ def test_a_penalised_fold_with_nothing_left_to_penalise_predicts_its_mean():
     data = {"g": ["q"] + ["u"] * 19, "y": np.arange(20.0)}
     found = rg.cross_validate(partial(rg.elastic_net, penalty=0.1), "y ~ g", data, folds="loo")
     assert found.predictions[0] == pytest.approx(10.0)
+
+
+@pytest.mark.parametrize("way", [lambda model: model, plainly])
+@pytest.mark.parametrize(
+    ("model", "response", "family"),
+    [(rg.lm, "y", None), (POISSON, "count", "poisson"), (LOGISTIC, "event", None), (rg.multinomial, "g", None)],
+)
+def test_deviance_explained_is_that_of_the_test_rows(way, model, response, family):
+    data = simulate()
+    for validate in (rg.cross_validate, rg.holdout):
+        result = validate(way(model), f"{response} ~ x + z", data, weights="w", metric="deviance_explained")
+        rows = result.assignments > 0
+        actual, weights = data[response][rows], data["w"][rows]
+        expected = rg.metrics.deviance_explained(actual, result.predictions[rows], family=family, weights=weights)
+        assert_allclose([result.error.test, result.scores["deviance_explained"]], expected, rtol=1e-9)
+
+
+def test_deviance_explained_uses_each_folds_theta_and_ranks_the_larger_first():
+    data, model = simulate(), partial(rg.glm, family="negative_binomial")
+    data["count"] *= data["f"] ** 2
+    result, sums = rg.cross_validate(model, "count ~ x", data, folds=3, metric="deviance_explained"), np.zeros(2)
+    for fold in (1, 2, 3):
+        fit, test = model("count ~ x", data[result.assignments != fold]), data[result.assignments == fold]
+        means = fit.predict(test), np.full(len(test), data["count"].mean())
+        sums += [rg.metrics.deviance(test["count"], each, family=fit.family) for each in means]
+    assert_allclose(result.error.test, 1 - sums[0] / sums[1], rtol=1e-6)
+    search = rg.grid_search(POISSON, "count ~ {v}", data, {"v": ["site", "x"]}, metric="deviance_explained")
+    assert search.best == {"v": "x"}

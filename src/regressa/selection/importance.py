@@ -47,7 +47,7 @@ def permutation_importance(
         fit: Any fitted model.
         data: Rows with the response, at best ones that the fit has not seen; by default the training rows.
         predictors: The columns to shuffle, by default all. Those in an inner list are shuffled together.
-        metric: Any that validation takes, or deviance; by default brier for several classes, else rmse.
+        metric: Any of validation's scores, such as deviance; by default brier for several classes, else rmse.
         repeats: How many shuffles to average.
         seed: Chooses the shuffles.
         unseen: With nan, a row with a level that training did not have is passed over, and is no error.

@@ -8,12 +8,15 @@ from regressa.arrays import Floats
 from regressa.metrics.ranking import gini_by_row
 from regressa.models.training import require_choice
 
-Metric: TypeAlias = Literal["mse", "rmse", "mae", "r2", "mean_deviance", "log_loss", "brier", "accuracy", "auc", "gini"]
+Metric: TypeAlias = Literal[
+    "mse", "rmse", "mae", "r2", "mean_deviance", "deviance_explained", "log_loss", "brier", "accuracy", "auc", "gini"
+]
 
-HIGHER_IS_BETTER = ("r2", "accuracy", "auc", "gini")
+HIGHER_IS_BETTER = ("r2", "deviance_explained", "accuracy", "auc", "gini")
 RANKING = "misranked"  # the one loss that depends on the other rows too
 LOSSES = dict.fromkeys(("mse", "rmse", "r2", "brier"), "squared") | {"mae": "absolute", "accuracy": "wrong"}
-LOSSES |= dict.fromkeys(("mean_deviance", "log_loss"), "deviance") | dict.fromkeys(("auc", "gini"), RANKING)
+LOSSES |= dict.fromkeys(("mean_deviance", "deviance_explained", "log_loss"), "deviance")
+LOSSES |= dict.fromkeys(("auc", "gini"), RANKING)
 
 
 def loss_for(metric: Metric | None) -> str | None:
@@ -49,12 +52,12 @@ def row_losses(loss: str, y: Floats, mean: Floats, deviance: Floats, weights: Fl
     return np.square(y - mean) if loss == "squared" else abs(y - mean)
 
 
-def as_metric(metric: str, loss: Any, variance: float = np.nan) -> Any:
-    """From a mean loss. Only r2 needs the response's variance."""
+def as_metric(metric: str, loss: Any, null: float = np.nan) -> Any:
+    """From a mean loss. Only r2 and the deviance explained need the `null` one, of the mean response."""
     if metric == "rmse":
         return np.sqrt(loss)
     if metric in HIGHER_IS_BETTER:
-        return 1 - loss / {"r2": variance or np.nan, "auc": 2}.get(metric, 1)
+        return 1 - loss / ({"auc": 2, "gini": 1, "accuracy": 1}.get(metric, null) or np.nan)
     return loss / 2 if metric == "log_loss" else loss
 
 

@@ -82,7 +82,8 @@ class Validation(Shown):
     def scores(self) -> Mapping[str, float]:
         """Over the pooled test predictions. The deviance is that of one repeat, on average."""
         names = (*metrics_of(self._trial, self._sample.binary), "deviance")
-        return Scores(names, *self._pooled, len(self._sample.folds.labels))
+        known = {self.metric: self.error.test} if self.metric == "deviance_explained" else {}
+        return Scores((*names, *known), *self._pooled, len(self._sample.folds.labels), known)
 
     @property
     def folds(self) -> Frame:
@@ -201,9 +202,27 @@ class Validation(Shown):
         return self._as_metric(self._trial.training[LOSSES[self.metric]]), self._as_metric(self._losses[0])
 
     def _as_metric(self, loss: Any) -> Any:
-        # r2 is against the variance of all the test rows, since a small fold's own is noise.
+        # These are against all the test rows, since a small fold's own variation is noise.
         y, _, _, weights = self._pooled
+        if self.metric == "deviance_explained":
+            return as_metric(self.metric, loss, self._null_deviance)
         return as_metric(self.metric, loss, variance_of(y, weights) if self.metric == "r2" else np.nan)
+
+    @cached_property
+    @computing
+    def _null_deviance(self) -> float:
+        """Per unit of weight, where every test row is given their mean response."""
+        (y, mean, _, weights), families = self._pooled, self._trial.families
+        if not np.ptp(y):
+            return np.nan
+        if mean.ndim == 2:
+            shares = np.bincount(codes := y.astype(np.intp), weights)
+            return float(np.average(-2 * np.log(shares[codes] / shares.sum()), weights=weights))
+        centre, losses = np.full(len(y), np.average(y, weights=weights)), np.empty(len(y))
+        for split in sorted(families):
+            at = slice(None) if split < 0 else self._sample.folds.splits[self._scored] == split
+            losses[at] = families[split].deviance(y[at], centre[at])
+        return float(np.average(losses, weights=weights))
 
     def _slope(self, loss: float) -> float:
         """What a unit of mean loss is worth in the metric."""
@@ -248,7 +267,10 @@ def validations(study: Study, metric: Metric | None) -> list[Validation]:
 
 
 def common_metric(study: Study, trials: Sequence[Trial], metric: str | None) -> str:
-    offered = [metrics_of(trial, study.binary) for trial in trials]
+    offered = [
+        metrics_of(trial, study.binary) + ["deviance_explained"] * bool(trial.families or trial.mean.ndim == 2)
+        for trial in trials
+    ]
     common = [name for name in offered[0] if all(name in each for each in offered)]
     if len({trial.measure for trial in trials}) > 1:
         common = [name for name in common if LOSSES[name] != "deviance"]

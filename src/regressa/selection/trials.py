@@ -11,6 +11,7 @@ from regressa.data.source import Data
 from regressa.data.subsets import Subset
 from regressa.design.recipe import OFFSET, Recipe
 from regressa.errors import DataError, FormulaError, OptionError, RegressaError
+from regressa.families.base import Family
 from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit
 from regressa.models.glm import glm
@@ -33,6 +34,7 @@ class Trial:
     training: dict[str, Floats] = field(default_factory=dict)  # each split's mean loss there, by the kind of loss
     measure: str = ""  # the same for two trials whose deviances are the same function of the predictions
     fit: Fit | None = None  # the last
+    families: dict[int, Family] = field(default_factory=dict)  # under -1, and for each split with another theta
 
     @property
     def predicted(self) -> Mask:
@@ -59,6 +61,7 @@ def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, A
         trial = Trial(
             y, mean, deviance, np.zeros(len(y), bool), folds.sizes[0], {"deviance": training}, loss_name(family)
         )
+        trial.families[-1] = family
         if trial.measure == "gaussian":
             trial.training["squared"] = training
         left = np.flatnonzero(np.isnan(training)).tolist()
@@ -114,6 +117,8 @@ def _refit(
     at = above + test
     trial.y[at], trial.mean[..., at], trial.deviance[at], trial.unseen[at] = y, mean, deviance, unseen | lacking
     trial.measure, trial.fit, trial.sizes[split] = fit._loss_name, fit, len(train)
+    if mean.ndim == 1 and trial.measure == loss_name(fit._family):
+        trial.families[split if trial.measure != loss_name(trial.families.get(-1, fit._family)) else -1] = fit._family
     known = ~np.isnan(np.atleast_2d(own.mean)[0])
     y, mean, deviance = own[:3] if known.all() else (each[..., known] for each in own[:3])
     weights = None if study.weights is None else study.weights[train[known]]

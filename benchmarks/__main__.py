@@ -3,100 +3,104 @@
 import argparse
 import logging
 import sys
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from benchmarks import (
-    adapters,
-    after_fit,
-    cluster,
-    groups,
-    memory,
-    paths,
-    race,
-    report,
-    startup,
-    streaming,
-    validation,
-    works,
-)
+from benchmarks import adapters, after_fit, cluster, groups, memory, race, report, startup, streaming, works
+from benchmarks.race import Race
 
-REPOSITORY = Path(__file__).resolve().parent.parent
-PAGE = REPOSITORY / "docs" / "benchmarks.md"
-MOTOR = REPOSITORY.parent / "shared" / "data" / "freMTPL2freq.parquet"
-SELECTION = {"validation": validation, "paths": paths}
-NAMES = [*works.catalogue(MOTOR), "startup", "groups", "cluster", *SELECTION, "after-fit", "memory", "streaming"]
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "benchmarks.md"
+
+# Each is a module with run(tools) -> list[Race], and has a block of the page.
+TOPICS = (
+    "validation",
+    "paths",
+    "trees",
+)
+GLMS = [*works.catalogue(works.MOTOR), "startup"]
+BLOCKS = ["glm", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS]
+
+
+class Tools(list[str]):
+    """Those that were asked for; if none was, all."""
+
+    def __contains__(self, tool: object) -> bool:
+        return not self or super().__contains__(tool)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"any of {', '.join(NAMES)} (default: all)")
-    parser.add_argument("--only", metavar="TOOL,...", help=f"any of {', '.join(adapters.MODULES)} (default: all)")
-    parser.add_argument("--motor", type=Path, default=MOTOR, metavar="PATH", help="freMTPL2freq as a Parquet file")
+    names = f"any of {', '.join(BLOCKS)} (default: all), or of glm's parts: {', '.join(GLMS)}"
+    parser.add_argument("works", nargs="*", metavar="WORK", help=names)
+    parser.add_argument("--only", metavar="TOOL,...", help="as the results name them (default: all)")
+    parser.add_argument("--motor", type=Path, default=works.MOTOR, metavar="PATH", help="freMTPL2freq as Parquet")
+    parser.add_argument("--housing", type=Path, default=works.HOUSING, metavar="PATH", help="California housing as CSV")
     parser.add_argument("--rows", type=int, default=streaming.ROWS, help="the rows of the work streaming")
-    parser.add_argument("--write", action="store_true", help="replace the results in docs/benchmarks.md")
+    parser.add_argument("--write", action="store_true", help="replace these works' results in docs/benchmarks.md")
     arguments = parser.parse_args()
-
-    def select(kind: str, asked: list[str] | None, known: list[str]) -> list[str]:
-        if unknown := set(asked or ()) - set(known):
-            parser.error(f"unknown {kind} {min(unknown)!r}; choose from {', '.join(known)}")
-        return [name for name in known if not asked or name in asked]
-
-    arguments.works = select("work", arguments.works, NAMES)
-    arguments.tools = select("tool", arguments.only and arguments.only.split(","), list(adapters.MODULES))
-    if arguments.write:
+    arguments.works = arguments.works or BLOCKS
+    if unknown := set(arguments.works) - {*BLOCKS, *GLMS}:
+        parser.error(f"unknown work {min(unknown)!r}; choose {names}")
+    if arguments.write and (arguments.only or set(arguments.works) & set(GLMS)):
+        parser.error("--write needs whole blocks, with all their tools")
+    for name in arguments.works * arguments.write:
         try:
-            report.surroundings(PAGE)  # fail now rather than after minutes of timing
+            report.with_block(PAGE.read_text(encoding="utf-8"), name, "")  # fail now rather than after minutes
         except (OSError, ValueError) as error:
             parser.error(str(error))
     return arguments
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    logging.disable(logging.INFO)  # a peer turns it on for every library
-    wanted, tools = arguments.works, arguments.tools
-    catalogue = works.catalogue(arguments.motor)
-    sections, notes = [], []
-    if not arguments.motor.exists():
+def measured(name: str, arguments: argparse.Namespace) -> list[Race] | tuple[str, bool]:
+    """Races; or a table of regressa alone, and whether its answer was wrong."""
+    tools, catalogue = Tools(arguments.only.split(",") if arguments.only else ()), works.catalogue(arguments.motor)
+    fitters = [tool for tool in adapters.MODULES if tool in tools]
+    if not arguments.motor.exists() and name in ("glm", "motor", "memory"):
+        print("The motor work is skipped: give the freMTPL2freq Parquet file with --motor.", file=sys.stderr)
         del catalogue["motor"]
-        if {"motor", "memory"} & set(wanted):
-            notes.append("The motor work was skipped: give the freMTPL2freq Parquet file with `--motor`.")
+    if name in ("glm", *GLMS):
+        races = [race.run(work, fitters) for each, work in catalogue.items() if name in ("glm", each)]
+        return races + (startup.run(catalogue["small"], fitters) if name in ("glm", "startup") else [])
+    if name in TOPICS:
+        return import_module(f"benchmarks.{name}").run(tools)
+    if name in ("memory", "streaming") and not memory.PEAK_RESET.exists():
+        return "Skipped: memory is measured on Linux only.", False
+    if name == "streaming" and not streaming.has_room(arguments.rows):
+        return "Skipped: it needs 370 bytes a row in the temporary folder.", False
+    others: dict[str, Callable[[], list[Race] | tuple[str, bool]]] = {
+        "groups": lambda: [each for work in works.in_groups() for each in groups.run(work, fitters)],
+        "cluster": lambda: [cluster.run(works.on_cluster(), fitters)],
+        "after-fit": lambda: (
+            report.after_fit_costs({catalogue[each].title: after_fit.run(catalogue[each]) for each in after_fit.WORKS}),
+            False,
+        ),
+        "memory": lambda: (
+            report.memory_shares({w.title: memory.run(w) for w in catalogue.values() if w.large}),
+            False,
+        ),
+        "streaming": lambda: (report.streamed(found := streaming.run(arguments.rows)), found.wrong),
+    }
+    return others[name]()
 
-    races = [race.run(work, tools) for name, work in catalogue.items() if name in wanted]
-    if "startup" in wanted:
-        races += startup.run(catalogue["small"], tools)
-    if "groups" in wanted:
-        races += [each for work in works.in_groups() for each in groups.run(work, tools)]
-    if "cluster" in wanted:
-        races.append(cluster.run(works.on_cluster(), tools))
-    if races:
-        sections.append(report.speed(races))
-    if selecting := [each for name, work in SELECTION.items() if name in wanted for each in work.run(tools)]:
-        sections.append(report.speed(selecting))
-    if "after-fit" in wanted and adapters.OURS in tools:
-        multiples = {catalogue[name].title: after_fit.run(catalogue[name]) for name in after_fit.WORKS}
-        sections.append(report.after_fit_costs(multiples))
-    if "memory" in wanted and adapters.OURS in tools:
-        if memory.PEAK_RESET.exists():
-            sections.append(report.memory_shares({w.title: memory.run(w) for w in catalogue.values() if w.large}))
-        else:
-            notes.append("Memory was skipped: it is measured on Linux only.")
-    streamed = None
-    if "streaming" in wanted and adapters.OURS in tools:
-        if memory.PEAK_RESET.exists() and streaming.has_room(arguments.rows):
-            sections.append(report.streamed(streamed := streaming.run(arguments.rows)))
-        else:
-            notes.append("Streaming was skipped: it needs Linux, and 370 bytes a row in the temporary folder.")
 
-    results = "\n\n".join([*sections, *notes, report.conditions(tools)])
-    print(results)
-    if any(each.wrong for each in races + selecting) or (streamed and streamed.wrong):
-        print("regressa disagrees with the converged answer, so nothing was written.", file=sys.stderr)
-        return 1
-    if arguments.write:
-        before, after = report.surroundings(PAGE)
-        PAGE.write_text(f"{before}\n{results}\n{after}", encoding="utf-8")
-    return 0
+def main() -> int:
+    arguments, failed = parse_arguments(), False
+    works.HOUSING = arguments.housing
+    logging.disable(logging.INFO)  # a peer turns it on for every library
+    for name in arguments.works:
+        if isinstance(found := measured(name, arguments), tuple):
+            (text, wrong), tools = found, [adapters.OURS]
+        else:
+            text, wrong = report.speed(found), any(each.wrong for each in found)
+            tools = [tool for each in found for tool in each.entries]
+        print(text := f"{text}\n\n{report.conditions(tools)}", end="\n\n", flush=True)
+        if wrong:
+            print(f"regressa's answer in {name} is not accurate enough, so it was not written.", file=sys.stderr)
+        elif arguments.write:
+            PAGE.write_text(report.with_block(PAGE.read_text(encoding="utf-8"), name, text), encoding="utf-8")
+        failed |= wrong
+    return int(failed)
 
 
 if __name__ == "__main__":

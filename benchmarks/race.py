@@ -16,6 +16,7 @@ class Entry:
     times: tuple[float, ...]
     gives_errors: bool = True
     disagreement: str | None = None
+    remark: str = ""  # such as its test error
 
     @property
     def seconds(self) -> float:
@@ -27,6 +28,7 @@ class Race:
     title: str
     target: float
     entries: dict[str, Entry] = field(default_factory=dict)
+    unit: str = "s"
 
     @property
     def fastest_peer(self) -> str | None:

@@ -4,31 +4,29 @@ import os
 import platform
 import re
 from datetime import date
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks import after_fit, memory, streaming
 from benchmarks.adapters import OURS
 from benchmarks.race import Entry, Race
 
-START, END = "<!-- results -->", "<!-- /results -->"
+_BLOCK = "<!-- {0} -->\n(?s:.*?)<!-- /{0} -->"
 
 
 def speed(races: list[Race]) -> str:
-    tools = sorted(dict.fromkeys(tool for race in races for tool in race.entries), key=lambda tool: tool != OURS)
-    header = ["Work", *tools, "Fastest peer", "Ratio", "Target", "Result"]
-    rows = [[race.title, *(_cell(race.entries.get(tool)) for tool in tools), *_standing(race)] for race in races]
-    legend = (
-        f"Two times for {OURS} are from pandas and from Polars; the ratio uses the slower. "
-        "† Without standard errors. A dash: the tool cannot fit the work, or is not compared on it."
-    )
+    def peers(race: Race) -> str:
+        ranked = sorted((each for each in race.entries.items() if each[0] != OURS), key=lambda each: each[1].seconds)
+        return "; ".join(f"{tool} {_cell(entry, race.unit)}" for tool, entry in ranked)
+
+    rows = [[race.title, _cell(race.entries.get(OURS), race.unit), peers(race), *_standing(race)] for race in races]
     faults = [
         f"‡ {tool} on {race.title}: {entry.disagreement}."
         for race in races
         for tool, entry in race.entries.items()
         if entry.disagreement
     ]
-    return "\n\n".join([_table(header, rows), legend, *faults])
+    return "\n\n".join([_table(["Work", OURS, "Peers", "Ratio", "Target", "Result"], rows), *faults])
 
 
 def after_fit_costs(multiples: dict[str, list[float]]) -> str:
@@ -68,36 +66,38 @@ def conditions(tools: list[str]) -> str:
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = named[1] if named else platform.processor()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = ", ".join(f"{name} {version(name)}" for name in [*tools, "numpy", "scipy", "numba", "pandas", "polars"])
+    installed = {each.name.lower(): each.version for each in distributions()}
+    names = dict.fromkeys(name.lower() for name in [*tools, "numpy", "numba", "pandas", "polars"])
+    versions = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
     return (
         f"Measured on {date.today()} with {cores} cores of {processor} ({platform.system()}, {platform.machine()}): "
         f"Python {platform.python_version()}, {versions}."
     )
 
 
-def surroundings(page: Path) -> tuple[str, str]:
-    """The page's text up to and from its markers, which the results go between."""
-    before, _, rest = page.read_text(encoding="utf-8").partition(START)
-    _, found, after = rest.partition(END)
-    if not found:
-        raise ValueError(f"{page} needs a {START} line followed by a {END} line.")
-    return before + START, END + after
+def with_block(page: str, name: str, text: str) -> str:
+    """The page with new results between a topic's markers."""
+    replaced, found = re.subn(_BLOCK.format(name), lambda _: f"<!-- {name} -->\n{text}\n<!-- /{name} -->", page)
+    if found != 1:
+        raise ValueError(f"The page needs one line <!-- {name} --> and then one line <!-- /{name} -->.")
+    return replaced
 
 
 def _standing(race: Race) -> list[str]:
     peer, target = race.fastest_peer, f"{race.target:g}x"
     if peer is None or OURS not in race.entries:
-        return [peer or "-", "-", target, "-"]
+        return ["-", target, "**wrong answer**" if race.wrong else "-"]
     ratio = race.entries[peer].seconds / race.entries[OURS].seconds
-    return [peer, f"{ratio:.2f}x", target, "**wrong answer**" if race.wrong else _verdict(ratio >= race.target)]
+    return [f"{ratio:.2f}x", target, "**wrong answer**" if race.wrong else _verdict(ratio >= race.target)]
 
 
-def _cell(entry: Entry | None) -> str:
+def _cell(entry: Entry | None, unit: str) -> str:
     if entry is None:
         return "-"
-    scale, unit = (1000, "ms") if entry.seconds < 0.1 else (1, "s")
+    scale, unit = (1000, "ms") if entry.seconds < 0.1 and unit == "s" else (1, unit)
     marks = ("" if entry.gives_errors else " †") + (" ‡" if entry.disagreement else "")
-    return f"{' / '.join(f'{scale * seconds:.2f}' for seconds in entry.times)} {unit}{marks}"
+    remark = f" ({entry.remark})" if entry.remark else ""
+    return f"{' / '.join(f'{scale * each:.3g}' for each in entry.times)} {unit}{marks}{remark}"
 
 
 def _verdict(met: bool) -> str:

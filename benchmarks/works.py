@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+MOTOR, HOUSING = DATA / "freMTPL2freq.parquet", DATA / "california_housing.csv"
 SEED = 2718
 FACTOR_LEVELS = (3, 5, 8, 12, 20, 35, 70, 100)
 

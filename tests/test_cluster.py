@@ -199,3 +199,13 @@ def test_without_a_cluster_the_partitions_are_streamed(data, memory):
     loaded = rg.glm(FORMULA, ordered, family="poisson")
     assert_same(fit, loaded)
     assert_allclose(robust, loaded.vcov(cluster="firm"), rtol=1e-8, atol=1e-16)
+
+
+def test_the_workers_grow_the_loaded_datas_forest(client, data, tmp_path, monkeypatch):
+    few = data[-20_000:]
+    loaded = rg.forest("y ~ x + z + g + factor(firm)", few, trees=8, min_leaf=10)
+    monkeypatch.setattr("regressa.trees.growing._piece", None)  # so that the client cannot
+    fit = rg.forest("y ~ x + z + g + factor(firm)", spread(few, tmp_path), trees=8, min_leaf=10)
+    assert fit.predict(few).tolist() == loaded.predict(few).tolist()
+    assert fit.oob_scores == loaded.oob_scores
+    assert_allclose(fit.oob_predictions(), loaded.oob_predictions())

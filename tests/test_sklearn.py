@@ -91,3 +91,18 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r"pip install 'regressa\[sklearn\]'"):
         import regressa.sklearn  # noqa: F401
+
+
+@pytest.mark.parametrize("estimator", [Regressor("tree"), Classifier("tree")], ids=repr)
+def test_scikit_learns_checks_of_trees(estimator):
+    # scikit-learn's weights are frequencies, and a random fold holds a repeated row's copies apart.
+    check_estimator(
+        estimator, on_skip=None, expected_failed_checks={"check_sample_weight_equivalence_on_dense_data": ""}
+    )
+
+
+def test_a_forest_takes_arrays_with_missing_values():
+    x = np.where(X["y"] > 1, np.nan, X["x"])[:, None]
+    wrapped = Classifier("forest", options={"trees": 20}).fit(x, COUNTS > 2)
+    own = rg.forest("y ~ x", {"x": x[:, 0], "y": COUNTS > 2}, trees=20)
+    assert wrapped.predict_proba(x)[:, 1] == pytest.approx(own.predict())

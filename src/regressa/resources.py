@@ -9,7 +9,7 @@ from functools import cache
 from numbers import Integral
 from pathlib import Path
 
-from regressa.errors import OptionError
+from regressa.errors import DataError, OptionError
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -62,6 +62,14 @@ def options(
         yield
     finally:
         _chosen.reset(token)
+
+
+def require_memory_for(subject: str, needed: float, remedy: str) -> None:
+    if needed > (allowed := current().memory):
+        raise DataError(
+            f"{subject} needs about {needed / 2**30:,.2f} GB, and {allowed / 2**30:,.2f} GB is allowed. {remedy}, or "
+            "raise options(memory=)."
+        )
 
 
 def _bytes(memory: int | str) -> int:

@@ -54,6 +54,8 @@ CASES = {
         "count ~ x + u + g + offset(log(w))",
         {"family": "poisson", "penalty": 0.05, "l1_ratio": 0.5, "n_penalties": 5},
     ),
+    "tree": Case("tree", "y ~ x + z + g + flag + day", {"weights": "w", "folds": 3}),
+    "forest": Case("forest", "y ~ x + pca(z, u, k = 2) + g + factor(round(15 * x))", {"trees": 6, "freq_weights": "w"}),
 }
 
 

@@ -182,12 +182,8 @@ def _require_enough_rows(design: Design, census: Census) -> None:
 
 def require_memory(design: Design) -> None:
     layout = design.layout
-    needed, allowed = 8 * 8 * layout.working_size * layout.core_size, resources.current().memory
-    if needed > allowed:
-        raise DataError(
-            f"A model of {design.size:,} coefficients needs about {needed / 2**30:,.2f} GB, and "
-            f"{allowed / 2**30:,.2f} GB is allowed. Use fewer terms or levels, or raise options(memory=)."
-        )
+    needed = 8 * 8 * layout.working_size * layout.core_size
+    resources.require_memory_for(f"A model of {design.size:,} coefficients", needed, "Use fewer terms or levels")
 
 
 def scaling(tiles: Tiles) -> tuple[Floats, Floats]:

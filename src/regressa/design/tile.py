@@ -126,6 +126,11 @@ class Tile:
         """The sum over observations: by frequency, without the other weights."""
         return values.sum(axis=-1) if self.frequency is None else values.dot(self.frequency)
 
+    @property
+    def places(self) -> Array:
+        """Of the kept rows in the table, from 0."""
+        return self.of_kept(np.arange(self.batch.start, self.batch.stop))
+
     def row_number(self, among_kept: int) -> int:
         """As a user counts rows: from 1, with those left out."""
         return self.batch.row_number(int(among_kept if self.kept is None else np.flatnonzero(self.kept)[among_kept]))

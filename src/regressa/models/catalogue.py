@@ -10,6 +10,7 @@ from regressa.models.lm import lm
 from regressa.models.multinomial import multinomial
 from regressa.models.tree import tree
 
+KEEP_MISSING = (tree, forest)  # the rows whose predictors are missing
 MODELS: dict[str, Callable[..., Any]] = {
     model.__name__: model
     for model in (

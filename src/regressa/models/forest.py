@@ -12,18 +12,20 @@ from regressa import progress, resources
 from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
+from regressa.design.rows import Rows
 from regressa.errors import OptionError
 from regressa.metrics import Errors
 from regressa.models.forest_fit import Bagging, ForestFit, OutOfBag
 from regressa.models.training import Training, require_count
-from regressa.models.tree_core import Predictors, load_kernels, prepare_trees, rules_for, too_large
+from regressa.models.tree_core import Predictors, load_kernels, prepare_trees, rules_for
 from regressa.threads import computing
-from regressa.trees.bagging import Outcome, Tally, bag, jobs_for, offsets_for
+from regressa.trees.bagging import Outcome, Tally, bag, calibrating, jobs_for, offsets_for
 from regressa.trees.growing import Rules, most_nodes
+from regressa.trees.intervals import Responses, calibration
 from regressa.trees.nodes import NODE, Grove, Joined
-from regressa.trees.sample import MOST_ROWS, Rows, Sample
+from regressa.trees.sample import MOST_ROWS, Sample
 
-MOST_TREES = 100_000
+MOST_TREES = 20_000
 _EXACT_ROWS = 5000
 _LEAST_SHARE = 1000  # rows
 
@@ -98,17 +100,21 @@ def _shares(training: Training, predictors: Predictors, rules: Rules, trees: int
 
     shares = -(-census.counted // MOST_ROWS)
     while (needed := needs(shares))[0] > room / 2 or needed[1] > memory / 3:
+        if census.counted < 2 * shares * _LEAST_SHARE:
+            whole = max(2 * needed[0] * memory / room, 3 * needed[1])
+            resources.require_memory_for(f"A forest of {trees:,} trees", whole, "Use fewer trees or predictors")
         shares += shares // 8 + 1
-        if census.counted < shares * _LEAST_SHARE:
-            raise too_large(
-                f"A forest of {trees:,} trees", 2 * needed[0] + 3 * needed[1], "Use fewer trees or predictors"
-            )
     return shares
 
 
 def _grown(training: Training, predictors: Predictors, rules: Rules, plan: Bagging) -> ForestFit:
     tiles, origin, source = training
-    joined, tallies = Joined(offsets_for(predictors.slots)), list[Outcome]()
+    joined, outcomes, responses, few = (
+        Joined(offsets_for(predictors.slots)),
+        list[Outcome](),
+        list[Floats](),
+        list[Rows](),
+    )
     cells = origin.census.counted // plan.shares * rules.tries + 1
 
     def sample(parts: list[Rows]) -> Sample:
@@ -118,26 +124,33 @@ def _grown(training: Training, predictors: Predictors, rules: Rules, plan: Baggi
         for share, numbers in enumerate(plan.numbers):
             tasks = [partial(bag, trees=some, rules=rules, seed=plan.seed) for some in jobs_for(numbers, cells)]
             results = plan.rows_of(tiles, share).pooled(predictors.rows, sample, [_outline, *tasks])
-            rows, responses = next(results)
-            tally = Tally(rows)
-            yield from tally.taking(results)
-            tallies.append(tally.outcome(responses))
+            rows, some, distinct = next(results)
+            yield from (tally := Tally(rows)).taking(results)
+            outcomes.append(tally.outcome())
+            responses.append(distinct)
+            few[:] = few or [some]
 
     grown = progress.track(each_tree(), plan.trees, "trees")
     roots, scores = zip(*((joined.add(tree), tree.scores) for tree in grown), strict=True)
-    grove, changes = joined.grove(np.array(roots, np.int64), np.vstack(scores)), np.zeros((plan.most, 2))
-    for tally in tallies:
-        changes[: len(tally.changes)] += tally.changes
-    squares, weight = np.cumsum(changes, axis=0).T
-    errors, covered = reduce(Errors.merged, (each.errors for each in tallies)), sum(each.covered for each in tallies)
-    out_of_bag = OutOfBag(errors, covered, np.maximum(squares, 0) / weight, tallies[0].calibration)
-    responses = [each.responses for each in tallies]
+    grove = joined.grove(np.array(roots, np.int64), np.vstack(scores))
     starts = np.repeat(np.cumsum([0, *map(len, responses[:-1])]), list(map(len, plan.numbers)))
-    return ForestFit(
-        tiles.design, origin, grove, rules, plan, out_of_bag, np.concatenate(responses), starts, _source=source
-    )
+    known = Responses(np.concatenate(responses), starts)
+    out_of_bag = _out_of_bag(outcomes, known.draws(grove, np.array(few[0].x))[1], few[0])
+    return ForestFit(tiles.design, origin, grove, rules, plan, out_of_bag, known, _source=source)
 
 
-def _outline(sample: Sample) -> tuple[Rows, Floats]:
-    """All but the predictors, which stay where the trees grow."""
-    return sample.rows._replace(x=np.empty((0, 0)), places=np.empty(0, np.intp)), sample.responses
+def _outline(sample: Sample) -> tuple[Rows, Rows, Floats]:
+    """The rows without their predictors, which stay where the trees grow; a few with them; and the responses."""
+    few = Rows._make(each[calibrating(len(sample))].copy() for each in sample.rows)
+    return sample.rows._replace(x=np.empty((0, 0)), places=np.empty(0, np.intp)), few, sample.responses
+
+
+def _out_of_bag(outcomes: list[Outcome], draws: Floats, few: Rows) -> OutOfBag:
+    """`draws` are those of a few of the first share's rows."""
+    changes = np.zeros((max(len(each.changes) for each in outcomes), 2))
+    for each in outcomes:
+        changes[: len(each.changes)] += each.changes
+    squares, weight = np.cumsum(changes, axis=0).T
+    draws[:, : len(outcomes[0].seen)][outcomes[0].seen.T] = np.nan
+    errors, covered = reduce(Errors.merged, (each.errors for each in outcomes)), sum(each.covered for each in outcomes)
+    return OutOfBag(errors, covered, np.maximum(squares, 0) / weight, calibration(draws, few.y, few.weights))

@@ -12,8 +12,9 @@ from regressa import progress
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
+from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
-from regressa.display.summary import Summary, figure
+from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, OptionError
 from regressa.inference.distributions import tail_of
 from regressa.metrics import Errors
@@ -24,9 +25,9 @@ from regressa.models.tree_core import TreeCore, load_kernels
 from regressa.threads import computing, ordered_map
 from regressa.trees import intervals
 from regressa.trees.bagging import Bagged, Tally, left_out_by, rises_when_shuffled
-from regressa.trees.sample import Rows
 
-saveable(Errors)
+for _part in (Errors, intervals.Calibration, intervals.Responses):
+    saveable(_part)
 
 _DRAWS_AT_ONCE = 2**21
 
@@ -45,15 +46,11 @@ class Bagging(NamedTuple):
         count = min(self.shares, self.trees)
         return [range(self.trees * share // count, self.trees * (share + 1) // count) for share in range(count)]
 
-    @property
-    def most(self) -> int:
-        return max(map(len, self.numbers))
-
     def rows_of(self, tiles: Tiles, share: int) -> Tiles:
         def chosen(tile: Tile) -> Tile:
-            mixed = np.arange(tile.batch.start, tile.batch.stop, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = tile.places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
-            return tile.only(tile.of_kept(mixed % np.uint64(self.shares) == share))
+            return tile.only(mixed % np.uint64(self.shares) == share)
 
         return tiles if self.shares == 1 else tiles.changed(chosen)
 
@@ -63,7 +60,7 @@ class OutOfBag(NamedTuple):
     errors: Errors
     rows: int  # that some tree left out
     curve: Floats  # the mean squared error as each share's trees are added
-    calibration: Floats
+    calibration: intervals.Calibration
 
 
 @saveable
@@ -73,8 +70,7 @@ class ForestFit(TreeCore):
 
     _bagging: Bagging
     _out_of_bag: OutOfBag
-    _responses: Floats  # each share's distinct ones, in order
-    _starts: Any  # for each tree, where its share's begin
+    _responses: intervals.Responses
 
     @property
     def trees(self) -> int:
@@ -123,7 +119,7 @@ class ForestFit(TreeCore):
 
         def columns(means: Floats, draws: Floats) -> Floats:
             ends = intervals.interval(draws, level, self._out_of_bag.calibration)
-            lower, upper = np.clip(ends, self._responses.min(), self._responses.max())
+            lower, upper = np.clip(ends, self._responses.values.min(), self._responses.values.max())
             return np.array([means, draws.std(axis=1), lower, upper])
 
         return self._from_draws(data, unseen, ("estimate", "std_error", "lower", "upper"), columns)
@@ -147,7 +143,7 @@ class ForestFit(TreeCore):
 
             def work(tree: int, x: Floats = rows.x, left_out: Any = left_out) -> list[Bagged]:
                 own, outside = self._grove.only(tree), left_out(tree)
-                return [Bagged(own, outside, own.descend(x, outside)[0], np.empty(0))]
+                return [Bagged(own, outside, own.descend(x, outside)[0])]
 
             tally = Tally(rows)
             list(tally.taking(progress.track(ordered_map(work, numbers), len(numbers), "trees")))
@@ -180,14 +176,14 @@ class ForestFit(TreeCore):
             ("Rows", f"{self.nobs:,}"),
             ("Trees", f"{self.trees:,}, with {statistics['leaves']:,.0f} leaves on average"),
             ("Predictors for each split", f"{self._rules.tries:,} of {len(self._predictors.names):,}"),
-            ("RMSE, out of bag", figure(statistics["oob_rmse"])),
-            ("R², out of bag", figure(statistics["oob_r_squared"], 4)),
         ]
         if shares > 1:
             notes.append(f"To fit in memory, the rows were dealt at random into {shares:,} shares. Each tree saw one.")
         if (seen := self._out_of_bag.rows) < self.nobs:
             notes.append(f"The out-of-bag scores are of the {seen:,} rows that some tree left out.")
-        return Summary("Random forest", self._call(), None, facts, notes)
+        scores = [figure(self.oob_scores[name]) for name in ("rmse", "mae", "r2")]
+        grid = Grid(("", "RMSE", "MAE", "R²"), [("Out of bag", *scores)], "lrrr")
+        return Summary("Random forest", self._call(), grid, facts, notes)
 
     def _statistics(self) -> dict[str, Any]:
         scores = self.oob_scores
@@ -225,23 +221,18 @@ class ForestFit(TreeCore):
         if self._family.mean_range == (0, 1):
             raise OptionError("Intervals and quantiles are for a numeric response. This forest predicts a probability.")
         load_kernels("descent")
-        step, ranks = max(_DRAWS_AT_ONCE // self.trees, 1), self._grove.fields["child"]
-
-        def some(x: Floats) -> Floats:
-            totals, leaves = self._grove.descend(x, leaves=True)
-            draws = np.ascontiguousarray(self._responses.take(ranks[leaves] + self._starts[:, None], mode="clip").T)
-            return work(totals / self.trees, draws)
+        step = max(_DRAWS_AT_ONCE // self.trees, 1)
 
         def each(tile: Tile) -> Floats:
             x = self._predictors.matrix(tile)
-            return np.hstack([some(x[start : start + step]) for start in range(0, max(len(x), 1), step)])
+            parts = (x[start : start + step] for start in range(0, max(len(x), 1), step))
+            return np.hstack([work(*self._responses.draws(self._grove, part)) for part in parts])
 
         tiles, source, _ = self._to_predict(data, unseen, None)
         return self._row_table(dict(zip(names, tiles.per_row(each, len(names)), strict=True)), tiles, source)
 
     def _verify(self) -> None:
-        if not (
-            self._bagging.trees == self.trees == len(self._starts) and self._bagging.shares > 0 < len(self._responses)
-        ):
+        values, starts = self._responses
+        if not (self._bagging.trees == self.trees == len(starts) and self._bagging.shares > 0 < len(values)):
             raise ValueError("the trees do not match their samples")
         super()._verify()

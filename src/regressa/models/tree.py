@@ -11,6 +11,7 @@ from regressa.arrays import Array, Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
+from regressa.design.rows import Rows
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import OptionError
 from regressa.models.storage import saveable
@@ -22,14 +23,13 @@ from regressa.models.tree_core import (
     prepare_trees,
     require_share,
     rules_for,
-    too_large,
 )
 from regressa.models.tree_rules import Reading, RuleList
 from regressa.threads import computing
 from regressa.trees.growing import most_nodes
 from regressa.trees.nodes import COUNT, DEPTH, GAIN, MEAN, SQUARES, WEIGHT, words_for
 from regressa.trees.pruning import Subtrees, pruned, validated, whole_tree
-from regressa.trees.sample import MOST_ROWS, Rows, Sample
+from regressa.trees.sample import MOST_ROWS, Sample
 
 saveable(Subtrees)
 
@@ -209,8 +209,8 @@ def tree(
     tiles, origin, source = prepare_trees(formula, data, weights, freq_weights)
     predictors, rows = Predictors.of(tiles.design), origin.census.counted
     sets = 4 * most_nodes(rows, origin.census.observations, rules) * int(words_for(predictors.slots).max())
-    if (needed := rows * predictors.row_bytes + sets) > resources.current().memory or rows > MOST_ROWS:
-        raise too_large(f"A tree on {rows:,} rows", needed, "Use rg.forest, which splits the rows among its trees")
+    needed = rows * predictors.row_bytes + sets if rows <= MOST_ROWS else np.inf
+    resources.require_memory_for(f"A tree on {rows:,} rows", needed, "Use rg.forest, which deals the rows to its trees")
     sample = Sample(Rows.joined(list(tiles.each(predictors.rows))), predictors.slots)
     rules, subtrees = rules._replace(tries=len(predictors.names)), None
     load_kernels(*["pruning"] * prune)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regressa import resources
 from regressa.arrays import Array, Floats, Integers
 from regressa.data.source import Data
 from regressa.design.design import Design
 from regressa.design.recipe import PerRow
+from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing
 from regressa.families.base import Family
@@ -23,7 +23,6 @@ from regressa.models.training import Training, Unseen, require_count, trained, u
 from regressa.threads import import_aside
 from regressa.trees.growing import Rules
 from regressa.trees.nodes import Grove
-from regressa.trees.sample import Rows
 
 saveable(Grove)
 saveable(Rules)
@@ -58,9 +57,7 @@ class Predictors(NamedTuple):
         return x
 
     def rows(self, tile: Tile) -> Rows:
-        ones, places = np.ones(tile.count), tile.of_kept(np.arange(tile.batch.start, tile.batch.stop))
-        counts = ones if tile.frequency is None else tile.frequency
-        return Rows(self.matrix(tile), counts, tile.weigh(ones), tile.y, places)
+        return Rows.of(tile, self.matrix(tile))
 
     @property
     def row_bytes(self) -> int:
@@ -104,14 +101,6 @@ def rules_for(min_leaf: int, min_split: int, max_depth: int | None, min_gain: fl
 def require_share(option: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise OptionError(f"{option} is a share of the response's whole squared error, from 0 to 1, not {value!r}.")
-
-
-def too_large(subject: str, needed: float, remedy: str) -> DataError:
-    allowed = resources.current().memory
-    return DataError(
-        f"{subject} needs about {needed / 2**30:,.2f} GB, and {allowed / 2**30:,.2f} GB is allowed. {remedy}, or "
-        "raise options(memory=)."
-    )
 
 
 def _family(design: Design) -> Family:

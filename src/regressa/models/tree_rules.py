@@ -116,12 +116,9 @@ class Reading:
         if slots:
             words = self.tree.sets[int(value) :][: slots // 64 + 1]
             chosen = np.flatnonzero(np.unpackbits(words.view(np.uint8), count=slots, bitorder="little") == right)
-            levels = frozenset(chosen.tolist()) & (
-                frozenset(range(slots)) if allowed.levels is None else allowed.levels
-            )
-            return _Allowed(
-                levels=levels - {slots - 1}, present=bool(levels - {slots - 1}), missing=slots - 1 in levels
-            )
+            levels = frozenset(chosen[chosen < slots - 1].tolist())
+            levels = levels if allowed.levels is None else levels & allowed.levels
+            return _Allowed(levels=levels, present=bool(levels), missing=allowed.missing and slots - 1 in chosen)
         allowed = allowed._replace(missing=allowed.missing and bool(link & MISSING_RIGHT) == right)
         if value == np.inf:
             return allowed._replace(present=allowed.present and not right)

@@ -28,10 +28,9 @@ from regressa.design.recipe import (
 )
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
-from regressa.models.forest import forest
+from regressa.models.catalogue import KEEP_MISSING
 from regressa.models.multinomial import multinomial
 from regressa.models.training import require_response
-from regressa.models.tree import tree
 from regressa.selection.folds import Plan
 
 _PER_ROW = (WEIGHTS, FREQUENCIES, OFFSET)
@@ -156,7 +155,7 @@ class Study:
         table = self.pool.read({name: kind for name, kind in recipe.wanted.items() if name not in arrays})
         table.columns |= {name: self.pool.beside(name, values) for name, values in arrays.items()}
         # Without its terms, since whether there are too many is for the model to say.
-        bare = replace(recipe, terms=(), keeps_missing=candidate.function in (tree, forest))
+        bare = replace(recipe, terms=(), keeps_missing=candidate.function in KEEP_MISSING)
         return Entrant(candidate, recipe, learn_design(bare, table)[0])
 
     def _shared(self) -> tuple[Array, Floats, Floats | None]:

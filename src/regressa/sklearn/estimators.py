@@ -15,7 +15,7 @@ from regressa.data.frames import is_a
 from regressa.data.output import unique_names
 from regressa.errors import DataError, OptionError, listing, suggestion
 from regressa.formula.syntax import quote
-from regressa.models.catalogue import MODELS
+from regressa.models.catalogue import KEEP_MISSING, MODELS
 from regressa.models.training import Unseen
 from regressa.sklearn.inputs import data_of, is_frame, names_of, sides_of
 
@@ -45,6 +45,11 @@ class _Wrapper(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.model is not None and _plain(self.model) in KEEP_MISSING
+        return tags
 
     def _target(self, y: Any, dtype: Any) -> Array:
         if y is None:
@@ -150,12 +155,12 @@ class Classifier(ClassifierMixin, _Wrapper):  # type: ignore[misc]
         if len(np.unique(counted)) == 1:
             raise DataError(f"y has only one class that counts, {counted[0]}, so there is nothing to tell apart.")
         model = self.model or ("glm" if len(classes) == 2 else "multinomial")
-        if (family := _family(model)) and len(classes) > 2:
+        if not _has_classes(model) and len(classes) > 2:
             raise DataError(
                 f"Only binary classification is supported by this model, but y has the classes {listing(classes)}. "
                 "Use multinomial, or wrap this in scikit-learn's OneVsRestClassifier."
             )
-        options = {"family": "binomial"} if family and family.default == "gaussian" else {}
+        options = {"family": "binomial"} if (family := _family(model)) and family.default == "gaussian" else {}
         self.fit_ = self._fit(model, X, data, codes, sample_weight, "factor({})", options)
         self.classes_ = classes
         return self
@@ -182,7 +187,7 @@ class Classifier(ClassifierMixin, _Wrapper):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.model is None or not _family(self.model)
+        tags.classifier_tags.multi_class = self.model is None or _has_classes(self.model)
         return tags
 
 
@@ -199,6 +204,16 @@ def _function(model: Model) -> Callable[..., Any]:
     if not isinstance(model, str) or model not in MODELS:
         raise OptionError(f"There is no model {model!r}. {suggestion(str(model), MODELS, 'models')}")
     return MODELS[model]
+
+
+def _plain(model: Model) -> Any:
+    function = _function(model)
+    return getattr(function, "func", function)
+
+
+def _has_classes(model: Model) -> bool:
+    """Whether it can tell more than two apart."""
+    return not _family(model) and _plain(model) not in KEEP_MISSING
 
 
 def _family(model: Model) -> Any:

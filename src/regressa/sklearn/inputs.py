@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from regressa.data.frames import is_a
@@ -23,7 +24,8 @@ def data_of(estimator: Any, X: Any, *, fitting: bool) -> Any:
             X[name] if is_a(X, "polars", "DataFrame") else X.iloc[:, place] for place, name in enumerate(X.columns)
         ]
         return dict(zip(names_of(estimator), named, strict=True))
-    array = validate_data(estimator, X, reset=fitting, ensure_min_samples=2 if fitting else 1)
+    finite = "allow-nan" if get_tags(estimator).input_tags.allow_nan else True
+    array = validate_data(estimator, X, reset=fitting, ensure_min_samples=2 if fitting else 1, ensure_all_finite=finite)
     return dict(zip(names_of(estimator), array.T, strict=True))
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Array, Floats, Integers
+from regressa.arrays import Array, Floats, Integers, Mask
+from regressa.design.rows import Rows
 from regressa.metrics import Errors
 from regressa.trees.growing import Rules, Soil, grow, state_for
-from regressa.trees.intervals import calibration
 from regressa.trees.nodes import SCORE_STEPS, Grove
-from regressa.trees.sample import Rows, Sample
+from regressa.trees.sample import Sample
 
 SCORED_FROM = 12  # levels
 _FOLDS = 5
@@ -24,7 +24,6 @@ class Bagged(NamedTuple):
     tree: Grove
     outside: Array  # the rows that it left out
     predictions: Floats
-    draws: Floats  # its leaves' responses for the calibrating rows, NaN where it saw the row
 
 
 def offsets_for(slots: Integers) -> Integers:
@@ -57,7 +56,7 @@ def left_out_by(rows: int, seed: int, tree: int) -> Array:
 def bag(sample: Sample, trees: range, rules: Rules, seed: int) -> list[Bagged]:
     plain, offsets, found = sample.columns(), offsets_for(sample.slots), []
     columns, filled = plain.copy(), sample.slots <= min(_SETS_UP_TO, len(sample) // _SETS_FROM)
-    scored, stride = np.flatnonzero(offsets >= 0), calibrating(len(sample)).step
+    scored = np.flatnonzero(offsets >= 0)
     for number in trees:
         table, inside, outside = drawn(sample.table, seed, number)
         own = int(state_for(seed, number, 1)[0])
@@ -66,10 +65,7 @@ def bag(sample: Sample, trees: range, rules: Rules, seed: int) -> list[Bagged]:
         if number % 2:  # scores miss what a level does only together with other predictors, and sets do not
             columns[filled] = plain[filled]
         tree = grow(Soil(sample, columns, table, table[:, 0].sum(), offsets, scores), inside, rules, own).tree
-        predictions, (leaves,) = tree.descend(sample.x, outside, leaves=True)
-        draws, chosen = np.full(-(-len(sample) // stride), np.nan), np.flatnonzero(outside % stride == 0)
-        draws[outside[chosen] // stride] = sample.responses.take(tree.fields["child"].take(leaves[chosen]))
-        found.append(Bagged(tree, outside, predictions, draws))
+        found.append(Bagged(tree, outside, tree.descend(sample.x, outside)[0]))
     return found
 
 
@@ -110,8 +106,7 @@ class Outcome(NamedTuple):
     changes: Floats  # in the out-of-bag squared error and weight, as each tree was added
     errors: Errors
     covered: int  # rows that some tree left out
-    calibration: Floats
-    responses: Floats
+    seen: Mask  # by each tree, of the calibrating rows
 
 
 class Tally:
@@ -121,29 +116,30 @@ class Tally:
         self.y, self.weights, self.counts = np.array(rows.y), np.array(rows.weights), rows.counts
         self.sums = np.zeros((len(self.y), 2))
         self.changes: list[tuple[float, float]] = []
-        self.draws: list[Floats] = []
+        self.seen: list[Mask] = []
 
     def taking(self, jobs: Iterable[list[Bagged]]) -> Iterator[Grove]:
         from regressa.trees.kernels.bagging import tally
 
-        for tree, outside, predictions, draws in (each for job in jobs for each in job):
+        for tree, outside, predictions in (each for job in jobs for each in job):
             self.changes.append(
                 tally(
                     self.y, self.weights, np.require(outside, None, "W"), np.require(predictions, None, "W"), self.sums
                 )
             )
-            self.draws.append(draws)
+            seen = np.ones(len(self.y), bool)
+            seen[outside] = False
+            self.seen.append(seen[calibrating(len(seen))].copy())
             yield tree
 
     @property
     def predictions(self) -> Floats:
         return self.sums[:, 0] / self.sums[:, 1]
 
-    def outcome(self, responses: Floats) -> Outcome:
-        seen, few = self.sums[:, 1] > 0, calibrating(len(self.y))
-        errors = Errors.of(self.y[seen], self.predictions[seen], self.weights[seen])
-        calibrated = calibration(np.array(self.draws).T, self.y[few], self.weights[few])
-        return Outcome(np.array(self.changes), errors, int(self.counts[seen].sum()), calibrated, responses)
+    def outcome(self) -> Outcome:
+        known = self.sums[:, 1] > 0
+        errors = Errors.of(self.y[known], self.predictions[known], self.weights[known])
+        return Outcome(np.array(self.changes), errors, int(self.counts[known].sum()), np.array(self.seen))
 
 
 def rises_when_shuffled(

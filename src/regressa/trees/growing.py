@@ -30,7 +30,7 @@ class Soil(NamedTuple):
     sample: Sample
     columns: Integers
     table: Floats
-    count: float  # the sum of its counts
+    copies: float  # the sum of its counts
     offsets: Integers
     scores: Array  # one row
 
@@ -97,7 +97,7 @@ def _piece(soil: Soil, rows: Array, rules: Rules, state: Array) -> Grown:
     from regressa.trees.kernels import growth, search
 
     size, slots = len(rows), int(soil.columns[:, 2].max())
-    most = most_nodes(size, soil.count, rules)
+    most = most_nodes(size, soil.copies, rules)
     bins = min(max(2 * size, MOST_CUTS), search.MOST_BINS)
     room = (
         np.empty((5, max(size, bins) + 16)),

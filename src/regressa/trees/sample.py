@@ -1,12 +1,11 @@
 """The rows that trees grow on, with each predictor's ranks."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Array, Floats, Integers, Mask
+from regressa.arrays import Array, Integers, Mask
+from regressa.design.rows import Rows
 from regressa.errors import DataError
 from regressa.threads import ordered_map
 
@@ -14,22 +13,8 @@ MOST_ROWS = 2**30
 _RANKED_AT_ONCE = 2**18
 
 
-class Rows(NamedTuple):
-    """A factor's column holds its codes, with one past the last for a missing value."""
-
-    x: Floats  # a row for each row
-    counts: Floats
-    weights: Floats
-    y: Floats
-    places: Integers  # in the input
-
-    @staticmethod
-    def joined(parts: Sequence["Rows"]) -> "Rows":
-        return parts[0] if len(parts) == 1 else Rows(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 class Sample:
-    """`slots` is zero for a numeric predictor, and for a factor one more than its levels.
+    """`slots` is zero for a numeric predictor, and for a factor one more than its levels: the last is for missing.
 
     The table's responses and weights are scaled by powers of two, so that squares neither overflow nor vanish.
     """

@@ -29,13 +29,14 @@ from regressa.trees.nodes import (
 
 _TIE = 1e-12  # of a node's squared error
 _CACHED = 256  # rows
+_OUTLIER = 30  # times the mean squared residual
 _NONE, _ROW = 2**63 - 1, 2**32 - 1
 
 
 @helper
-def _describe(table: Any, rows: Any, size: int, shares: Any, statistics: Any) -> float:
-    """Fill in the rows' shares and the node's statistics. Returns the sum of the residuals."""
-    count = weight = total = squares = 0.0
+def _describe(table: Any, rows: Any, size: int, shares: Any, statistics: Any) -> tuple[float, float]:
+    """Fill in the rows' shares and the node's statistics. Returns the residuals' sum, and the largest square."""
+    count = weight = total = squares = worst = 0.0
     first = table[4 * wide(rows[0]) + 2]
     for i in range(size):
         own = load_four(table, 4 * wide(rows[i]))
@@ -49,10 +50,10 @@ def _describe(table: Any, rows: Any, size: int, shares: Any, statistics: Any) ->
     for i in range(size):
         residual = shares[4 * i + 2] - mean
         shares[4 * i + 2] = weighted = shares[4 * i + 1] * residual
-        total, squares = total + weighted, squares + weighted * residual
+        total, squares, worst = total + weighted, squares + weighted * residual, max(worst, residual * residual)
     statistics[SIZE], statistics[COUNT], statistics[WEIGHT] = size, count, weight
     statistics[MEAN], statistics[SQUARES], statistics[GAIN], statistics[GAP] = mean, squares, 0.0, 0.0
-    return total
+    return total, worst
 
 
 @helper
@@ -161,11 +162,12 @@ def grow(
         top -= 4
         at, start, size, depth = stack[top], stack[top + 1], stack[top + 2], stack[top + 3]
         own, summary = pointer(rows, start), pointer(statistics, 8 * at)
-        total = _describe(pointer(table, 0), own, size, pointer(shares, 0), summary)
+        total, worst = _describe(pointer(table, 0), own, size, pointer(shares, 0), summary)
         count, weight, squares, summary[DEPTH] = summary[COUNT], summary[WEIGHT], summary[SQUARES], depth
         node = Node(size, pointer(shares, 0), count, weight, total / weight, min_leaf, _TIE * squares)
         best, feature, levels, tried, to_beat = (-1.0, 0, -1, 0.0), 0, 0, 0, -np.inf
-        bins = min(max(size // 2, 32), MOST_CUTS) * coarse
+        # One row's effect would be lost among its bin's, so a node with an outlier tries every cut.
+        bins = min(max(size // 2, 32), MOST_CUTS) * (coarse and worst * weight < _OUTLIER * squares)
         able = squares > 0 and depth < max_depth and count >= min_split
         # Past the predictors that were asked for, it goes on only while none of them has had any cut.
         while able and tried < (tries if best[0] >= 0 else width):

@@ -129,10 +129,11 @@ def _best(node: Node, scratch: Scratch, cuts: int, count: float, weight: float, 
 
 @helper
 def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, to_beat: float) -> Any:
-    """The gain, the last key on the left, where missing keys go (1 right, 0 left, -1 if none is), and the left weight.
+    """The gain, which is -1 unless it beats `to_beat`; the last key on the left; where missing keys go (1 right, 0
+    left, -1 if none is); and the weight on the left.
 
-    The gain is -1 unless it beats `to_beat`. With `bins`, only about so many cuts are tried, evenly spaced in rank over
-    the node's own range, so that they grow finer as the tree narrows it.
+    With `bins`, only about so many cuts are tried, evenly spaced in rank over the node's own range, so that they grow
+    finer as the tree narrows it.
     """
     absent = four_of(0.0)
     for i in range(node.rows * missing):

@@ -84,19 +84,26 @@ def _forests(title: str, train: pl.DataFrame, test: pl.DataFrame, tools: list[st
             sizes.entries[tool] = Entry((len(pickle.dumps(model)) / 1e6,))
             model.n_jobs = 1  # its threads only slow a single row
         singles[tool] = [timing.measure(partial(model.predict, new[:1]), large=False)[0]], error
-    # ranger's node size limits the nodes that are split, so it is twice a leaf's.
-    code = f"""t <- system.time(f <- ranger(y ~ ., train, num.trees = {TREES}, mtry = {tries},
-        min.node.size = {2 * LEAF}, num.threads = {CORES}, oob.error = FALSE, verbose = FALSE))
-        u <- system.time(p <- predict(f, test, num.threads = {CORES})$predictions)
-        cat(t[["elapsed"]], u[["elapsed"]], sqrt(mean((p - test$y)^2)))"""
-    if "ranger" in tools and (found := in_r("ranger", code, {"train": train, "test": many})):
-        fits["ranger"], predictions["ranger"] = ([found[0]], found[2]), ([found[1]], found[2])
     return [
         judged(f"{TREES} trees, {title}", 2, fits),
         judged(f"predicting {ROWS:,} rows, {title}", 2, predictions),
         judged(f"predicting one row, {title}", 2, singles),
         sizes,
+        *_against_ranger(title, train, many, tries, tools),
     ]
+
+
+def _against_ranger(title: str, train: pl.DataFrame, test: pl.DataFrame, tries: int, tools: list[str]) -> list[Race]:
+    """It has no least leaf, but a size up to which nodes stay whole, so regressa takes that rule for this race."""
+    code = f"""t <- system.time(f <- ranger(y ~ ., train, num.trees = {TREES}, mtry = {tries},
+        min.node.size = {2 * LEAF}, num.threads = {CORES}, oob.error = FALSE, verbose = FALSE))
+        cat(t[["elapsed"]], sqrt(mean((predict(f, test)$predictions - test$y)^2)))"""
+    if not ("ranger" in tools and OURS in tools and (found := in_r("ranger", code, {"train": train, "test": test}))):
+        return []
+    call = partial(rg.forest, "y ~ .", trees=TREES, min_split=2 * LEAF + 1, max_features=tries)
+    times, (fit, _) = zip(*(timing.measure(partial(call, each)) for each in (train.to_pandas(), train)), strict=True)
+    results = {OURS: (times, fit.score(test)["rmse"]), "ranger": ([found[0]], found[1])}
+    return [judged(f"{TREES} trees by ranger's rule, {title}", 2, results)]
 
 
 def _tree(tools: list[str]) -> Race:

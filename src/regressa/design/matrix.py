@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Protocol
 
@@ -192,7 +192,12 @@ class BlockMatrix:
         blocks = blocks[blocks[:, 0] >= self.layout.core_size]
         given, wanted = (each - [each[0, 0], 0, 0, 0, 0] for each in (blocks[sources], blocks[targets]))
         result = aligned_zeros((int(wanted[:, 2].sum()), effects.shape[1]))
-        absorbed.multiply(given, wanted, self._spread(1.0 if weights is None else weights), effects, result)
+        spread = (
+            _ones(self.rows)
+            if weights is None and self.kept is None
+            else self._spread(1.0 if weights is None else weights)
+        )
+        absorbed.multiply(given, wanted, spread, effects, result)
         return result
 
     def transposed_many(self, vectors: Floats) -> Floats:
@@ -247,6 +252,12 @@ class BlockMatrix:
             scaling = np.array([self.design.centre, self.design.scale])
             self._addresses = np.array(numbers, np.intp), scaling, np.array(blocks, np.intp).reshape(-1, 5)
         return self._addresses
+
+
+@lru_cache(maxsize=2)
+def _ones(count: int) -> Floats:
+    """For kernels that only read them."""
+    return np.ones(count)
 
 
 class DenseMatrix:

@@ -121,8 +121,10 @@ def _known_codes(x: Floats, values: Floats, codes: Integers) -> Integers | None:
         return None
     span = values[-1] - values[0]
     if span < min(_LOOKUP_SPAN, 16 * len(x)) and (values == np.floor(values)).all():
-        table = np.full(int(span) + 1, -1, codes.dtype)
-        table[(values - values[0]).astype(np.intp)] = codes
+        table = codes
+        if span >= len(values):  # some whole numbers in between are not levels
+            table = np.full(int(span) + 1, -1, codes.dtype)
+            table[(values - values[0]).astype(np.intp)] = codes
         shifted = x - values[0]
         places = shifted.astype(np.intp)
         found = table.take(places, mode="clip")

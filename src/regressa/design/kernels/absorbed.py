@@ -13,11 +13,19 @@ _RUN = 256
 def multiply(sources: Array, targets: Array, weights: Floats, effects: Floats, result: Floats) -> None:
     """T'WS times one column of effects, or a multiple of eight. A block's start counts among its own side's cells."""
     lanes = effects.shape[1]
-    codes, sums = np.empty(_RUN, np.uint32), aligned(_RUN, 8)
+    codes, others, sums = np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint32), aligned(_RUN, 8)
     given, out, single = effects.reshape(effects.size), result.reshape(result.size), sums.reshape(sums.size)
     for start in range(0, len(weights), _RUN):
         w = weights[start : start + _RUN]
         for lane in range(0, lanes, 8):
+            if lanes > 1 and len(sources) == len(targets) == 1:  # the usual case needs no sums in between
+                load_codes(sources[0], start, len(w), codes)
+                load_codes(targets[0], start, len(w), others)
+                for i in range(len(w)):
+                    add_eight(
+                        result, np.intp(others[i]) * lanes + lane, effects, np.intp(codes[i]) * lanes + lane, w[i]
+                    )
+                continue
             single[: len(w) * min(lanes, 8)] = 0.0
             for a in range(len(sources)):
                 load_codes(sources[a], start, len(w), codes)

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import regressa as rg
 from regressa.cli import main
 from regressa.models import storage
+from regressa.selection import held_out
 from regressa.trees.bagging import drawn
 
 
@@ -194,3 +195,35 @@ def test_the_first_use_says_that_it_compiles(tmp_path):
         for _ in range(2)
     )
     assert (first.count("compiling"), second) == (1, "")
+
+
+def test_small_numpy_integers_do_not_overflow():
+    data, options = simulated(400), {"trees": 120, "min_leaf": 100, "max_features": 2}
+    small = {name: np.int8(value) for name, value in options.items()}
+    assert_array_equal(rg.forest("y ~ .", data, **small).predict(), rg.forest("y ~ .", data, **options).predict())
+
+
+def test_a_few_levels_stand_for_all_where_validation_meets_a_new_one(monkeypatch):
+    random = np.random.default_rng(0)
+    codes = random.integers(400, size=1200)
+    data = simulated(1200).with_columns(pl.col("y") + random.normal(size=400)[codes], id=codes.astype(str))
+    validate = partial(rg.cross_validate, partial(rg.forest, trees=20), "y ~ x + id", data, folds=3)
+    few = validate().predictions
+    monkeypatch.setattr(held_out, "_LEVELS_FOR_TREES", 400)
+    assert 0 < abs(few - validate().predictions).max() < 0.15 * data["y"].std()
+
+
+@pytest.mark.parametrize(("noise", "most"), [(3.0, 1.07), (0.1, 1.3)])
+def test_discrete_predictors_are_split_for_their_effects_and_not_for_noise(noise, most):
+    random = np.random.default_rng(0)
+    x = random.integers(2, size=(6, 3300))
+    y = x[:3].sum(axis=0) + noise * random.normal(size=3300)
+    data = pl.DataFrame({f"x{j}": each for j, each in enumerate(x)} | {"y": y})
+    assert rg.forest("y ~ .", data[:300], trees=200).score(data[300:])["rmse"] < most * noise
+
+
+def test_a_forest_that_left_out_no_row_has_a_report(tmp_path):
+    fit = rg.forest("y ~ x", {"x": [1], "y": [2]}, trees=3)
+    fit.report(tmp_path / "page.html")
+    with pytest.raises(rg.OptionError, match="No tree left out"):
+        fit.plot()

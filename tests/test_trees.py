@@ -248,3 +248,33 @@ def test_refusals(formula, options, words):
 def test_a_tree_that_would_not_fit_is_refused():
     with rg.options(memory="50KB"), pytest.raises(rg.DataError, match=r"rg\.forest"):
         rg.tree("y ~ a", awkward(0, 200))
+
+
+def test_frequencies_too_large_to_count_are_refused():
+    with pytest.raises(rg.DataError, match="as weights"):
+        rg.tree("y ~ x", {"x": [1, 1, 1], "y": [1, 2, 3]}, freq_weights=np.full(3, 1e17))
+
+
+def test_a_table_of_frequencies_is_pruned_as_its_rows_would_be():
+    table = pl.DataFrame({"a": [0, 0, 1, 1] * 2, "b": [0, 1] * 4, "y": [0, 5, 5, 0, 1, 6, 6, 1], "n": [50] * 8})
+    fit = rg.tree("y ~ a + b", table, freq_weights="n")
+    assert_allclose(fit.predict(), [0.5, 5.5, 5.5, 0.5] * 2)
+    assert fit.pruning["test_error"][-1] == pytest.approx(0.25 / 6.5)
+    assert rg.tree("y ~ a + b", table[:4], freq_weights="n").n_leaves == 4
+
+
+def test_a_wide_tree_grows_in_pieces_that_ctrl_c_can_come_between(monkeypatch):
+    x, sizes, piece = np.random.default_rng(0).normal(size=(1500, 2000)), [], growing._piece
+    monkeypatch.setattr(
+        growing, "_piece", lambda soil, rows, *rest: sizes.append(len(rows)) or piece(soil, rows, *rest)
+    )
+    fit = rg.tree("y ~ .", {f"x{j}": each for j, each in enumerate(x)} | {"y": x[7]}, max_depth=2, prune=False)
+    assert set(fit.tidy()["split"]) == {"x7", None}
+    assert len(sizes) == 3
+
+
+@pytest.mark.parametrize("response", ["I(y > 1)", "(y > 1)", "y > 1", "I(y > 1 & w > 0)"])
+def test_a_condition_is_a_response_of_two_classes(response):
+    data = awkward(0, 100)
+    expected = rg.tree("high ~ a", data | {"high": data["y"] > 1}).score()
+    assert rg.tree(f"{response} ~ a", data).score() == pytest.approx(expected)

@@ -67,7 +67,7 @@ def forest(
     rules = rules._replace(
         tries=_tries(max_features, len(predictors.names)), coarse=training.origin.census.counted > _EXACT_ROWS
     )
-    plan = Bagging(int(trees), _shares(training, predictors, rules, trees), int(seed))
+    plan = Bagging(int(trees), _shares(training, predictors, rules, int(trees)), int(seed))
     load_kernels("bagging")
     return _grown(training, predictors, rules, plan)
 

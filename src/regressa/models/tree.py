@@ -219,10 +219,11 @@ def tree(
     elif complexity is not None:
         grown, how = pruned(whole_tree(sample, rules), sample, complexity), f"at a complexity of {complexity:g}"
     else:
-        folds = min(int(folds or (10 if rows < _FEWER_FOLDS_FROM else 5)), rows)
+        folds = min(int(folds or (10 if rows < _FEWER_FOLDS_FROM else 5)), int(origin.census.observations))
         grown, subtrees = validated(sample, rules, folds, rule == "1se", seed)
         how = f"by {folds}-fold cross-validation" + ", within one standard error" * (rule == "1se")
-    statistics = grown.statistics.copy()
-    statistics[:, [SQUARES, GAIN]] *= sample.unit * sample.weight_unit * sample.unit
-    statistics[:, [WEIGHT, MEAN]] *= sample.weight_unit, sample.unit
+    units = np.ones(8)
+    units[[WEIGHT, MEAN]] = sample.weight_unit, sample.unit
+    units[[SQUARES, GAIN]] = sample.unit * sample.weight_unit * sample.unit
+    statistics = np.multiply(grown.statistics, units, out=grown.statistics)
     return TreeFit(tiles.design, origin, grown.tree, rules, statistics, subtrees, how, _source=source)

@@ -16,6 +16,8 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing
 from regressa.families.base import Family
 from regressa.families.catalogue import family_of
+from regressa.formula.calls import FUNCTIONS
+from regressa.formula.expressions import Expression
 from regressa.models.fit import Fit
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
@@ -29,6 +31,8 @@ saveable(Rules)
 
 UNLIMITED = 2**31 - 1
 _CACHED_CELLS = 2**18
+_CONDITIONS = frozenset(("<", ">", "<=", ">=", "==", "!=", "&", "|", "%in%"))
+_MOST_OBSERVATIONS = 1e15  # inexact counts would let a split leave one side empty
 
 
 class Predictors(NamedTuple):
@@ -80,6 +84,8 @@ def prepare_trees(formula: str, data: Data, weights: PerRow, freq_weights: PerRo
             "predict a number or one of two classes. Use rg.multinomial, or fit one level against the rest."
         )
     check_response(training.tiles, _family(training.tiles.design))
+    if training.origin.census.observations > _MOST_OBSERVATIONS:
+        raise DataError("freq_weights add up to over 1e15, which is more than trees can count. Give them as weights.")
     load_kernels("growth", "descent")
     return training
 
@@ -95,7 +101,7 @@ def rules_for(min_leaf: int, min_split: int, max_depth: int | None, min_gain: fl
     require_count("max_depth", 0 if max_depth is None else max_depth, 0, UNLIMITED)
     require_share("min_gain", min_gain)
     depth = UNLIMITED if max_depth is None else int(max_depth)
-    return Rules(float(min_leaf), float(max(min_split, 2 * min_leaf)), depth, float(min_gain), 0, False)
+    return Rules(float(min_leaf), float(max(min_split, 2 * int(min_leaf))), depth, float(min_gain), 0, False)
 
 
 def require_share(option: str, value: Any) -> None:
@@ -107,8 +113,15 @@ def _family(design: Design) -> Family:
     response = design.recipe.response
     assert design.response is not None
     assert response is not None
-    boolean = design.kinds.get(response.column or "") == "boolean"
+    boolean = design.kinds.get(response.column or "") == "boolean" or _is_condition(response)
     return family_of("binomial" if design.response.levels or boolean else "gaussian")
+
+
+def _is_condition(expression: Expression) -> bool:
+    """Such as I(price > 100)."""
+    if expression.function is FUNCTIONS["I"]:
+        return _is_condition(expression.arguments[0])
+    return not _CONDITIONS.isdisjoint(expression.operators)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

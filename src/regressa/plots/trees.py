@@ -15,7 +15,7 @@ from regressa.display.summary import figure
 from regressa.models.forest_fit import ForestFit
 from regressa.models.training import Reread
 from regressa.models.tree import TreeFit
-from regressa.plots.canvas import BLUE, GREY, LITERAL, RED, Panel, Scale, dress, legend, say, shown
+from regressa.plots.canvas import BLUE, GREY, LITERAL, RED, Panel, Scale, dress, legend, shown
 from regressa.plots.kinds import Kind, Kinds, Request
 from regressa.plots.outcomes import response_label
 from regressa.trees.nodes import COUNT, DEPTH, MEAN
@@ -109,6 +109,8 @@ def forest_kinds(fit: ForestFit, common: Kinds) -> Kinds:
     kinds: dict[str, Any] = {
         name: out_of_bag(kind) for name, kind in common.items() if isinstance(kind, Kind) and name != "effect"
     }
+    if not fit._out_of_bag.rows:
+        return dict.fromkeys((*kinds, "oob", "importance"), "No tree left out any row. Use more rows or trees.")
     curve = Panel(partial(_draw_curve, fit), "The out-of-bag error against the number of trees.")
     importance = Kind(lambda asked: [fit.importance(data=asked.data)._panel()], "Forest")
     return kinds | {
@@ -133,7 +135,5 @@ class _OutOfBag(ForestFit):
 def _draw_curve(fit: ForestFit, ax: Axes) -> None:
     trees, error = (fit.oob_curve[name].to_numpy() for name in ("trees", "rmse"))
     ax.plot(trees, error, ".-" if len(trees) < 30 else "-", color=BLUE, gid="oob")
-    if np.isnan(error).all():
-        say(ax, "No tree left out any row.")
     dress(ax, "Out-of-bag error", Scale("Trees"), "RMSE", "More trees help for as long as it falls")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))

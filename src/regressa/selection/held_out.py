@@ -14,8 +14,10 @@ from regressa.families.links import Identity, Log
 from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import read_new, ready
+from regressa.models.tree_core import TreeCore
 
 _AT_ONCE = 2**16
+_LEVELS_FOR_TREES = 32  # at even quantiles of their mean responses, since each costs a descent of every tree
 
 
 class Predicted(NamedTuple):
@@ -62,12 +64,16 @@ def _averaged(fit: Fit, tiles: Tiles, rows: Array, places: Sequence[int], traini
     """Over the training rows' combinations of some factors' levels, apart from any that the fit cannot determine."""
 
     def observed(tile: Tile) -> list[Array]:
-        return [*map(tile.variable, places), np.ones(tile.count) if tile.frequency is None else tile.frequency]
+        return [*map(tile.variable, places), tile.y, np.ones(tile.count) if tile.frequency is None else tile.frequency]
 
-    found = training.per_row(observed, len(places) + 1)
-    found = found[:, (found[:-1] >= -fit._design.recipe.keeps_missing).all(axis=0)]
-    known, which = np.unique(found[:-1].astype(np.int32), axis=1, return_inverse=True)
+    found = training.per_row(observed, len(places) + 2)
+    found = found[:, (found[:-2] >= -fit._design.recipe.keeps_missing).all(axis=0)]
+    known, which = np.unique(found[:-2].astype(np.int32), axis=1, return_inverse=True)
     counts = np.bincount(which.ravel(), found[-1])
+    if isinstance(fit, TreeCore) and len(counts) > _LEVELS_FOR_TREES:
+        order = np.argsort(np.bincount(which.ravel(), found[-2] * found[-1]) / counts, kind="stable")
+        middles = (np.arange(_LEVELS_FOR_TREES) + 0.5) * (counts.sum() / _LEVELS_FOR_TREES)
+        known, counts = known[:, order[np.cumsum(counts[order]).searchsorted(middles)]], np.ones(_LEVELS_FOR_TREES)
     labels = [fit._design.variables[place].label for place in places]
 
     def at(some: Array, levels: Array) -> Floats:

@@ -1,5 +1,6 @@
 """Growing one tree. A large one grows in pieces, which threads share and between which Ctrl-C can stop it."""
 
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,10 @@ from xxhash import xxh3_64_intdigest
 from regressa import progress
 from regressa.arrays import Array, Floats, Integers
 from regressa.threads import ordered_map
-from regressa.trees.nodes import BATCH, DEPTH, MOST_CUTS, SIZE, Grove, Joined
+from regressa.trees.nodes import BATCH, DEPTH, MOST_CUTS, SIZE, Grove, has_set, words_for
 from regressa.trees.sample import Sample
 
-_PIECE = 2**16  # rows
+_PIECE, _PIECE_CELLS = 2**16, 2**21  # rows, and rows times the predictors that a split tries
 _DIGITS = 2**11
 
 
@@ -50,76 +51,64 @@ def most_nodes(rows: int, count: float, rules: Rules) -> int:
 
 def grow(soil: Soil, rows: Array, rules: Rules, seed: int = 0) -> Grown:
     """`rows` are reordered."""
-    if len(rows) <= _PIECE:
-        return _piece(soil, rows, rules, state_for(seed, 0))
+    limit = min(max(_PIECE_CELLS // rules.tries, _PIECE // 256), _PIECE)
+    if len(rows) <= limit:
+        return _piece(soil, rows, rules, state_for(seed, 0), _room(len(rows), soil.columns))
+    rooms: dict[int, tuple[Array, ...]] = {}  # each thread's, since fresh pages cost a good part of a split
 
     def work(job: tuple[int, Array, int]) -> Grown:
         place, some, depth = job
-        deepest = rules.max_depth - depth if len(some) <= _PIECE else min(rules.max_depth - depth, 1)
-        grown = _piece(soil, some, rules._replace(max_depth=deepest), state_for(seed, place))
+        if (thread := get_ident()) not in rooms or len(rooms[thread][1]) < len(some):
+            rooms[thread] = _room(len(some), soil.columns)
+        deepest = rules.max_depth - depth if len(some) <= limit else min(rules.max_depth - depth, 1)
+        grown = _piece(soil, some, rules._replace(max_depth=deepest), state_for(seed, place), rooms[thread])
         grown.statistics[:, DEPTH] += depth
         return grown
 
-    joined, statistics, places, starts = Joined(soil.offsets), [], [], []
+    most, made, sets = most_nodes(len(rows), soil.copies, rules), 1, bytearray()
+    nodes, statistics = np.empty((most, 2), np.int64), np.empty((most, 8))
     waiting = [(0, rows, 0)]
     small = waiting[:0]
     while jobs := waiting or small:
         waiting, small = [], small if waiting else []
         grown = progress.track(ordered_map(work, jobs), len(jobs), "branches")
         for (place, some, depth), (piece, own) in zip(jobs, grown, strict=True):
-            start = joined.add(piece)
-            statistics.append(own)
-            places.append(place)
-            starts.append(start)
-            if len(some) > _PIECE and len(own) > 1:
-                for child, part in enumerate(np.split(some, [int(own[1, SIZE])]), start + 1):
-                    (waiting if len(part) > _PIECE else small).append((child, part, depth + 1))
-    return _grafted(joined.grove(np.zeros(1, np.int64), soil.scores), np.vstack(statistics), places[1:], starts[1:])
+            if len(piece.sets):
+                piece.fields["value"][has_set(piece.fields)] += len(sets) // 8
+                sets += piece.sets.view(np.uint8).data
+            if len(own) > 1:
+                piece.fields["child"][0] = made - place
+                if len(some) > limit:
+                    for child, part in enumerate(np.split(some, [int(own[1, SIZE])]), made):
+                        (waiting if len(part) > limit else small).append((child, part, depth + 1))
+            for whole, part in ((nodes, piece.nodes), (statistics, own)):  # its root replaces the leaf it grew from
+                whole[place], whole[made : made + len(own) - 1] = part[0], part[1:]
+            made += len(own) - 1
+    return Grown(piece._replace(nodes=nodes[:made], sets=np.frombuffer(sets, np.int64)), statistics[:made])
 
 
-def _grafted(pieces: Grove, statistics: Floats, places: list[int], roots: list[int]) -> Grown:
-    """Each piece's root takes the place of the leaf that it grew from."""
-    nodes, source = pieces.fields, np.arange(len(statistics))
-    source[places], kept = roots, np.ones(len(nodes), bool)
-    kept[roots] = False
-    return Grown(selected(pieces, source[kept], np.cumsum(kept) - 1), statistics[source[kept]])
+def _room(rows: int, columns: Integers) -> tuple[Array, ...]:
+    """What the kernel works in, for up to so many rows. It leaves the zeros as it found them."""
+    from regressa.trees.kernels.search import MOST_BINS
 
-
-def selected(tree: Grove, old: Integers, renumbered: Integers) -> Grove:
-    """The tree of the nodes `old`, where `renumbered` has the new places of their children."""
-    result = tree._replace(nodes=tree.nodes.take(old, axis=0))
-    splits = np.flatnonzero(result.fields["link"] >= 0)
-    result.fields["child"][splits] = renumbered[old[splits] + result.fields["child"][splits]] - splits
-    return result
-
-
-def _piece(soil: Soil, rows: Array, rules: Rules, state: Array) -> Grown:
-    from regressa.trees.kernels import growth, search
-
-    size, slots = len(rows), int(soil.columns[:, 2].max())
-    most = most_nodes(size, soil.copies, rules)
-    bins = min(max(2 * size, MOST_CUTS), search.MOST_BINS)
-    room = (
-        np.empty((5, max(size, bins) + 16)),
-        np.empty((size, 4)),
+    slots, bins = int(columns[:, 2].max()), min(max(2 * rows, MOST_CUTS), MOST_BINS)
+    return (
+        np.empty((5, max(rows, bins) + 16)),
+        np.empty((rows, 4)),
         np.zeros(max(4 * bins + 4, 2 * slots)),
-        np.empty((BATCH + 2, size), np.int32),
-        np.empty((10, max(size + 2, len(soil.columns), slots + 1, _DIGITS)), np.intp),
+        np.empty((BATCH + 2, rows), np.int32),
+        np.empty((10, max(rows + 2, len(columns), slots + 1, _DIGITS)), np.intp),
     )
+
+
+def _piece(soil: Soil, rows: Array, rules: Rules, state: Array, room: tuple[Array, ...]) -> Grown:
+    from regressa.trees.kernels import growth
+
+    sample, most = soil.sample, most_nodes(len(rows), soil.copies, rules)
     nodes, statistics = np.empty((most, 2)), np.empty((most, 8))
-    sets = np.empty(most // 2 * ((max(slots, 0) + 63) // 64), np.int64)
+    sets = np.empty(most // 2 * words_for(soil.columns[:, 2].max()), np.int64)
     made, words = growth.grow(
-        soil.sample.x,
-        soil.columns,
-        soil.table,
-        rows,
-        state,
-        tuple(rules),
-        soil.sample.unit,
-        room,
-        nodes,
-        sets,
-        statistics,
+        sample.x, soil.columns, soil.table, rows, state, tuple(rules), sample.unit, room, nodes, sets, statistics
     )
     tree = Grove(
         nodes[:made].view(np.int64).copy(), np.zeros(1, np.int64), sets[:words].copy(), soil.scores, soil.offsets

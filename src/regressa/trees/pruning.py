@@ -7,7 +7,7 @@ import numpy as np
 from regressa import progress
 from regressa.arrays import Floats, Integers
 from regressa.threads import ordered_map
-from regressa.trees.growing import Grown, Rules, Soil, grow, selected
+from regressa.trees.growing import Grown, Rules, Soil, grow
 from regressa.trees.nodes import GAIN, GAP, LEAF, MEAN, SQUARES, WEIGHT, Grove, has_set, words_for
 from regressa.trees.sample import Sample
 
@@ -39,15 +39,21 @@ def parents_of(tree: Grove) -> Integers:
     return parents
 
 
-def whole_tree(sample: Sample, rules: Rules, rows: Integers | None = None) -> Grown:
-    """`rules.min_gain` is a share of the rows' squared error about their mean."""
-    rows = np.arange(len(sample)) if rows is None else rows
+def whole_tree(sample: Sample, rules: Rules, table: Floats | None = None) -> Grown:
+    """On the rows that count in `table`. `rules.min_gain` is a share of their squared error about their mean."""
+    table = sample.table if table is None else table
     if rules.min_gain:
-        weights, y = sample.table[rows, 1], sample.table[rows, 2]
+        weights, y = table[:, 1], table[:, 2]
         rules = rules._replace(min_gain=rules.min_gain * weights.dot((y - np.average(y, weights=weights)) ** 2))
     unscored = np.full(len(sample.slots), -1), np.empty((1, 0), np.int32)
-    soil = Soil(sample, sample.columns(), sample.table, sample.rows.counts.sum(), *unscored)
-    return grow(soil, rows.astype(np.int32), rules)
+    soil = Soil(sample, sample.columns(), table, table[:, 0].sum(), *unscored)
+    return grow(soil, np.flatnonzero(table[:, 0]).astype(np.int32), rules)
+
+
+def _with_counts(table: Floats, counts: Floats) -> Floats:
+    result = table.copy()
+    result[:, 0], result[:, 1] = counts, table[:, 1] * (counts / table[:, 0])
+    return result
 
 
 def prices_of(grown: Grown) -> Floats:
@@ -71,7 +77,9 @@ def pruned(grown: Grown, sample: Sample, complexity: float) -> Grown:
         LEAF,
         0,
     )
-    tree = selected(tree, np.flatnonzero(kept), np.cumsum(kept) - 1)
+    splits, places = np.flatnonzero(stays), np.cumsum(kept) - 1
+    nodes["child"][splits] = places[splits + nodes["child"][splits]] - places[splits]
+    tree = tree._replace(nodes=tree.nodes[kept])
     with_set = tree.fields[which := has_set(tree.fields)]
     words = words_for(sample.slots[with_set["link"] >> 2])
     tree.fields["value"][which] = starts = np.cumsum(words) - words
@@ -91,13 +99,18 @@ def validated(sample: Sample, rules: Rules, folds: int, one_error: bool, seed: i
     # Each subtree is the best over a range of complexities, and is tried at its middle.
     least = np.append(0, steps)
     trials = np.append(np.sqrt(least[:-1] * steps), np.inf)
-    labels = np.random.default_rng(seed).permutation(len(sample)) % (folds := min(folds, len(sample)))
+    # A row's copies are dealt round the folds, or else a table of frequencies would be judged on cells that it lacks.
+    copies, order = sample.table[:, 0].astype(np.int64), np.random.default_rng(seed).permutation(len(sample))
+    ends = np.empty_like(copies)
+    ends[order] = np.cumsum(copies[order])
 
     def held_out(fold: int) -> Floats:
-        own, test = whole_tree(sample, rules, np.flatnonzero(labels != fold)), np.flatnonzero(labels == fold)
+        held = (ends + fold) // folds - (ends - copies + fold) // folds
+        own, test = whole_tree(sample, rules, _with_counts(sample.table, copies - held)), np.flatnonzero(held)
         leaves = own.tree.descend(sample.x, test.astype(np.int32), leaves=True)[1][0]
         parents, sums = parents_of(own.tree), np.zeros((len(own.statistics), 2))
-        errors_on_paths(parents, own.statistics[:, MEAN].copy(), leaves, sample.table[test], sums)
+        table = _with_counts(sample.table[test], held[test])
+        errors_on_paths(parents, own.statistics[:, MEAN].copy(), leaves, table, sums)
         # A node is a leaf from its own price up to its parent's.
         start = trials.searchsorted(prices_of(own))
         stop, size = np.append(start, len(trials))[parents], len(trials) + 1

@@ -158,6 +158,7 @@ def grow(
         order[j] = j
     stack[0], stack[1], stack[2], stack[3] = 0, 0, len(rows), 0
     top, made, words = 4, 1, 0
+    by_chance = 10 + 3 * np.log(width)  # about the largest F of useless predictors, which the bootstrap inflates
     while top:
         top -= 4
         at, start, size, depth = stack[top], stack[top + 1], stack[top + 2], stack[top + 3]
@@ -169,9 +170,11 @@ def grow(
         # One row's effect would be lost among its bin's, so a node with an outlier tries every cut.
         bins = min(max(size // 2, 32), MOST_CUTS) * (coarse and worst * weight < _OUTLIER * squares)
         able = squares > 0 and depth < max_depth and count >= min_split
-        # Past the predictors that were asked for, it goes on only while none of them has had any cut.
+        # If none of the predictors that were drawn has a cut, it goes on to the first whose gain is beyond chance.
+        # To stop at once would lose real effects, and to take any cut would fit the noise in discrete predictors.
         while able and tried < (tries if best[0] >= 0 else width):
             batch = min(BATCH, tries - tried) if tried < tries else 1
+            to_beat = to_beat if tried < tries else by_chance * squares / count
             for k in range(tried, tried + batch * (tries < width)):
                 other = k + below(chance, width - k)
                 order[k], order[other] = order[other], order[k]

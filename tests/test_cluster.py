@@ -209,3 +209,5 @@ def test_the_workers_grow_the_loaded_datas_forest(client, data, tmp_path, monkey
     assert fit.predict(few).tolist() == loaded.predict(few).tolist()
     assert fit.oob_scores == loaded.oob_scores
     assert_allclose(fit.oob_predictions(), loaded.oob_predictions())
+    drawn = [each.plot("actual_predicted").axes[0].get_xlim() for each in (fit, loaded)]
+    assert_allclose(*drawn)

@@ -1,6 +1,6 @@
 """A tree's diagram and pruning curve, and a forest's plots of its out-of-bag predictions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from typing import Any
 
@@ -98,10 +98,7 @@ def forest_kinds(fit: ForestFit, common: Kinds) -> Kinds:
 
     @cache
     def honest(asked: Request) -> Request:
-        seen = _OutOfBag(
-            **{name: vars(fit)[name] for name in fit.__dataclass_fields__}, found=fit.oob_predictions(data=asked.data)
-        )
-        return replace(asked, fit=seen)
+        return replace(asked, fit=_OutOfBag.of(fit, fit.oob_predictions(data=asked.data)))
 
     def out_of_bag(kind: Kind) -> Kind:
         return Kind(lambda asked: kind.panels(honest(asked)), kind.section and "Out of bag", kind.takes_term)
@@ -122,7 +119,17 @@ def forest_kinds(fit: ForestFit, common: Kinds) -> Kinds:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _OutOfBag(ForestFit):
+    forest: ForestFit
     found: Floats
+
+    @staticmethod
+    def of(forest: ForestFit, found: Floats) -> "_OutOfBag":
+        own = {field.name: getattr(forest, field.name) for field in fields(forest)}
+        return _OutOfBag(**own, forest=forest, found=found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a cluster's workers. A model file has no place for this class."""
+        return _OutOfBag.of, (self.forest, self.found)
 
     def _mean(self, tile: Tile) -> Floats:
         return tile.of_kept(self.found[tile.batch.start : tile.batch.stop])

@@ -69,7 +69,7 @@ def _averaged(fit: Fit, tiles: Tiles, rows: Array, places: Sequence[int], traini
     found = training.per_row(observed, len(places) + 2)
     found = found[:, (found[:-2] >= -fit._design.recipe.keeps_missing).all(axis=0)]
     known, which = np.unique(found[:-2].astype(np.int32), axis=1, return_inverse=True)
-    counts = np.bincount(which.ravel(), found[-1])
+    counts: Array = np.bincount(which.ravel(), found[-1])
     if isinstance(fit, TreeCore) and len(counts) > _LEVELS_FOR_TREES:
         order = np.argsort(np.bincount(which.ravel(), found[-2] * found[-1]) / counts, kind="stable")
         middles = (np.arange(_LEVELS_FOR_TREES) + 0.5) * (counts.sum() / _LEVELS_FOR_TREES)

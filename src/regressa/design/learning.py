@@ -38,7 +38,7 @@ class Census(NamedTuple):
     @property
     def binary(self) -> bool:
         """Without reading a row: responses of 0 and 1 have the same sum as their squares."""
-        return bool(np.isclose(self.response[1], self.response[2], 1e-12, 0))
+        return math.isclose(self.response[1], self.response[2], rel_tol=1e-12)
 
 
 def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tuple[Tiles, Census]:

@@ -46,6 +46,8 @@ class Expression:
         yield self
 
     def columns(self) -> list[str]:
+        if self.column is not None:
+            return [self.column]
         return list(dict.fromkeys(part.column for part in self.walk() if part.column is not None))
 
     def evaluate(self, rows: Rows, learnt: Mapping[str, State]) -> Column:

@@ -18,7 +18,7 @@ from regressa.metrics import Errors
 from regressa.models.forest_fit import Bagging, ForestFit, OutOfBag
 from regressa.models.training import Training, require_count
 from regressa.models.tree_core import Predictors, load_kernels, prepare_trees, rules_for
-from regressa.threads import computing
+from regressa.threads import computing, ordered_map
 from regressa.trees.bagging import Outcome, Tally, bag, calibrating, jobs_for, offsets_for
 from regressa.trees.growing import Rules, most_nodes
 from regressa.trees.intervals import Responses, calibration
@@ -135,7 +135,8 @@ def _grown(training: Training, predictors: Predictors, rules: Rules, plan: Baggi
     grove = joined.grove(np.array(roots, np.int64), np.vstack(scores))
     starts = np.repeat(np.cumsum([0, *map(len, responses[:-1])]), list(map(len, plan.numbers)))
     known = Responses(np.concatenate(responses), starts)
-    out_of_bag = _out_of_bag(outcomes, known.draws(grove, np.array(few[0].x))[1], few[0])
+    draws = np.vstack(list(ordered_map(lambda x: known.draws(grove, x)[1], np.array_split(np.array(few[0].x), 2))))
+    out_of_bag = _out_of_bag(outcomes, draws, few[0])
     return ForestFit(tiles.design, origin, grove, rules, plan, out_of_bag, known, _source=source)
 
 

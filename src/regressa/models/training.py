@@ -206,10 +206,9 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
     recipe, names = design.recipe, source.names()
     needed = recipe.for_prediction if rows == "complete predictors" else recipe.for_fitting
     wanted: dict[str, Any] = {name: design.kinds[name] for expression in needed for name in expression.columns()}
-    for name in wanted:
-        if name not in source.arrays and name not in names:
-            hint = suggestion(name, names, "columns")
-            raise DataError(f"The data has no column '{name}', which the model needs. {hint}")
+    if absent := wanted.keys() - names - source.arrays.keys():
+        name = next(name for name in wanted if name in absent)
+        raise DataError(f"The data has no column '{name}', which the model needs. {suggestion(name, names, 'columns')}")
     if isinstance(source.data, File):
         for expression, variable in zip(
             (recipe.response, *recipe.variables), (design.response, *design.variables), strict=True

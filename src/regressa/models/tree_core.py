@@ -54,7 +54,9 @@ class Predictors(NamedTuple):
         )
 
     def matrix(self, tile: Tile) -> Floats:
-        x = np.vstack([tile.variable(place) for place in range(self.places[-1] + 1)], dtype=float)
+        variables = [tile.variable(place) for place in range(self.places[-1] + 1)]
+        plain = all(each.ndim == 1 for each in variables)
+        x = np.array(variables, float) if plain else np.vstack(variables, dtype=float)
         x = np.ascontiguousarray(tile.of_kept(x).T)
         if len(factors := self.slots.nonzero()[0]):
             x[:, factors] = np.where(x[:, factors] < 0, self.slots[factors] - 1, x[:, factors])

@@ -70,13 +70,14 @@ def _gather(columns: Any, chosen: Any, count: int, rows: Any, size: int, keys: A
 def _partition(keys: Any, cut: int, missing_right: bool, rows: Any, size: int, spare: Any) -> Any:
     """Stable, so that rows stay in the order of memory. Returns how many go left, and those nearest to the cut."""
     left, right, before, after = 0, 0, -1, _NONE
+    for i in range(size):  # by itself, this loop is vectorised
+        beyond, marked = wide(keys[i] > cut), (wide(keys[i]) << 32) + rows[i]
+        before, after = max(before, marked | -beyond), min(after, (marked | beyond - 1) & _NONE)
+    lift = 1 - missing_right  # without a sign, -1 is the largest key, and with one added the least
     for i in range(size):
-        key, row = wide(keys[i]), rows[i]
-        beyond, marked = key > cut, (key << 32) + row
-        goes = beyond | ((key < 0) & missing_right)
+        goes, row = wide(np.uint32(keys[i] + lift) > cut + lift), rows[i]
         rows[left] = spare[right] = row
         left, right = left + 1 - goes, right + goes
-        before, after = max(before, marked | -wide(beyond)), min(after, (marked | wide(beyond) - 1) & _NONE)
     for i in range(right):
         rows[left + i] = spare[i]
     return left, before, after

@@ -128,6 +128,17 @@ def _best(node: Node, scratch: Scratch, cuts: int, count: float, weight: float, 
 
 
 @helper
+def _first_with(scratch: Scratch, cuts: int, gain: float) -> tuple[float, float]:
+    """The lowest cut that gains so much, and the weight to its left."""
+    cut = weight = eight_of(-np.inf)
+    for first in range(0, cuts, 8):
+        own = if_at_most(gain, load_eight(scratch.gains, first), 0.0 - load_eight(scratch.cuts, first), -np.inf)
+        weight = if_at_most(own, cut, weight, 0.0 - load_eight(scratch.weights, first))
+        cut = if_at_most(own, cut, cut, own)
+    return -largest(cut), -largest(weight)
+
+
+@helper
 def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, to_beat: float) -> Any:
     """The gain, which is -1 unless it beats `to_beat`; the last key on the left; where missing keys go (1 right, 0
     left, -1 if none is); and the weight on the left.
@@ -162,10 +173,7 @@ def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, 
             gain = _best(node, scratch, cuts, left * count, left * weight, left * total)
             allowed |= gain >= 0
             if gain >= 0 and gain > to_beat + node.tie:
-                cut, before = np.inf, 0.0
-                for at in range(cuts):
-                    if scratch.gains[at] >= max(gain - node.tie, 0.0) and scratch.cuts[at] < cut:
-                        cut, before = scratch.cuts[at], scratch.weights[at]
+                cut, before = _first_with(scratch, cuts, max(gain - node.tie, 0.0))
                 found, to_beat = (gain, wide(cut), 1 - left if count else -1, before + left * weight), gain
         if allowed or not shift:
             return found

@@ -1,0 +1,1 @@
+"""Distances, kernel functions and the methods that are built on them."""

@@ -17,6 +17,7 @@ TOPICS = (
     "validation",
     "paths",
     "trees",
+    "svr",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 BLOCKS = ["glm", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS]

@@ -32,6 +32,9 @@ from regressa.resources import options
 if TYPE_CHECKING:
     from regressa.models.forest import forest
     from regressa.models.forest_fit import ForestFit
+    from regressa.models.rbf import RbfFit, rbf
+    from regressa.models.svr import svr
+    from regressa.models.svr_fit import SvrFit
     from regressa.models.tree import TreeFit, tree
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
@@ -61,7 +64,9 @@ __all__ = [
     "NegativeBinomial",
     "OptionError",
     "OutputError",
+    "RbfFit",
     "RegressaError",
+    "SvrFit",
     "TreeFit",
     "Tweedie",
     "anova",
@@ -81,7 +86,9 @@ __all__ = [
     "options",
     "partial_dependence",
     "permutation_importance",
+    "rbf",
     "stepwise",
+    "svr",
     "table",
     "tree",
 ]
@@ -92,6 +99,10 @@ _LATER = {
     "TreeFit": "models.tree",
     "forest": "models.forest",
     "tree": "models.tree",
+    "RbfFit": "models.rbf",
+    "SvrFit": "models.svr_fit",
+    "rbf": "models.rbf",
+    "svr": "models.svr",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

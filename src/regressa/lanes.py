@@ -3,6 +3,7 @@
 A vector is a value with +, -, * and /, also with a number on either side. LLVM lowers it to whatever the processor has.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 wide: Any = np.intp  # a cast to the type that Numba computes whole numbers in
 _PLACE = ir.IntType(32)
+_LOG_TWO = (2977044471 / 2**32, 1.9082149292705877e-10)  # in two parts, so that multiples of the first are exact
 
 
 class _Lanes(types.Type):
@@ -96,6 +98,33 @@ def if_at_most(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<=", each[0], each[1]), each[2], each[3])
 
     return result(a, b, yes, no), generate
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """In each lane, to within two units of the last place. It is zero below -700, and must not be given over 709."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        def each(number: float) -> Any:
+            return ir.Constant(given[0].type, [number] * vector.count)
+
+        def fused(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+        # x = k log(2) + rest. Adding 1.5 * 2^52 rounds to k, and leaves the exponent field of 2^k in the low bits.
+        rounder, wholes = each(1.5 * 2**52 + 1023), ir.VectorType(ir.IntType(64), vector.count)
+        rounded = fused(given[0], each(1 / math.log(2)), rounder)
+        k, rest = builder.fsub(rounded, rounder), given[0]
+        for part in _LOG_TWO:
+            rest = fused(k, each(-part), rest)
+        series = each(1 / math.factorial(12))
+        for power in reversed(range(12)):
+            series = fused(series, rest, each(1 / math.factorial(power)))
+        bits = builder.shl(builder.bitcast(rounded, wholes), ir.Constant(wholes, [52] * vector.count))
+        result = builder.fmul(series, builder.bitcast(bits, given[0].type))
+        return builder.select(builder.fcmp_ordered("<", given[0], each(-700.0)), each(0.0), result)
+
+    return vector(vector), generate
 
 
 def _reduction(join: Callable[[Any, Any, Any], Any]) -> Any:

@@ -56,6 +56,10 @@ CASES = {
     ),
     "tree": Case("tree", "y ~ x + z + g + flag + day", {"weights": "w", "folds": 3}),
     "forest": Case("forest", "y ~ x + pca(z, u, k = 2) + g + factor(round(15 * x))", {"trees": 6, "freq_weights": "w"}),
+    "svr": Case("svr", "y ~ x + z + g + flag", {"weights": "w", "epsilon": 0.4}),
+    "svr-polynomial": Case("svr", "y ~ x + z + day", {"kernel": "polynomial", "degree": 2, "coef0": 1.0}),
+    "svr-linear": Case("svr", "y ~ x * g + z", {"kernel": "linear", "freq_weights": "w"}),
+    "rbf": Case("rbf", "y ~ x + z + g", {"centres": 12, "weights": "w"}),
 }
 
 

@@ -8,6 +8,8 @@ from regressa.models.forest import forest
 from regressa.models.glm import glm
 from regressa.models.lm import lm
 from regressa.models.multinomial import multinomial
+from regressa.models.rbf import rbf
+from regressa.models.svr import svr
 from regressa.models.tree import tree
 
 KEEP_MISSING = (tree, forest)  # the rows whose predictors are missing
@@ -20,5 +22,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         elastic_net,
         tree,
         forest,
+        svr,
+        rbf,
     )
 }

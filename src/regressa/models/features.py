@@ -1,15 +1,18 @@
 """The model matrix as standardised numbers, for models that measure distances between rows or feed a network."""
 
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Floats, Integers, Mask
+from regressa.data.output import unique_names
 from regressa.data.source import Data
+from regressa.design.design import Design
 from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError, FormulaError
+from regressa.errors import DataError, FormulaError, OptionError, listing
 from regressa.models.storage import saveable
 from regressa.models.training import Training, trained, understand
 from regressa.resources import require_memory_for
@@ -30,8 +33,11 @@ class Features(NamedTuple):
     references: Integers  # for each further indicator, the range of the model's columns that it completes
 
     @staticmethod
-    def of(tiles: Tiles, references: slice = slice(None)) -> "Features":
-        """`references` chooses among the factors. Frequencies count, and prior weights do not."""
+    def of(tiles: Tiles, references: slice = slice(None), plain: Mask | None = None) -> "Features":
+        """`references` chooses among the factors. Frequencies count, and prior weights do not.
+
+        `plain` marks the model's columns that keep their values, if those are not the indicators.
+        """
         design, layout = tiles.design, tiles.design.layout
 
         def sums(tile: Tile, centre: Floats | float, power: int) -> Floats:
@@ -45,7 +51,8 @@ class Features(NamedTuple):
         columns = np.flatnonzero(spread > 1e-13 * abs(centre))
         if not len(columns):
             raise DataError("No predictor varies over the rows that are used, so there is nothing to fit.")
-        numeric, names, ranges = layout.number_of[columns] >= 0, [layout.names[j] for j in columns], []
+        numeric = (layout.number_of >= 0 if plain is None else ~plain)[columns]
+        names, ranges = [layout.names[j] for j in columns], []
         for term, places in enumerate(design.recipe.terms):
             variable, own = design.variables[places[0]], np.flatnonzero(layout.term_of == term)
             if len(places) == 1 and len(own) == len(variable.levels) - 1 and (layout.number_of[own] < 0).all():
@@ -53,8 +60,8 @@ class Features(NamedTuple):
         return Features(
             (*names, *(name for *_, name in ranges[references])),
             columns,
-            np.where(numeric, centre[columns], 0.0),
-            np.where(numeric, spread[columns], 1.0),
+            np.where(numeric, centre[columns], 0.0 - design.column_shift[columns]),
+            np.where(numeric, spread[columns], design.column_scale[columns]),
             np.array([each[:2] for each in ranges[references]], np.int64).reshape(-1, 2),
         )
 
@@ -65,6 +72,22 @@ class Features(NamedTuple):
             for place, (start, stop) in enumerate(self.references.tolist(), count):
                 result[rows, place] = 1 - x[start:stop].sum(axis=0)
         return result
+
+    def working(self, slopes: Floats, size: int) -> tuple[Floats, float]:
+        """A linear function of the features as coefficients of the design's `size` working columns, and a constant."""
+        result, count = np.zeros(size), len(self.columns)
+        result[self.columns] = slopes[:count] / self.scale
+        constant = slopes[count:].sum() - result[self.columns] @ self.centre
+        for slope, (start, stop) in zip(slopes[count:], self.references.tolist(), strict=True):
+            result[start:stop] -= slope
+        return result, float(constant)
+
+    def in_units(self, x: Floats, design: Design) -> dict[str, Floats]:
+        """Rows of features as columns by name, in the data's own units."""
+        result, own = x.copy(), self.columns
+        working = x[:, : len(own)] * self.scale + self.centre
+        result[:, : len(own)] = (working + design.column_shift[own]) / design.column_scale[own]
+        return dict(zip(unique_names(list(self.names)), result.T, strict=True))
 
     def gathered(self, tiles: Tiles, rows: int, remedy: str) -> Rows:
         """All the `rows` that count, unless they would not fit in memory."""
@@ -84,3 +107,34 @@ def prepare_features(
     return trained(
         recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas, penalised=True
     )
+
+
+def prepare_numeric(model: str, formula: str, data: Data, weights: PerRow, freq_weights: PerRow) -> Training:
+    """For a model of one numeric response, without an offset."""
+    training = prepare_features(formula, data, weights, freq_weights)
+    design = training.tiles.design
+    if design.recipe.offsets:
+        raise FormulaError(f"{model} takes no offset(). Subtract it from the response, as in I(y - z) ~ x.")
+    if design.response and design.response.levels:
+        raise DataError(
+            f"{model} predicts one number, but the response {design.response.label} has the "
+            f"{'levels' if design.response.factor else 'columns'} {listing(design.response.levels)}. For classes, use "
+            "rg.glm, rg.multinomial or rg.forest."
+        )
+    return training
+
+
+def standardised(rows: Rows) -> tuple[Rows, float, float]:
+    """With the response standardised as the features are; and its mean and standard deviation, or one if it has none."""
+    count, first = rows.counts.sum(), rows.y[0]
+    size = abs(rows.y - first).max() or 1.0  # so that no square overflows
+    y = (rows.y - first) / size
+    y -= (mean := rows.counts @ y / count)
+    spread = np.sqrt(rows.counts @ y**2 / max(count - 1, 1)) or 1.0
+    return rows._replace(y=y / spread), float(first + mean * size), float(spread * size)
+
+
+def require_between(option: str, value: Any, least: float, most: float) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not least <= float(value) <= most:
+        raise OptionError(f"{option} must be a number from {least:g} to {most:g}, not {value!r}.")
+    return float(value)

@@ -12,6 +12,7 @@ from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
 from regressa.plots.canvas import Panel
@@ -23,6 +24,7 @@ from regressa.plots.outcomes import predicts_chances
 from regressa.plots.penalties import penalty_kinds
 from regressa.plots.residuals import residual_panels
 from regressa.plots.trees import forest_kinds, tree_kinds
+from regressa.plots.tube import tube_kinds
 
 _RESIDUALS = ("residuals", "qq", "scale_location")
 _MOST_EFFECTS = 200
@@ -81,6 +83,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     ElasticNetFit: penalty_kinds,
     TreeFit: tree_kinds,
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
+    SvrFit: tube_kinds,
 }
 
 

@@ -1,0 +1,192 @@
+"""Sequential minimal optimisation for support vector regression with a kernel.
+
+A round takes the rows that most violate the optimality conditions, moves pairs of them on their own kernel matrix, and
+brings the other rows' residuals up to date on threads. Shrinking is a recursion: the rows that could still move become
+a smaller problem. A problem that fits in the cache keeps its whole matrix, and hands parts of it down.
+"""
+
+from collections.abc import Generator, Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Array, Floats, Integers, aligned_zeros
+from regressa.errors import ConvergenceError
+from regressa.kernels.linear_support import solve_linear
+from regressa.kernels.support import PANEL, Problem, SupportKernel, in_panels, intercept, loops, margins
+
+_WORKING = 512
+_CACHED = 4096  # rows
+_FACTOR = 2**25  # entries
+_MOST_RANK = 2048
+_SHRUNK = 0.7
+_DEEPER = 10  # how far a smaller problem narrows the gap before the other rows are looked at again
+_EXACT = 1e-10
+_SPARE = 5e7  # nanoseconds that any fit may spend on going beyond its tolerance
+_NOISIEST = 0.01
+
+
+def memory_for(rows: int, width: int) -> float:
+    """The rows at every depth of shrinking, with the caches or a factor and its copies."""
+    return 64.0 * rows * (width + 10) + 16 * min(rows, _CACHED) ** 2 + 32 * min(rows**2, _FACTOR)
+
+
+def solve_smo(problem: Problem, kernel: SupportKernel, tolerance: float) -> tuple[Floats, float, float]:
+    """The dual coefficients, the intercept, and the gap that is left in the optimality conditions."""
+    x, y, cost, epsilon, _ = problem
+    whole = _Part(_Run(kernel, epsilon), x, cost, np.zeros(len(y)), y.copy(), None)
+    whole.run.show(whole.rounds(tolerance), tolerance)
+    # Most fits reach the exact optimum for little more, and then rounding in the data cannot change the answer.
+    reached, whole.run.allowed = (whole.dual.copy(), whole.residual.copy()), 1.1 * whole.run.spent + _SPARE
+    whole.run.show(whole.rounds(min(tolerance, _EXACT)), tolerance)
+    if whole.gap() > tolerance:
+        whole.dual, whole.residual = reached
+    return whole.dual, intercept(whole.residual, whole.dual, cost, epsilon), max(whole.gap(), 0.0)
+
+
+class _Run:
+    """What the problems at all depths share. Effort is counted in rough nanoseconds."""
+
+    def __init__(self, kernel: SupportKernel, epsilon: float) -> None:
+        self.kernel, self.epsilon = kernel, epsilon
+        self.spent, self.allowed, self.noise = 0.0, np.inf, 0.0
+
+    def show(self, rounds: Iterator[float], tolerance: float) -> None:
+        for gap in rounds:
+            stage = takewhile((gap / 2).__lt__, rounds)
+            for _ in progress.track(stage, None, f"gap {gap:.2g}, to reach {tolerance:g}; round"):
+                pass
+
+
+class _Part:
+    """Some rows, with the others' coefficients held. Residuals are without the intercept."""
+
+    def __init__(self, run: _Run, x: Floats, cost: Floats, dual: Floats, residual: Floats, cache: Floats | None):
+        self.run, self.x, self.cost, self.dual, self.residual, self.cache = run, x, cost, dual, residual, cache
+        self.panels, self.sizes = in_panels(x), np.sqrt(run.kernel.bounds(x))
+        self.entry = run.kernel.effort(x.shape[1])
+
+    def ends(self) -> tuple[Floats, Floats]:
+        rise, fall = margins(self.dual, self.cost, self.run.epsilon)
+        return self.residual + rise, self.residual + fall
+
+    def gap(self) -> float:
+        least, most = self.ends()
+        return float(least.max() - most.min())
+
+    def rounds(self, tolerance: float) -> Iterator[float]:
+        """Works until the gap is within the tolerance, and gives it before each round."""
+        run, count, began, last = self.run, len(self.dual), self.run.spent, np.empty(0, np.intp)
+        patience = 3e7 + 4 * count**2 * self.entry
+        while run.spent < run.allowed:
+            least, most = self.ends()
+            top, bottom = least.max(), most.min()
+            if (gap := float(top - bottom)) <= (goal := max(tolerance, self._noise())):
+                return
+            yield gap
+            open_ = np.flatnonzero((least > bottom) | (most < top))
+            if run.spent - began > patience:
+                patience = np.inf if (yield from self._leap(run.spent - began, gap)) else 3 * (run.spent - began)
+            elif count > 4 * PANEL and len(open_) < _SHRUNK * count:
+                part = self._part(open_)
+                yield from part.rounds(max(goal, gap / _DEEPER))
+                self._take(open_, part.dual, part.residual)
+                del part
+            elif self.cache is not None or count <= 2 * _WORKING or self._worth_caching(run.spent - began):
+                if self.cache is None:
+                    self.cache = self._matrix(self.panels, self.x)
+                self.dual, self.residual = self._steps(self.cache, slice(None), goal, max(count, 2**22 // count))
+            else:
+                last = _working_set(least - bottom, top - most, last)
+                matrix = self._matrix(in_panels(x := self.x[last]), x)
+                self._take(last, *self._steps(matrix, last, max(goal, gap / 10), 8 * len(last)))
+
+    def _noise(self) -> float:
+        """The rounding error of a residual, below which no gap can be told from zero."""
+        run = self.run
+        run.noise = max(run.noise, 4e-16 * self.sizes.max() * np.linalg.norm(self.dual * self.sizes), 1e-13)
+        if not (run.noise < _NOISIEST and np.isfinite(self.residual).all()):
+            raise ConvergenceError("Rounding errors swamp the fit. Use a smaller cost, gamma or degree.")
+        return run.noise
+
+    def _worth_caching(self, spent: float) -> bool:
+        """Once rounds have cost as much as the whole matrix would, or at once where entries are dear."""
+        return len(self.dual) <= _CACHED and (self.entry > 2 or spent > len(self.dual) ** 2 * (self.entry + 2))
+
+    def _matrix(self, panels: Floats, centres: Floats) -> Floats:
+        self.run.spent += len(panels) * PANEL * len(centres) * self.entry
+        return self.run.kernel.matrix(panels, centres)
+
+    def _part(self, rows: Integers) -> "_Part":
+        cache = None
+        if self.cache is not None and self.entry > 1:  # otherwise to compute an entry is quicker than to pick it
+            cache = aligned_zeros((len(rows), -(-len(rows) // PANEL) * PANEL))
+            for out, row in zip(cache, rows, strict=True):
+                self.cache[row].take(rows, out=out[: len(rows)], mode="clip")
+        return _Part(self.run, self.x[rows], self.cost[rows], self.dual[rows], self.residual[rows], cache)
+
+    def _steps(self, matrix: Floats, rows: slice | Integers, goal: float, most: int) -> tuple[Floats, Floats]:
+        dual, cost, epsilon = self.dual[rows], self.cost[rows], self.run.epsilon
+        state, count = aligned_zeros((7, matrix.shape[1])), len(dual)
+        state[2], state[3], state[6] = -np.inf, np.inf, np.arange(matrix.shape[1])
+        state[:6, :count] = dual, self.residual[rows], *margins(dual, cost, epsilon), cost, matrix.diagonal()
+        self.run.spent += 1e5 + loops().steps(matrix, state, epsilon, goal, most) * (40 + 0.6 * count)
+        return state[0, :count], state[1, :count]
+
+    def _take(self, rows: Array, dual: Floats, residual: Floats | None) -> None:
+        """New coefficients for some rows, with those rows' residuals if they are known."""
+        moved = np.flatnonzero(change := dual - self.dual[rows])
+        self.residual -= self._sums(rows[moved], change[moved])
+        self.dual[rows] = dual
+        if residual is not None:
+            self.residual[rows] = residual
+
+    def _sums(self, rows: Array, dual: Floats) -> Floats:
+        count = len(self.dual)
+        if self.cache is not None and len(rows) * self.entry > count / 3:
+            self.run.spent += count**2 / 3
+            return (np.bincount(rows, dual, count) @ self.cache)[:count]
+        self.run.spent += count * (len(rows) * self.entry + 20)
+        return self.run.kernel.sums(self.panels, self.x[rows], dual)[:count]
+
+    def _leap(self, effort: float, gap: float) -> Generator[float, None, bool]:
+        """To the optimum by the linear solver, if the kernel matrix has a factor that about this effort can solve.
+
+        At a large cost, pairs creep along the directions in which the matrix is nearly singular.
+        """
+        count, everyone = len(self.dual), np.arange(len(self.dual))
+        most = min(int(np.sqrt(2 * effort / count)), _FACTOR // count, _MOST_RANK, count)
+        factor, left = np.empty((most, count)), self.sizes**2
+        if self.run.kernel.coef0 < 0:  # such a matrix may have no factor
+            return True
+        small, rank = min(1e-6 / self.cost.max(), 1e-9) + 1e-14 * left, 0
+        while left[pivot := int((left / small).argmax())] > small[pivot]:
+            if rank == most:
+                return False
+            column = self._matrix(self.panels, self.x[pivot : pivot + 1])[0, :count]
+            factor[rank] = (column - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(left[pivot])
+            left, rank = left - factor[rank] ** 2, rank + 1
+            yield gap
+        y, total = self.residual + self._sums(everyone, self.dual), self.dual.sum()
+        x = np.ascontiguousarray(factor[:rank].T)
+        dual = solve_linear(Problem(x, y, self.cost, self.run.epsilon, total)).dual.clip(-self.cost, self.cost)
+        room = np.minimum(abs(dual), self.cost - abs(dual))
+        if abs(excess := dual.sum() - total) <= room.sum():
+            dual -= excess * room / (room.sum() or 1)
+        elif abs(excess) > 1e-14 * abs(dual).sum():
+            return True
+        change = dual - self.dual
+        residual = self.residual - self._sums(everyone, change)
+        if change @ (self.residual + residual) / 2 > self.run.epsilon * (abs(dual) - abs(self.dual)).sum():
+            self.dual, self.residual = dual, residual
+        return True
+
+
+def _working_set(up: Floats, down: Floats, last: Integers) -> Integers:
+    """The rows that most want to rise and to fall, and some of the last set, against zigzagging between two sets."""
+    each = _WORKING * 3 // 8
+    chosen = np.union1d(np.argpartition(-up, each)[:each], np.argpartition(-down, each)[:each])
+    again = np.setdiff1d(last, chosen, assume_unique=True)
+    keen = np.minimum(up[again], down[again])
+    return np.concatenate([chosen, again[np.argsort(-keen, kind="stable")[: _WORKING - len(chosen)]]])

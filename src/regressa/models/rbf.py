@@ -1,0 +1,151 @@
+"""A radial basis function network."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame, unique_names
+from regressa.data.source import Data
+from regressa.design.recipe import PerRow
+from regressa.design.rows import Rows
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import Summary, figure
+from regressa.kernels.centres import k_means
+from regressa.kernels.distances import kernel_sums
+from regressa.kernels.network import Layer, bells, from_moments, moments, tuned
+from regressa.models.features import Features, prepare_numeric, require_between, standardised
+from regressa.models.fit import Fit
+from regressa.models.storage import saveable
+from regressa.models.training import require_count
+from regressa.resources import current, require_memory_for
+from regressa.threads import computing
+
+MOST_CENTRES = 5000
+_SAMPLE = 10_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+saveable(Layer)
+
+
+@computing
+def rbf(
+    formula: str,
+    data: Data,
+    *,
+    centres: int | None = None,
+    width: float | None = None,
+    penalty: float | None = None,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    seed: int = 0,
+) -> "RbfFit":
+    """Fit a radial basis function network: a ridge regression on Gaussian bells around k-means centres.
+
+    Args:
+        formula: An R formula, such as "price ~ .".
+        data: A frame, a dict of columns, a path or a File.
+        centres: The number of bells; by default ten times the root of the rows, and at most 500.
+        width: The bells' standard deviation, in those of the predictors; by default it is cross-validated.
+        penalty: The factor on the sum of the squared output weights; by default it is cross-validated.
+        weights: R's prior weights: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        seed: Sets the starts of k-means, and the sample of large data that places the centres.
+    """
+    require_count("centres", 1 if centres is None else centres, 1, MOST_CENTRES)
+    require_count("seed", seed, 0)
+    width = None if width is None else require_between("width", width, 1e-12, 1e12)
+    penalty = None if penalty is None else require_between("penalty", penalty, 0, 1e100)
+    tiles, origin, source = prepare_numeric("rbf", formula, data, weights, freq_weights)
+    features, census = Features.of(tiles), origin.census
+    count = min(int(centres or min(10 * census.observations**0.5, 500)), census.counted)
+    size, columns = min(max(_SAMPLE, 5 * count), census.counted), len(features.names)
+    needed = 8.0 * ((size + 5 * count) * count * (min(current().threads, 12) + 1) + 5 * size * columns)
+    require_memory_for(f"A network of {count:,} centres in {columns:,} columns", needed, "Use fewer centres or columns")
+
+    sample, level, spread = standardised(_sample(tiles, features, size / census.counted, seed))
+    # Weights average one, so that their scale does not change what a penalty means.
+    unit = tiles.sum(lambda tile: tile.weight) / census.observations
+    sample = sample._replace(weights=sample.weights / unit)
+    # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
+    distinct, which = np.unique(sample.x.round(9) + 0.0, axis=0, return_inverse=True)
+    places = k_means(distinct, count, np.bincount(which.ravel(), sample.weights), seed=seed)
+    sampled = size < census.counted
+    if width is None or not sampled:
+        layer = tuned(sample, places, width, penalty and penalty * sample.counts.sum() / census.observations)
+        width = layer.width
+    if sampled:
+
+        def work(tile: Tile) -> Floats:
+            rows = Rows.of(tile, features.matrix(tile))
+            return moments(rows._replace(y=(rows.y - level) / spread, weights=rows.weights / unit), places, width)
+
+        layer = from_moments(tiles.sum(work), census.observations, places, width, penalty)
+    return RbfFit(tiles.design, origin, features, places, layer, level, spread, sampled, _source=source)
+
+
+def _sample(tiles: Tiles, features: Features, share: float, seed: int) -> Rows:
+    """A share of the rows, by steps of the golden ratio: spread evenly, and in time with no cycle in the data."""
+    start = np.random.default_rng(seed).random()
+
+    def work(tile: Tile) -> Rows:
+        some = tile if share >= 1 else tile.only((start + tile.places * _GOLDEN) % 1 < share)
+        return Rows.of(some, features.matrix(some))
+
+    return Rows.joined(list(tiles.each(work)))
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class RbfFit(Fit):
+    """A prediction is `intercept` plus each centre's weight times its bell."""
+
+    _features: Features
+    _centres: Floats
+    _layer: Layer  # for the standardised response
+    _level: float
+    _spread: float
+    _sampled: bool
+
+    @property
+    def width(self) -> float:
+        return self._layer.width
+
+    @property
+    def penalty(self) -> float:
+        return self._layer.penalty
+
+    @property
+    def intercept(self) -> float:
+        return self._level + self._spread * self._layer.intercept
+
+    @property
+    def centres(self) -> Frame:
+        """A row for each centre: its output `weight`, and its place in the data's units."""
+        columns = self._features.in_units(self._centres, self._design)
+        values = [self._spread * self._layer.weights, *columns.values()]
+        return self._table(dict(zip(unique_names(["weight", *columns]), values, strict=True)))
+
+    def summary(self) -> Summary:
+        method = "generalized cross-validation" if self._sampled else "leaving one out"
+        facts = [
+            ("Centres", f"{len(self._centres):,}"),
+            ("Width", f"{figure(self.width)} standard deviations"),
+            ("Penalty", figure(self.penalty)),
+            ("Effective degrees of freedom", figure(self._layer.df)),
+            ("Held-out RMSE", f"{figure(self._statistics()['cv_rmse'])}, by {method}"),
+            ("Observations", str(self.nobs)),
+        ]
+        notes = ["A sample of the rows placed the centres, and all of them fitted the output weights."] * self._sampled
+        return Summary("Radial basis function network", self._call(), None, facts, notes + self._row_notes())
+
+    def _mean(self, tile: Tile) -> Floats:
+        x, layer = self._features.matrix(tile), self._layer
+        sums = kernel_sums(partial(bells, width=layer.width), x, self._centres, layer.weights)
+        return self._level + self._spread * (layer.intercept + sums)
+
+    def _statistics(self) -> dict[str, Any]:
+        own = {"centres": len(self._centres), "width": self.width, "penalty": self.penalty, "df": self._layer.df}
+        return own | {"cv_rmse": self._spread * self._layer.error**0.5, "nobs": self.nobs}

@@ -81,6 +81,7 @@ def test_it_matches_e1071(case):
         (200, 3, {"epsilon": 0}),
         (6000, 4, {}),
         (1500, 80, {"cost": 10}),
+        (1100, 130, {}),
         (1500, 1, {"cost": 1e6}),
         (300, 4, {"cost": 1e6}),
         (300, 2, {"gamma": 1e9}),
@@ -188,6 +189,17 @@ def test_a_tube_that_holds_every_row_gives_the_midrange(kernel):
 def test_refusals(formula, options, words):
     with pytest.raises(rg.RegressaError, match=words):
         rg.svr(formula, mixed(), **options)
+
+
+def test_a_cost_beyond_the_arithmetic_is_refused_and_does_not_hang():
+    with pytest.raises(rg.ConvergenceError, match="smaller cost"):
+        rg.svr("y ~ .", cloud(200, 1), cost=1e12)
+
+
+def test_a_small_memory_shrinks_the_cache():
+    data = cloud(3000, 5)
+    with rg.options(memory="100MB"):
+        assert_optimal(rg.svr("y ~ .", data, cost=10), data, 1e-3)
 
 
 def test_too_much_is_refused_with_another_method():

@@ -10,26 +10,31 @@ from itertools import takewhile
 
 import numpy as np
 
-from regressa import progress
+from regressa import progress, resources
 from regressa.arrays import Array, Floats, Integers, aligned_zeros
 from regressa.errors import ConvergenceError
 from regressa.kernels.linear_support import solve_linear
 from regressa.kernels.support import PANEL, Problem, SupportKernel, in_panels, intercept, loops, margins
 
-_WORKING = 512
-_CACHED = 4096  # rows
-_FACTOR = 2**25  # entries
+_WORKING = 1024
+_CACHED = 2**25  # entries, of a cache or a factor
 _MOST_RANK = 2048
 _SHRUNK = 0.7
-_DEEPER = 10  # how far a smaller problem narrows the gap before the other rows are looked at again
+_DEEPER = 50  # how far a smaller problem narrows the gap before the other rows are looked at again
 _EXACT = 1e-10
 _SPARE = 5e7  # nanoseconds that any fit may spend on going beyond its tolerance
 _NOISIEST = 0.01
+_STALLED = 30  # times the effort that led to a leap, after which only rounding can be in the way
+_SWAMPED = "Rounding errors keep the fit from its optimum. Use a smaller cost, gamma or degree, or a larger tolerance."
 
 
 def memory_for(rows: int, width: int) -> float:
     """The rows at every depth of shrinking, with the caches or a factor and its copies."""
-    return 64.0 * rows * (width + 10) + 16 * min(rows, _CACHED) ** 2 + 32 * min(rows**2, _FACTOR)
+    return 64.0 * rows * (width + 10) + 48 * min(rows**2, _room())
+
+
+def _room() -> int:
+    return min(max(resources.current().memory // 128, _WORKING**2), _CACHED)
 
 
 def solve_smo(problem: Problem, kernel: SupportKernel, tolerance: float) -> tuple[Floats, float, float]:
@@ -78,7 +83,8 @@ class _Part:
     def rounds(self, tolerance: float) -> Iterator[float]:
         """Works until the gap is within the tolerance, and gives it before each round."""
         run, count, began, last = self.run, len(self.dual), self.run.spent, np.empty(0, np.intp)
-        patience = 3e7 + 4 * count**2 * self.entry
+        # With a negative constant, the polynomial's matrix may have no factor to leap by.
+        patience, leapt = 3e7 + 4 * count**2 * self.entry if run.kernel.coef0 >= 0 else np.inf, False
         while run.spent < run.allowed:
             least, most = self.ends()
             top, bottom = least.max(), most.min()
@@ -87,13 +93,16 @@ class _Part:
             yield gap
             open_ = np.flatnonzero((least > bottom) | (most < top))
             if run.spent - began > patience:
-                patience = np.inf if (yield from self._leap(run.spent - began, gap)) else 3 * (run.spent - began)
+                if leapt and run.allowed == np.inf:
+                    raise ConvergenceError(_SWAMPED)
+                leapt = yield from self._leap(run.spent - began, gap)
+                patience = (_STALLED if leapt else 2.5) * (run.spent - began)
             elif count > 4 * PANEL and len(open_) < _SHRUNK * count:
                 part = self._part(open_)
                 yield from part.rounds(max(goal, gap / _DEEPER))
                 self._take(open_, part.dual, part.residual)
                 del part
-            elif self.cache is not None or count <= 2 * _WORKING or self._worth_caching(run.spent - began):
+            elif self.cache is not None or count <= _WORKING or self._worth_caching(run.spent - began):
                 if self.cache is None:
                     self.cache = self._matrix(self.panels, self.x)
                 self.dual, self.residual = self._steps(self.cache, slice(None), goal, max(count, 2**22 // count))
@@ -107,12 +116,12 @@ class _Part:
         run = self.run
         run.noise = max(run.noise, 4e-16 * self.sizes.max() * np.linalg.norm(self.dual * self.sizes), 1e-13)
         if not (run.noise < _NOISIEST and np.isfinite(self.residual).all()):
-            raise ConvergenceError("Rounding errors swamp the fit. Use a smaller cost, gamma or degree.")
+            raise ConvergenceError(_SWAMPED)
         return run.noise
 
     def _worth_caching(self, spent: float) -> bool:
         """Once rounds have cost as much as the whole matrix would, or at once where entries are dear."""
-        return len(self.dual) <= _CACHED and (self.entry > 2 or spent > len(self.dual) ** 2 * (self.entry + 2))
+        return len(self.dual) ** 2 <= _room() and (self.entry > 2 or spent > len(self.dual) ** 2 * (self.entry + 2))
 
     def _matrix(self, panels: Floats, centres: Floats) -> Floats:
         self.run.spent += len(panels) * PANEL * len(centres) * self.entry
@@ -120,7 +129,7 @@ class _Part:
 
     def _part(self, rows: Integers) -> "_Part":
         cache = None
-        if self.cache is not None and self.entry > 1:  # otherwise to compute an entry is quicker than to pick it
+        if self.cache is not None and self.entry > 2:  # otherwise to compute an entry is quicker than to pick it
             cache = aligned_zeros((len(rows), -(-len(rows) // PANEL) * PANEL))
             for out, row in zip(cache, rows, strict=True):
                 self.cache[row].take(rows, out=out[: len(rows)], mode="clip")
@@ -156,10 +165,8 @@ class _Part:
         At a large cost, pairs creep along the directions in which the matrix is nearly singular.
         """
         count, everyone = len(self.dual), np.arange(len(self.dual))
-        most = min(int(np.sqrt(2 * effort / count)), _FACTOR // count, _MOST_RANK, count)
+        most = min(int(np.sqrt(2 * effort / count)), _room() // count, _MOST_RANK, count)
         factor, left = np.empty((most, count)), self.sizes**2
-        if self.run.kernel.coef0 < 0:  # such a matrix may have no factor
-            return True
         small, rank = min(1e-6 / self.cost.max(), 1e-9) + 1e-14 * left, 0
         while left[pivot := int((left / small).argmax())] > small[pivot]:
             if rank == most:

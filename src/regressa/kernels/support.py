@@ -15,6 +15,7 @@ from regressa.kernels.functions import gaussian, polynomial
 from regressa.threads import import_aside, ordered_map
 
 PANEL = 32
+_WIDE = 128  # columns, from which BLAS beats the compiled loops
 _FEW = 2**21  # entries, which take less time in NumPy than loading the compiled loops does
 _SHARED = 3e5  # nanoseconds of work from which a second thread pays
 _TASK = 2e7
@@ -48,12 +49,18 @@ def loops() -> ModuleType:
 
 
 def in_panels(x: Floats) -> Floats:
-    """The layout that the compiled loops read, padded with rows of zeros."""
+    """Padded with rows of zeros, and laid out for the compiled loops; wide rows stay as they are, for BLAS."""
     whole, rest = divmod(len(x), PANEL)
+    if x.shape[1] >= _WIDE:
+        return np.pad(x, ((0, -rest % PANEL), (0, 0))).reshape(-1, PANEL, x.shape[1]).transpose(0, 2, 1)
     panels = aligned_zeros((whole + bool(rest), x.shape[1], PANEL))
     panels[:whole] = x[: whole * PANEL].reshape(whole, PANEL, x.shape[1]).transpose(0, 2, 1)
     panels[whole:, :, :rest] = x[whole * PANEL :].T
     return panels
+
+
+def _rows(panels: Floats) -> Floats:
+    return panels.transpose(0, 2, 1).reshape(-1, panels.shape[1])
 
 
 class SupportKernel(NamedTuple):
@@ -72,14 +79,16 @@ class SupportKernel(NamedTuple):
 
     def effort(self, width: int) -> float:
         """Roughly the nanoseconds of one entry. Counting these, and not reading a clock, keeps results repeatable."""
-        return 0.3 + 0.03 * width
+        return min(0.3 + 0.03 * width, 2.5 + 0.013 * width)
 
     def predict(self, x: Floats, centres: Floats, dual: Floats) -> Floats:
-        if len(x) * len(centres) <= _FEW:
+        if len(x) * len(centres) <= _FEW or x.shape[1] >= _WIDE:
             return kernel_sums(self, x, centres, dual)
         return self.sums(in_panels(x), centres, dual)[: len(x)]
 
     def sums(self, panels: Floats, centres: Floats, dual: Floats) -> Floats:
+        if centres.shape[1] >= _WIDE:
+            return kernel_sums(self, _rows(panels), centres, dual)
         out, run = np.empty(len(panels) * PANEL), loops().sums
 
         def work(part: slice) -> None:
@@ -95,7 +104,14 @@ class SupportKernel(NamedTuple):
         def work(part: slice) -> None:
             run(panels[part], centres, *self, out, part.start * PANEL)
 
-        list(ordered_map(work, self._tasks(panels, centres)))
+        def multiply(part: slice) -> None:
+            for some in spans(len(centres), 512):
+                out[some, part] = self(centres[some], _rows(panels)[part])
+
+        if centres.shape[1] >= _WIDE:
+            list(ordered_map(multiply, spans(out.shape[1], 512)))
+        else:
+            list(ordered_map(work, self._tasks(panels, centres)))
         return out
 
     def _tasks(self, panels: Floats, centres: Floats) -> list[slice]:

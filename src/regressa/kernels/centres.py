@@ -25,7 +25,7 @@ def k_means(x: Floats, count: int, weights: Floats | None = None, *, seed: int =
         held = np.bincount(owner, mass, len(centres))
         sums = np.column_stack([np.bincount(owner, column, len(centres)) for column in weighted])
         np.divide(sums, held[:, None], out=centres, where=held[:, None] > 0)
-        if (spread := mass @ squares) >= (1 - _SETTLED) * before:
+        if (spread := float(mass @ squares)) >= (1 - _SETTLED) * before:
             break
         before = spread
     return centres

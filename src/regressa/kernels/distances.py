@@ -26,8 +26,8 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
         return np.square(result, out=result)
     # |a - b|^2 is the one product (a, |a|^2, 1) . (-2b, 1, |b|^2), which cancels least about the middle of the data.
     left, right, middle = np.ones((len(a), width + 2)), np.ones((len(b), width + 2)), b.mean(axis=0)
-    for wide, rows, place in (left, a, -2), (right, b, -1):
-        moved = np.subtract(rows, middle, out=wide[:, :width])
+    for wide, given, place in (left, a, -2), (right, b, -1):
+        moved = np.subtract(given, middle, out=wide[:, :width])
         wide[:, place] = np.einsum("ij,ij->i", moved, moved)
     right[:, :width] *= -2
     result = left @ right.T

@@ -16,13 +16,14 @@ def wave(rows, seed=0):
     return pd.DataFrame(data), truth
 
 
-def bells(fit, data):
-    x, centres = (each[["x", "z"]].to_numpy() / data[["x", "z"]].std().to_numpy() for each in (data, fit.centres))
-    return np.c_[np.ones(len(x)), np.exp(-((x[:, None] - centres) ** 2).sum(axis=2) / 2 / fit.width**2)]
+def bells(fit, data, at=None):
+    scale = data[["x", "z"]].std().to_numpy()
+    x, centres = (each[["x", "z"]].to_numpy() / scale for each in (data if at is None else at, fit.centres))
+    return np.exp(-((x[:, None] - centres) ** 2).sum(axis=2) / 2 / fit.width**2)
 
 
-def ridge(x, y, weights, penalty):
-    return np.linalg.solve(x.T * weights @ x + penalty * np.diag(np.arange(x.shape[1]) > 0), x.T * weights @ y)
+def roughness(fit, data):
+    return bells(fit, data, fit.centres) + 1e-6 * np.eye(len(fit.centres))
 
 
 @pytest.mark.parametrize("rows", [80, 40_000])
@@ -30,23 +31,36 @@ def ridge(x, y, weights, penalty):
 def test_the_output_layer_is_a_ridge_regression_on_all_rows(rows, options):
     data = wave(rows)[0]
     fit = rg.rbf("y ~ x + z", data, centres=15, weights="w", **options)
-    x = bells(fit, data)
-    expected = ridge(x, data["y"].to_numpy(), (data["w"] / data["w"].mean()).to_numpy(), fit.penalty)
+    x, weights = np.c_[np.ones(rows), bells(fit, data)], (data["w"] / data["w"].mean()).to_numpy()
+    products = x.T * weights @ x + fit.penalty * np.pad(roughness(fit, data), (1, 0))
+    expected = np.linalg.solve(products, x.T * weights @ data["y"])
+    squares = weights @ (data["y"] - x @ expected) ** 2
+    df = np.trace(np.linalg.solve(products, x.T * weights @ x))
+    assert fit.glance()["sigma"][0] == pytest.approx(np.sqrt(squares / (rows - df)))
     assert_allclose([fit.intercept, *fit.centres["weight"]], expected, rtol=1e-6)
     assert_allclose(fit.predict(), x @ expected, atol=1e-7)
     assert {name: getattr(fit, name) for name in options} == pytest.approx(options)
 
 
-def test_the_held_out_error_is_that_of_refitting_and_the_penalty_minimises_it():
+def test_the_penalty_maximises_the_marginal_likelihood():
     data = wave(60)[0]
-    fit, y = rg.rbf("y ~ x + z", data, centres=25, width=0.6), data["y"].to_numpy()
-    x = bells(fit, data)
+    fit = rg.rbf("y ~ x + z", data, centres=25, width=0.6)
+    contrasts = np.linalg.qr(np.ones((60, 1)), "complete")[0][:, 1:]
+    x, y = contrasts.T @ bells(fit, data), contrasts.T @ data["y"]
 
-    def error(penalty):
-        return np.sqrt(np.mean([(y[i] - x[i] @ ridge(x, y, np.arange(60) != i, penalty)) ** 2 for i in range(60)]))
+    def criterion(penalty):
+        covariance = np.eye(59) + x @ np.linalg.solve(penalty * roughness(fit, data), x.T)
+        return 59 * np.log(y @ np.linalg.solve(covariance, y)) + np.linalg.slogdet(covariance)[1]
 
-    assert fit.glance()["cv_rmse"][0] == pytest.approx(error(fit.penalty))
-    assert error(fit.penalty) < min(error(fit.penalty * 3), error(fit.penalty / 3))
+    assert criterion(fit.penalty) < min(criterion(fit.penalty * 1.4), criterion(fit.penalty / 1.4))
+
+
+def test_small_skewed_samples_predict_tamely_beyond_their_rows():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x = random.lognormal(size=40)
+        fit = rg.rbf("y ~ x", {"x": x, "y": x * (1 + 0.3 * random.normal(size=40))})
+        assert abs(fit.predict({"x": x.max() * np.linspace(0, 2, 50)})).max() < 5 * x.max()
 
 
 def test_the_defaults_recover_a_surface():

@@ -120,8 +120,9 @@ class _Part:
         return run.noise
 
     def _worth_caching(self, spent: float) -> bool:
-        """Once rounds have cost as much as the whole matrix would, or at once where entries are dear."""
-        return len(self.dual) ** 2 <= _room() and (self.entry > 2 or spent > len(self.dual) ** 2 * (self.entry + 2))
+        """Cheap entries are computed sooner than read from main memory, so only a small matrix of them pays."""
+        size = len(self.dual) ** 2
+        return size <= _room() and (self.entry > 2 or (size <= 4 * _WORKING**2 and spent > size * self.entry))
 
     def _matrix(self, panels: Floats, centres: Floats) -> Floats:
         self.run.spent += len(panels) * PANEL * len(centres) * self.entry
@@ -140,7 +141,7 @@ class _Part:
         state, count = aligned_zeros((7, matrix.shape[1])), len(dual)
         state[2], state[3], state[6] = -np.inf, np.inf, np.arange(matrix.shape[1])
         state[:6, :count] = dual, self.residual[rows], *margins(dual, cost, epsilon), cost, matrix.diagonal()
-        self.run.spent += 1e5 + loops().steps(matrix, state, epsilon, goal, most) * (40 + 0.6 * count)
+        self.run.spent += 1e5 + loops().steps(matrix, state, epsilon, goal, most) * (40 + 0.8 * count)
         return state[0, :count], state[1, :count]
 
     def _take(self, rows: Array, dual: Floats, residual: Floats | None) -> None:

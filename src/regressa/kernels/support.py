@@ -68,7 +68,7 @@ class SupportKernel(NamedTuple):
     coef0: float = 0.0
     degree: int = 0  # zero for the Gaussian kernel
 
-    def __call__(self, a: Floats, b: Floats) -> Floats:
+    def between(self, a: Floats, b: Floats) -> Floats:
         return polynomial(a, b, *self) if self.degree else gaussian(a, b, self.gamma)
 
     def bounds(self, x: Floats) -> Floats:
@@ -83,12 +83,12 @@ class SupportKernel(NamedTuple):
 
     def predict(self, x: Floats, centres: Floats, dual: Floats) -> Floats:
         if len(x) * len(centres) <= _FEW or x.shape[1] >= _WIDE:
-            return kernel_sums(self, x, centres, dual)
+            return kernel_sums(self.between, x, centres, dual)
         return self.sums(in_panels(x), centres, dual)[: len(x)]
 
     def sums(self, panels: Floats, centres: Floats, dual: Floats) -> Floats:
         if centres.shape[1] >= _WIDE:
-            return kernel_sums(self, _rows(panels), centres, dual)
+            return kernel_sums(self.between, _rows(panels), centres, dual)
         out, run = np.empty(len(panels) * PANEL), loops().sums
 
         def work(part: slice) -> None:
@@ -106,7 +106,7 @@ class SupportKernel(NamedTuple):
 
         def multiply(part: slice) -> None:
             for some in spans(len(centres), 512):
-                out[some, part] = self(centres[some], _rows(panels)[part])
+                out[some, part] = self.between(centres[some], _rows(panels)[part])
 
         if centres.shape[1] >= _WIDE:
             list(ordered_map(multiply, spans(out.shape[1], 512)))

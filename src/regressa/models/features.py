@@ -125,7 +125,7 @@ def prepare_numeric(model: str, formula: str, data: Data, weights: PerRow, freq_
 
 
 def standardised(rows: Rows) -> tuple[Rows, float, float]:
-    """With the response standardised as the features are; and its mean and standard deviation, or one if it has none."""
+    """With the response standardised as the features are; and its mean and its standard deviation, never zero."""
     count, first = rows.counts.sum(), rows.y[0]
     size = abs(rows.y - first).max() or 1.0  # so that no square overflows
     y = (rows.y - first) / size

@@ -15,7 +15,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Summary, figure
 from regressa.kernels.centres import k_means
 from regressa.kernels.distances import kernel_sums
-from regressa.kernels.network import Layer, bells, from_moments, moments, tuned
+from regressa.kernels.network import Layer, bells, best_width, from_moments, moments
 from regressa.models.features import Features, prepare_numeric, require_between, standardised
 from regressa.models.fit import Fit
 from regressa.models.storage import saveable
@@ -48,8 +48,8 @@ def rbf(
         formula: An R formula, such as "price ~ .".
         data: A frame, a dict of columns, a path or a File.
         centres: The number of bells; by default ten times the root of the rows, and at most 500.
-        width: The bells' standard deviation, in those of the predictors; by default it is cross-validated.
-        penalty: The factor on the sum of the squared output weights; by default it is cross-validated.
+        width: The bells' standard deviation, in those of the predictors; by default it is chosen from the data.
+        penalty: The strength of the ridge penalty on the output layer; by default it is chosen from the data.
         weights: R's prior weights: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
         seed: Sets the starts of k-means, and the sample of large data that places the centres.
@@ -62,7 +62,7 @@ def rbf(
     features, census = Features.of(tiles), origin.census
     count = min(int(centres or min(10 * census.observations**0.5, 500)), census.counted)
     size, columns = min(max(_SAMPLE, 5 * count), census.counted), len(features.names)
-    needed = 8.0 * ((size + 5 * count) * count * (min(current().threads, 12) + 1) + 5 * size * columns)
+    needed = 8.0 * ((5000 + 9 * count) * count * current().threads + 5 * size * columns)
     require_memory_for(f"A network of {count:,} centres in {columns:,} columns", needed, "Use fewer centres or columns")
 
     sample, level, spread = standardised(_sample(tiles, features, size / census.counted, seed))
@@ -71,19 +71,15 @@ def rbf(
     sample = sample._replace(weights=sample.weights / unit)
     # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
     distinct, which = np.unique(sample.x.round(9) + 0.0, axis=0, return_inverse=True)
-    places = k_means(distinct, count, np.bincount(which.ravel(), sample.weights), seed=seed)
-    sampled = size < census.counted
-    if width is None or not sampled:
-        layer = tuned(sample, places, width, penalty and penalty * sample.counts.sum() / census.observations)
-        width = layer.width
-    if sampled:
+    places = k_means(distinct, count, np.bincount(which.ravel(), sample.weights).astype(float), seed=seed)
+    chosen = width or best_width(sample, places, penalty)
 
-        def work(tile: Tile) -> Floats:
-            rows = Rows.of(tile, features.matrix(tile))
-            return moments(rows._replace(y=(rows.y - level) / spread, weights=rows.weights / unit), places, width)
+    def work(tile: Tile) -> Floats:
+        rows = Rows.of(tile, features.matrix(tile))
+        return moments(rows._replace(y=(rows.y - level) / spread, weights=rows.weights / unit), places, chosen)
 
-        layer = from_moments(tiles.sum(work), census.observations, places, width, penalty)
-    return RbfFit(tiles.design, origin, features, places, layer, level, spread, sampled, _source=source)
+    layer = from_moments(tiles.sum(work), census.observations, places, chosen, penalty)
+    return RbfFit(tiles.design, origin, features, places, layer, level, spread, size < census.counted, _source=source)
 
 
 def _sample(tiles: Tiles, features: Features, share: float, seed: int) -> Rows:
@@ -129,13 +125,12 @@ class RbfFit(Fit):
         return self._table(dict(zip(unique_names(["weight", *columns]), values, strict=True)))
 
     def summary(self) -> Summary:
-        method = "generalized cross-validation" if self._sampled else "leaving one out"
         facts = [
             ("Centres", f"{len(self._centres):,}"),
             ("Width", f"{figure(self.width)} standard deviations"),
             ("Penalty", figure(self.penalty)),
             ("Effective degrees of freedom", figure(self._layer.df)),
-            ("Held-out RMSE", f"{figure(self._statistics()['cv_rmse'])}, by {method}"),
+            ("Residual standard deviation", figure(self._statistics()["sigma"])),
             ("Observations", str(self.nobs)),
         ]
         notes = ["A sample of the rows placed the centres, and all of them fitted the output weights."] * self._sampled
@@ -148,4 +143,8 @@ class RbfFit(Fit):
 
     def _statistics(self) -> dict[str, Any]:
         own = {"centres": len(self._centres), "width": self.width, "penalty": self.penalty, "df": self._layer.df}
-        return own | {"cv_rmse": self._spread * self._layer.error**0.5, "nobs": self.nobs}
+        left = self.nobs - self._layer.df
+        return own | {
+            "sigma": self._spread * (self._layer.squares / left) ** 0.5 if left > 0 else np.nan,
+            "nobs": self.nobs,
+        }

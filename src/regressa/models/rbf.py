@@ -12,7 +12,7 @@ from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
-from regressa.display.summary import Summary, figure
+from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.centres import k_means
 from regressa.kernels.distances import kernel_sums
 from regressa.kernels.network import Layer, bells, best_width, from_moments, moments
@@ -125,16 +125,19 @@ class RbfFit(Fit):
         return self._table(dict(zip(unique_names(["weight", *columns]), values, strict=True)))
 
     def summary(self) -> Summary:
-        facts = [
+        layer = [
             ("Centres", f"{len(self._centres):,}"),
-            ("Width", f"{figure(self.width)} standard deviations"),
+            ("Width, in standard deviations", figure(self.width)),
             ("Penalty", figure(self.penalty)),
+        ]
+        facts = [
             ("Effective degrees of freedom", figure(self._layer.df)),
             ("Residual standard deviation", figure(self._statistics()["sigma"])),
             ("Observations", str(self.nobs)),
         ]
         notes = ["A sample of the rows placed the centres, and all of them fitted the output weights."] * self._sampled
-        return Summary("Radial basis function network", self._call(), None, facts, notes + self._row_notes())
+        grid = Grid(("", "Value"), layer, "lr")
+        return Summary("Radial basis function network", self._call(), grid, facts, notes + self._row_notes())
 
     def _mean(self, tile: Tile) -> Floats:
         x, layer = self._features.matrix(tile), self._layer

@@ -1,7 +1,5 @@
 """Support vector regression, with the conventions of R's e1071."""
 
-from typing import Literal
-
 import numpy as np
 
 from regressa.data.source import Data
@@ -28,7 +26,7 @@ def svr(
     formula: str,
     data: Data,
     *,
-    kernel: Literal["rbf", "linear", "polynomial", "radial", "poly"] = "rbf",
+    kernel: str = "rbf",
     cost: float = 1.0,
     epsilon: float = 0.1,
     gamma: float | None = None,
@@ -43,7 +41,7 @@ def svr(
     Args:
         formula: An R formula, such as "price ~ .".
         data: A frame, a dict of columns, a path or a File.
-        kernel: The kernel; radial is another name for rbf, and poly for polynomial.
+        kernel: One of rbf (or radial), linear and polynomial (or poly).
         cost: The price of a unit of error beyond the tube. A larger one follows the rows more closely.
         epsilon: Half the width of the tube in which errors are free, in standard deviations of the response.
         gamma: The factor on squared distances (rbf) or inner products (polynomial); by default 1 / columns.

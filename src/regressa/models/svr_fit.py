@@ -75,7 +75,7 @@ class SvrFit(Fit):
             *self._settings(),
             ("Cost", f"{self.cost:g}"),
             ("Epsilon", f"{self.epsilon:g}, a tube of ±{figure(self.tube)}"),
-            ("Support vectors", f"{tube.vectors:,}, of which {tube.vectors - tube.bounded:,} lie on the tube's edge"),
+            ("Support vectors", f"{tube.vectors:,}"),
             ("Observations", str(self.nobs)),
         ]
         notes = ["The tube holds every row, so the fit is a constant."] * (not tube.vectors)
@@ -85,8 +85,10 @@ class SvrFit(Fit):
     def _settings(self) -> list[tuple[str, str]]:
         return []
 
-    def _grid(self) -> Grid | None:
-        return None
+    def _grid(self) -> Grid:
+        vectors, bounded = self._tube.vectors, self._tube.bounded
+        counts = {"Within the tube": self.nobs - vectors, "On its edge": vectors - bounded, "Beyond it": bounded}
+        return Grid(("", "Rows"), [(place, f"{count:,}") for place, count in counts.items()], "lr")
 
     def _statistics(self) -> dict[str, Any]:
         own = {"kernel": self.kernel, "cost": self.cost, "epsilon": self.epsilon, "support_vectors": self.n_support}

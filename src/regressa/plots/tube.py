@@ -54,7 +54,9 @@ def _draw(ax: Axes, fit: SvrFit, rows: Cells, vectors: Cells, curve: tuple[Float
     ax.plot(x, mean, color=RED, linewidth=1.2, gid="fit")
     keys: dict[str, Any] = {f"Within {fit.tube:.3g}": band}
     if 0 < fit.n_support <= _MOST_RINGS and not rows.gridded:
-        rings = ax.scatter(*vectors.places[:2], s=34, c="none", edgecolors="#222222", linewidths=0.6, gid="support")
+        rings = ax.scatter(
+            vectors.places[0], vectors.places[1], 34, "none", edgecolors="#222222", linewidths=0.6, gid="support"
+        )
         keys["Support vector"] = rings
     legend(ax, list(keys.values()), list(keys))
     note = "; ".join(filter(None, (f"{fit.n_support:,} support vectors", note)))

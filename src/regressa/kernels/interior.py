@@ -20,9 +20,7 @@ class Line(NamedTuple):
     intercept: float
     dual: Floats
     gap: float  # between the primal and the dual objective, as a share of the first
-
-    def residuals(self, problem: Problem) -> Floats:
-        return problem.y - problem.x @ self.slopes - self.intercept
+    residual: Floats
 
 
 def gram(x: Floats, weights: Floats | None = None) -> Floats:
@@ -47,7 +45,7 @@ def interior_point(problem: Problem, tolerance: float = 1e-13) -> Line:
     origin = problem.total * middle
     theta, dual, gap = _follow_path(problem._replace(x=turned, y=problem.y - centred @ origin), tolerance)
     slopes = axes @ theta[1:] + origin
-    return Line(slopes, theta[0] - middle @ slopes, dual, gap)
+    return Line(slopes, theta[0] - middle @ slopes, dual, gap, problem.y - centred @ slopes - theta[0])
 
 
 def _follow_path(problem: Problem, tolerance: float) -> tuple[Floats, Floats, float]:
@@ -99,7 +97,7 @@ def _follow_path(problem: Problem, tolerance: float) -> tuple[Floats, Floats, fl
     return best
 
 
-def snapped(dual: Floats, residual: Floats, problem: Problem) -> Floats:
+def snapped(dual: Floats, residual: Floats, cost: Floats, epsilon: float) -> Floats:
     """An interior point never reaches a bound, so rows off the tube's edge are put at theirs."""
-    beyond = abs(residual) - problem.epsilon
-    return np.where(beyond > EDGE, np.copysign(problem.cost, residual), np.where(beyond < -EDGE, 0.0, dual))
+    beyond = abs(residual) - epsilon
+    return np.where(beyond > EDGE, np.copysign(cost, residual), np.where(beyond < -EDGE, 0.0, dual))

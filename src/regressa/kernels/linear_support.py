@@ -6,6 +6,7 @@ is then found in its own group. Newton's method on a smoothed loss first finds t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ def solve_linear(problem: Problem) -> Line:
     rows, width = problem.x.shape
     few = max(2000, 40 * width)
     line = interior_point(problem) if rows <= 4 * few else _by_groups(problem, few)
-    return line._replace(dual=snapped(line.dual, _residuals(problem, _joined(line)), problem))
+    cost, epsilon = problem.cost, problem.epsilon
+    return line._replace(dual=_each(problem, lambda at: snapped(line.dual[at], line.residual[at], cost[at], epsilon)))
 
 
 def _joined(line: Line) -> Floats:
@@ -37,10 +39,15 @@ def _blocks(problem: Problem, work: Callable[[slice], Any]) -> Any:
     return ordered_map(work, spans(len(problem.y), max(2**19 // (problem.x.shape[1] + 4), 1024)))
 
 
-def _residuals(problem: Problem, theta: Floats) -> Floats:
-    return np.concatenate(
-        list(_blocks(problem, lambda rows: problem.y[rows] - theta[-1] - problem.x[rows] @ theta[:-1]))
-    )
+def _each(problem: Problem, work: Callable[[slice], Array], kind: type = float) -> Array:
+    """A value for each row, by blocks, so that the temporary arrays stay in the cache."""
+    result: Array = np.empty(len(problem.y), kind)
+    list(_blocks(problem, lambda rows: np.copyto(result[rows], work(rows))))
+    return result
+
+
+def _residuals(problem: Problem, theta: Floats, rows: slice | Array) -> Floats:
+    return problem.y[rows] - theta[-1] - problem.x[rows] @ theta[:-1]
 
 
 def _by_groups(problem: Problem, few: int) -> Line:
@@ -49,24 +56,31 @@ def _by_groups(problem: Problem, few: int) -> Line:
     chosen = np.sort(random.choice(len(y), min(8 * few, len(y)), replace=False))
     reach = _reach(problem, x[chosen])
     # Rows that weigh much, or are the few that a column has, are the likelier to be drawn.
-    chance = np.minimum(few * (mass := cost * reach) / mass.sum(), 1)
-    drawn = np.flatnonzero(random.random(len(y)) < chance)
-    start = interior_point(problem._replace(x=x[drawn], y=y[drawn], cost=cost[drawn] / chance[drawn]), 1e-4)
-    residual = _residuals(problem, _smoothed(problem, _joined(start), reach, chosen, few))
-    group = (residual > epsilon).view(np.int8) - (residual < -epsilon).view(np.int8)
-    distance, share = abs(abs(residual) - epsilon) / reach, max(few / len(y), 0.004)
-    alone = distance <= np.quantile(distance[chosen], share)
+    running = np.cumsum(cost * reach)
+    drawn, times = np.unique(np.searchsorted(running, running[-1] * random.random(few)), return_counts=True)
+    sample = problem._replace(x=x[drawn], y=y[drawn], cost=times * running[-1] / few / reach[drawn])
+    theta = _smoothed(problem, _joined(interior_point(sample, 1e-4)), reach, chosen, few)
+    group, distance = np.empty(len(y), np.int8), running
+
+    def sort(rows: slice) -> None:
+        residual = _residuals(problem, theta, rows)
+        group[rows] = (residual > epsilon).view(np.int8) - (residual < -epsilon).view(np.int8)
+        distance[rows] = abs(abs(residual) - epsilon) / reach[rows]
+
+    def astray(rows: slice | Array) -> Floats:
+        residual = line.residual[rows]
+        return np.where(group[rows] == 0, abs(residual) - epsilon, epsilon - group[rows] * residual)
+
+    list(_blocks(problem, sort))
+    alone = distance <= np.quantile(distance[chosen], share := max(few / len(y), 0.004))
     while True:
-        line = _grouped(problem, group, alone)
-        residual = _residuals(problem, _joined(line))
-        astray = np.where(group == 0, abs(residual) - epsilon, epsilon - group * residual)
-        wrong, count = np.flatnonzero((astray > _ASTRAY) & ~alone), np.count_nonzero(alone)
+        line, count = _grouped(problem, group, alone), np.count_nonzero(alone)
+        wrong = np.flatnonzero(_each(problem, lambda rows: astray(rows) > _ASTRAY, bool) & ~alone)
         if not len(wrong):
             return line
         if len(wrong) > count // 4:
-            share = min(2 * share, 1)
-            alone |= distance <= np.quantile(distance[chosen], share)
-        alone[wrong if len(wrong) <= count else wrong[np.argpartition(-astray[wrong], count)[:count]]] = True
+            alone |= distance <= np.quantile(distance[chosen], share := min(2 * share, 1))
+        alone[wrong if len(wrong) <= count else wrong[np.argpartition(-astray(wrong), count)[:count]]] = True
 
 
 def _reach(problem: Problem, sample: Floats) -> Floats:
@@ -76,11 +90,11 @@ def _reach(problem: Problem, sample: Floats) -> Floats:
     axes = axes / np.sqrt(np.maximum(spread, 0) + 1)
 
     def work(rows: slice) -> Floats:
-        white = problem.x[rows] @ axes
-        white -= middle @ axes
-        return np.sqrt(np.einsum("ij,ij->i", white, white) + 1 / len(sample))
+        white = axes.T @ problem.x[rows].T
+        white -= (middle @ axes)[:, None]
+        return np.sqrt(np.einsum("ij,ij->j", white, white) + 1 / len(sample))
 
-    return np.concatenate(list(_blocks(problem, work)))
+    return _each(problem, work)
 
 
 def _smoothed(problem: Problem, theta: Floats, reach: Floats, chosen: Array, few: int) -> Floats:
@@ -90,7 +104,7 @@ def _smoothed(problem: Problem, theta: Floats, reach: Floats, chosen: Array, few
     some, best, least, step = x[chosen], theta, np.inf, np.zeros(len(theta))
 
     def work(rows: slice) -> tuple[float, Floats, Floats]:
-        residual, half = y[rows] - theta[-1] - x[rows] @ theta[:-1], band * reach[rows]
+        residual, half = _residuals(problem, theta, rows), band * reach[rows]
         beyond = abs(residual) - epsilon
         ramps = np.clip(beyond / half, -1, 1) - np.clip((-2 * epsilon - beyond) / half, -1, 1)
         dual = np.copysign(ramps * cost[rows] / 2, residual)
@@ -99,7 +113,7 @@ def _smoothed(problem: Problem, theta: Floats, reach: Floats, chosen: Array, few
         curvature = gram(
             np.column_stack([x[rows][near], np.ones(len(near))]), edges * cost[rows][near] / half[near] / 2
         )
-        return np.maximum(beyond, 0) @ cost[rows], np.append(dual @ x[rows], dual.sum()), curvature
+        return float(np.maximum(beyond, 0) @ cost[rows]), np.append(dual @ x[rows], dual.sum()), curvature
 
     for _ in progress.track(range(_MOST_PASSES), None, "smoothed step"):
         distance = abs(abs(y[chosen] - theta[-1] - some @ theta[:-1]) - epsilon) / reach[chosen]
@@ -134,6 +148,6 @@ def _grouped(problem: Problem, group: Array, alone: Mask) -> Line:
     )
     shares = np.zeros(3)
     shares[used] = line.dual[len(own) :] / mass[used]
-    dual = shares[group + 1] * cost
+    dual = _each(problem, lambda rows: shares.take(group[rows] + 1) * cost[rows])
     dual[own] = line.dual[: len(own)]
-    return line._replace(dual=dual)
+    return line._replace(dual=dual, residual=_each(problem, partial(_residuals, problem, _joined(line))))

@@ -1,7 +1,8 @@
 """The model matrix as standardised numbers, for models that measure distances between rows or feed a network."""
 
+from itertools import chain
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -40,14 +41,20 @@ class Features(NamedTuple):
         """
         design, layout = tiles.design, tiles.design.layout
 
-        def sums(tile: Tile, centre: Floats | float, power: int) -> Floats:
-            counts = np.ones(tile.count) if tile.frequency is None else tile.frequency
-            parts = ((x - centre) ** power @ counts[rows] for rows, x in tile.x.expanded())
-            return sum(parts, np.zeros(design.size))
+        def moments(tile: Tile) -> list[tuple[float, Floats, Floats]]:
+            counts, found = np.ones(tile.count) if tile.frequency is None else tile.frequency, []
+            for rows, x in tile.x.expanded() if tile.count else ():
+                mean = x @ counts[rows] / (count := counts[rows].sum())
+                gaps = x - mean[:, None]
+                found.append((count, mean, np.square(gaps, out=gaps) @ counts[rows]))
+            return found
 
-        rows = tiles.sum(lambda tile: tile.count_up(np.ones(tile.count)))
-        centre = tiles.sum(lambda tile: sums(tile, 0.0, 1)) / rows
-        spread = np.sqrt(tiles.sum(lambda tile: sums(tile, centre[:, None], 2)) / max(rows - 1, 1))
+        rows, centre, squares = 0.0, np.zeros(design.size), np.zeros(design.size)
+        for count, mean, own_squares in chain.from_iterable(tiles.each(moments)):
+            rows += count
+            squares += own_squares + (mean - centre) ** 2 * count * (1 - count / rows)
+            centre += (mean - centre) * (count / rows)
+        spread = np.sqrt(squares / max(rows - 1, 1))
         columns = np.flatnonzero(spread > 1e-13 * abs(centre))
         if not len(columns):
             raise DataError("No predictor varies over the rows that are used, so there is nothing to fit.")
@@ -65,10 +72,16 @@ class Features(NamedTuple):
             np.array([each[:2] for each in ranges[references]], np.int64).reshape(-1, 2),
         )
 
-    def matrix(self, tile: Tile) -> Floats:
-        result, count = np.empty((tile.count, len(self.names))), len(self.columns)
+    def matrix(self, tile: Tile, order: Literal["C", "F"] = "C") -> Floats:
+        result, count = np.empty((tile.count, len(self.names)), order=order), len(self.columns)
         for rows, x in tile.x.expanded():
-            result[rows, :count] = ((x[self.columns] - self.centre[:, None]) / self.scale[:, None]).T
+            if order == "C":
+                result[rows, :count] = ((x[self.columns] - self.centre[:, None]) / self.scale[:, None]).T
+            else:  # a column at a time stays in the cache
+                for out, column, centre, scale in zip(
+                    result[rows].T, self.columns, self.centre, self.scale, strict=False
+                ):
+                    np.divide(x[column] - centre, scale, out=out)
             for place, (start, stop) in enumerate(self.references.tolist(), count):
                 result[rows, place] = 1 - x[start:stop].sum(axis=0)
         return result
@@ -89,12 +102,18 @@ class Features(NamedTuple):
         result[:, : len(own)] = (working + design.column_shift[own]) / design.column_scale[own]
         return dict(zip(unique_names(list(self.names)), result.T, strict=True))
 
-    def gathered(self, tiles: Tiles, rows: int, remedy: str) -> Rows:
+    def gathered(self, tiles: Tiles, rows: int, remedy: str, order: Literal["C", "F"] = "C") -> Rows:
         """All the `rows` that count, unless they would not fit in memory."""
         require_memory_for(
-            f"A fit to {rows:,} rows of {len(self.names):,} columns", 16 * rows * (len(self.names) + 4), remedy
+            f"A fit to {rows:,} rows of {len(self.names):,} columns", 8 * rows * (len(self.names) + 8), remedy
         )
-        return Rows.joined(list(tiles.each(lambda tile: Rows.of(tile, self.matrix(tile)))))
+        x = np.empty((rows, len(self.names)), order=order)
+        whole, filled = Rows(x, np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows, np.intp)), 0
+        for part in tiles.each(lambda tile: Rows.of(tile, self.matrix(tile, order))):
+            for out, values in zip(whole, part, strict=True):
+                out[filled : filled + len(values)] = values
+            filled += len(part.x)
+        return whole if filled == rows else Rows._make(each[:filled] for each in whole)
 
 
 def prepare_features(

@@ -60,7 +60,8 @@ def svr(
     tiles, origin, source = prepare_numeric("svr", formula, data, weights, freq_weights)
     features = _features(tiles)
     _require_room(name, origin.census.counted, len(features.names))
-    rows, centre, spread = standardised(features.gathered(tiles, origin.census.counted, _SMALLER))
+    gathered = features.gathered(tiles, origin.census.counted, _SMALLER, "F" if name == "linear" else "C")
+    rows, centre, spread = standardised(gathered)
     problem, line = Problem(rows.x, rows.y, cost * rows.weights, epsilon), None
     if name == "linear":
         line = _line(problem)
@@ -75,7 +76,7 @@ def svr(
     tube = Tube(centre, spread, level, float(gap), *counts)
     common = tiles.design, origin, name, cost, epsilon, features, tube
     if line:
-        kept = np.flatnonzero(abs(abs(line.residuals(problem)) - epsilon) <= 2 * EDGE)
+        kept = np.flatnonzero(abs(abs(line.residual) - epsilon) <= 2 * EDGE)
         return LinearSvrFit(*common, Support(rows.places[kept], dual[kept]), line.slopes, _source=source)
     kept = np.flatnonzero(dual)
     return KernelSvrFit(*common, Support(rows.places[kept], dual[kept]), shape, rows.x[kept], _source=source)
@@ -94,17 +95,17 @@ def _require_room(kernel: str, rows: int, width: int) -> None:
             f"The time for the {kernel} kernel grows with the square of the rows, so it takes at most "
             f'{MOST_KERNEL_ROWS:,}, and there are {rows:,}. Use kernel="linear" or rg.rbf, or fit a sample.'
         )
-    linear = 8.0 * (2 * rows * (width + 10) + 3 * min(rows, 160 * width) * width + 6 * min(rows, width) ** 2)
+    linear = 8.0 * (rows * (1.2 * width + 20) + 3 * min(rows, 160 * width) * width + 6 * min(rows, width) ** 2)
     needed = linear if kernel == "linear" else memory_for(rows, width)
     require_memory_for(f"svr on {rows:,} rows of {width:,} columns", needed, _SMALLER)
 
 
 def _line(problem: Problem) -> Line:
     x, y, cost, epsilon, _ = problem
-    line = solve_linear(problem) if np.ptp(y) > 2 * epsilon else Line(np.zeros(x.shape[1]), 0.0, 0 * y, 0.0)
+    line = solve_linear(problem) if np.ptp(y) > 2 * epsilon else Line(np.zeros(x.shape[1]), 0.0, 0 * y, 0.0, y)
     if not line.gap < _LOOSEST:
         raise ConvergenceError("Rounding errors keep the fit from its optimum. Use a smaller cost, or smaller weights.")
-    residual = line.residuals(problem)
-    if not line.dual.any() or abs(abs(residual) - epsilon).min() > EDGE:  # a range of intercepts is then optimal
-        return line._replace(intercept=line.intercept + intercept(residual, line.dual, cost, epsilon))
+    if not line.dual.any() or abs(abs(line.residual) - epsilon).min() > EDGE:  # a range of intercepts is then optimal
+        shift = intercept(line.residual, line.dual, cost, epsilon)
+        return line._replace(intercept=line.intercept + shift, residual=line.residual - shift)
     return line

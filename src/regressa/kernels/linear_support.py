@@ -36,7 +36,7 @@ def _joined(line: Line) -> Floats:
 
 
 def _blocks(problem: Problem, work: Callable[[slice], Any]) -> Any:
-    return ordered_map(work, spans(len(problem.y), max(2**19 // (problem.x.shape[1] + 4), 1024)))
+    return ordered_map(work, spans(len(problem.y), max(2**20 // (problem.x.shape[1] + 4), 1024)))
 
 
 def _each(problem: Problem, work: Callable[[slice], Array], kind: type = float) -> Array:
@@ -125,7 +125,7 @@ def _smoothed(problem: Problem, theta: Floats, reach: Floats, chosen: Array, few
         else:
             step = step / 3
         theta = best + step
-        if np.quantile(abs(some @ step[:-1] + step[-1]) / reach[chosen], 0.9) < band / 4:
+        if np.quantile(abs(some @ step[:-1] + step[-1]) / reach[chosen], 0.9) < band / 2:
             return theta
     return best
 

@@ -20,7 +20,8 @@ TOPICS = (
     "svr",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
-BLOCKS = ["glm", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS]
+LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]
+BLOCKS = ["glm", "many-levels", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS]
 
 
 class Tools(list[str]):
@@ -32,7 +33,7 @@ class Tools(list[str]):
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    names = f"any of {', '.join(BLOCKS)} (default: all), or of glm's parts: {', '.join(GLMS)}"
+    names = f"any of {', '.join(BLOCKS)} (default: all), or of the first two's parts: {', '.join(GLMS)}"
     parser.add_argument("works", nargs="*", metavar="WORK", help=names)
     parser.add_argument("--only", metavar="TOOL,...", help="as the results name them (default: all)")
     parser.add_argument("--motor", type=Path, default=works.MOTOR, metavar="PATH", help="freMTPL2freq as Parquet")
@@ -60,8 +61,9 @@ def measured(name: str, arguments: argparse.Namespace) -> list[Race] | tuple[str
     if not arguments.motor.exists() and name in ("glm", "motor", "memory"):
         print("The motor work is skipped: give the freMTPL2freq Parquet file with --motor.", file=sys.stderr)
         del catalogue["motor"]
-    if name in ("glm", *GLMS):
-        races = [race.run(work, fitters) for each, work in catalogue.items() if name in ("glm", each)]
+    if name in ("glm", "many-levels", *GLMS):
+        wanted = {"glm": catalogue.keys() - LEVELS, "many-levels": LEVELS}.get(name, [name])
+        races = [race.run(work, fitters) for each, work in catalogue.items() if each in wanted]
         return races + (startup.run(catalogue["small"], fitters) if name in ("glm", "startup") else [])
     if name in TOPICS:
         return import_module(f"benchmarks.{name}").run(tools)

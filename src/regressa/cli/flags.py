@@ -10,6 +10,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 # Where several models take an option, each one's own words would tell of that model alone.
 _OF_SEVERAL = {
     "folds": "The number of folds by which a model tunes itself.",
+    "degree": "The degree of svr's polynomial kernel, or of loess's local fits.",
+    "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
+    "penalty": "The penalty's size; for elastic_net, glmnet's lambda. By default it is chosen from the data.",
     "rule": "Choose the model of least held-out error, or the simplest within one standard error of that.",
     "seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows.",
 }

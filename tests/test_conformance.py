@@ -58,7 +58,8 @@ def test_results_have_a_row_for_each_row(name):
     assert fit.augment().index.equals(data.index)
     if fitted.ndim == 1:
         assert_array_equal(fit.augment()["fitted"], fitted)
-        assert {"mse", "rmse", "mae", "r2", "deviance"} == fit.score().keys()
+        of_response = {"mse", "rmse", "mae", "r2", "deviance"}
+        assert fit.score().keys() == ({"loglik", "mean_loglik"} if isinstance(fit, rg.DistributionFit) else of_response)
     else:
         assert_array_equal(fit.augment().filter(like="probability_"), fitted)
         assert {"accuracy", "log_loss", "brier", "deviance"} == fit.score().keys()

@@ -30,11 +30,15 @@ from regressa.report.side_by_side import table
 from regressa.resources import options
 
 if TYPE_CHECKING:
+    from regressa.models.density import HistogramFit, ParzenFit, density
+    from regressa.models.distribution import DistributionFit
     from regressa.models.forest import forest
     from regressa.models.forest_fit import ForestFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit
+    from regressa.models.kernel import KernelFit, kernel
+    from regressa.models.loess import LoessFit, loess
     from regressa.models.tree import TreeFit, tree
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
@@ -49,6 +53,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceError",
     "DataError",
+    "DistributionFit",
     "ElasticNetFit",
     "Family",
     "File",
@@ -57,14 +62,18 @@ __all__ = [
     "FormulaError",
     "GlmFit",
     "GroupedFits",
+    "HistogramFit",
+    "KernelFit",
     "Link",
     "LmFit",
+    "LoessFit",
     "ModelFileError",
     "MultinomialFit",
     "NegativeBinomial",
     "OptionError",
     "OutputError",
     "RbfFit",
+    "ParzenFit",
     "RegressaError",
     "SvrFit",
     "TreeFit",
@@ -72,15 +81,18 @@ __all__ = [
     "anova",
     "compare",
     "cross_validate",
+    "density",
     "elastic_net",
     "examples",
     "forest",
     "glm",
     "grid_search",
     "holdout",
+    "kernel",
     "learning_curve",
     "lm",
     "load",
+    "loess",
     "metrics",
     "multinomial",
     "options",
@@ -103,6 +115,14 @@ _LATER = {
     "SvrFit": "models.svr_fit",
     "rbf": "models.rbf",
     "svr": "models.svr",
+    "DistributionFit": "models.distribution",
+    "HistogramFit": "models.density",
+    "ParzenFit": "models.density",
+    "KernelFit": "models.kernel",
+    "LoessFit": "models.loess",
+    "density": "models.density",
+    "kernel": "models.kernel",
+    "loess": "models.loess",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

@@ -34,6 +34,7 @@ formulas, as in R:
   log(y) ~ I(x^2)        arithmetic goes inside I()
   y ~ factor(zip)        numbers as levels
   y ~ ns(age, df = 4)    a natural spline; also poly(), bs(), cut() and scale()
+  ~ a + b                no response: the density of a and b
   y ~ `net income`       backticks for odd names; then put the formula in single quotes
 
 examples:
@@ -76,9 +77,15 @@ def _parser() -> ArgumentParser:
         sub.add_argument("model", metavar="MODEL", help="a file written by fit --save")
         sub.add_argument("data", metavar="DATA", help=_DATA)
     predict.add_argument("--output", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file; by default CSV is printed")
-    add_flags(predict, "the predictions", [regressa.GlmFit.predict])
+    add_flags(predict, "the predictions", [regressa.GlmFit.predict, regressa.DistributionFit.predict])
     score.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_flags(score, "the scores", [regressa.Fit.score])
+
+    sample = command(commands.sample, "draw new rows from a saved density")
+    sample.add_argument("model", metavar="MODEL", help="a file written by fit --save")
+    sample.add_argument("rows", metavar="ROWS", type=int, help="how many")
+    sample.add_argument("--output", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file; by default CSV is printed")
+    add_flags(sample, "the draws", [regressa.DistributionFit.sample])
 
     compare = command(commands.compare, "cross-validate models or formulas on the same folds, and rank them")
     compare.add_argument("data", metavar="DATA", help=_DATA)

@@ -12,12 +12,14 @@ from typing import Any, get_args
 from regressa.cli.flags import flag, given, options_of
 from regressa.data.atomic import same_file, writable
 from regressa.data.files import File, csv_text, write_table
+from regressa.data.output import polars_frame
 from regressa.data.source import Source
 from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing, suggestion
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
 from regressa.models.predicting import predict_to, predicted_chunks
@@ -29,7 +31,7 @@ def fit(arguments: Namespace) -> None:
         raise OptionError('The data comes first, then the formula: regressa fit cars.csv "dist ~ speed".')
     data = File(arguments.data, **given(arguments, File))
     options = {name: value for model in MODELS.values() for name, value in given(arguments, model).items()}
-    name = arguments.model or _usual_model(options)
+    name = arguments.model or _usual_model(options, arguments.formula.lstrip().startswith("~"))
     if foreign := options.keys() - options_of(MODELS[name]).keys():
         raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
@@ -69,9 +71,21 @@ def score(arguments: Namespace) -> None:
     data = File(arguments.data, **given(arguments, File))
     if not isinstance(model := load(arguments.model), Fit):
         raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
-    scores = model.score(data, **given(arguments, Fit.score))
+    scores = model.score(data, **_accepted(arguments, Fit.score, model.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
     print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
+
+
+def sample(arguments: Namespace) -> None:
+    if not isinstance(model := load(arguments.model), DistributionFit):
+        raise OptionError("Rows are drawn from a density, and this model predicts a response. Use predict.")
+    if arguments.output is not None and same_file(writable(arguments.output), arguments.model):
+        raise OutputError(f"'{arguments.output}' is an input of this command. Write to another file.")
+    rows = polars_frame(Source(model.sample(arguments.rows, **given(arguments, model.sample))), arguments.rows)
+    if arguments.output is None:
+        sys.stdout.write(csv_text(rows, header=True))
+    else:
+        write_table(rows, arguments.output)
 
 
 def compare(arguments: Namespace) -> None:
@@ -112,8 +126,9 @@ def example(arguments: Namespace) -> None:
     print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
 
 
-def _usual_model(options: dict[str, Any]) -> str:
-    return next((name for name, model in MODELS.items() if options.keys() <= options_of(model).keys()), "glm")
+def _usual_model(options: dict[str, Any], one_sided: bool = False) -> str:
+    suited = (name for name, model in MODELS.items() if estimates_density(model) == one_sided)
+    return next((name for name in suited if options.keys() <= options_of(MODELS[name]).keys()), "glm")
 
 
 def _inference_of(model: Any) -> set[str]:

@@ -3,12 +3,14 @@
 import re
 from argparse import SUPPRESS, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 # Where several models take an option, each one's own words would tell of that model alone.
 _OF_SEVERAL = {
+    "degree": "Of the local polynomials of loess, or of a polynomial kernel.",
     "folds": "The number of folds by which a model tunes itself.",
     "degree": "The degree of svr's polynomial kernel, or of loess's local fits.",
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
@@ -60,6 +62,8 @@ def _reading(annotation: Any) -> dict[str, Any]:
     if get_origin(kinds[0]) is Literal:
         return {"choices": [choice for kind in kinds for choice in get_args(kind)]}
     lists = [get_args(kind) for kind in kinds if get_origin(kind)]
+    if float in kinds and str in kinds:
+        return {"type": partial(_or_word, numbers if (float,) in lists else float)}
     if (float,) in lists:
         return {"type": numbers, "metavar": "A,B,..."}
     if (str,) in lists:
@@ -69,6 +73,13 @@ def _reading(annotation: Any) -> dict[str, Any]:
     if int in kinds and float in kinds:
         return {"type": number}
     return {"type": kinds[0] if kinds[0] in (int, float) else str}
+
+
+def _or_word(read: Callable[[str], Any], text: str) -> Any:
+    try:
+        return read(text)
+    except ValueError:
+        return text
 
 
 def number(text: str) -> float:

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from regressa.models.density import density
 from regressa.models.elastic_net import elastic_net
 from regressa.models.forest import forest
 from regressa.models.glm import glm
+from regressa.models.kernel import kernel
 from regressa.models.lm import lm
+from regressa.models.loess import loess
 from regressa.models.multinomial import multinomial
 from regressa.models.rbf import rbf
 from regressa.models.svr import svr
@@ -24,5 +27,8 @@ MODELS: dict[str, Callable[..., Any]] = {
         forest,
         svr,
         rbf,
+        loess,
+        kernel,
+        density,
     )
 }

@@ -56,13 +56,14 @@ def prepare(formula: str, data: Data, weights: PerRow, freq_weights: PerRow, off
 
 
 def understand(
-    formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow
+    formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow, *, response: bool = True
 ) -> tuple[Recipe, Source]:
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
-    if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula):
+    if isinstance(data, str) and "~" in data[response:] and not (isinstance(formula, str) and "~" in formula):
         raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
     source = Source(data, arrays)
-    return require_response(recipe_for(formula, tuple(source.names()), extras)), source
+    recipe = recipe_for(formula, tuple(source.names()), extras)
+    return require_response(recipe) if response else recipe, source
 
 
 def require_response(recipe: Recipe) -> Recipe:

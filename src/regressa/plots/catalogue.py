@@ -8,6 +8,7 @@ from regressa.errors import OptionError
 from regressa.inference.changes import predictors, require_predictor
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.distribution import DistributionFit
 from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
@@ -18,6 +19,7 @@ from regressa.plots.accuracy import actual_expected_panel, actual_predicted_pane
 from regressa.plots.canvas import Panel
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
+from regressa.plots.densities import distribution_kinds
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Kinds, Request
 from regressa.plots.outcomes import predicts_chances
@@ -40,6 +42,8 @@ def kinds_of(fit: Fit) -> Kinds:
 
 def _common(fit: Fit) -> Kinds:
     """These need nothing of a model but its predictions."""
+    if fit._design.response is None:
+        return {}
     chances, binary = predicts_chances(fit), fit._origin.census.binary
     calibration, roc, actual = (
         Kind(partial(_single, each), "Predictions") for each in (calibration_panel, roc_panel, actual_predicted_panel)
@@ -78,6 +82,7 @@ def _of_glm(fit: GlmCore) -> Kinds:
 OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     Fit: _common,
     ClassFit: _of_classes,
+    DistributionFit: distribution_kinds,
     CoefficientFit: _of_coefficients,
     GlmCore: _of_glm,
     ElasticNetFit: penalty_kinds,

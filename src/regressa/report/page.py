@@ -67,7 +67,7 @@ def _sections(asked: Request) -> list[Section]:
     for kind in kinds_of(asked.fit).values():
         if isinstance(kind, Kind) and kind.section:
             found.setdefault(kind.section, []).extend(kind.panels(asked))
-    every, errors = predictors(asked.tiles), asked.errors
+    every, errors = predictors(asked.tiles) if asked.fit._design.response else [], asked.errors
     remark = "Any other predictors are at their median or commonest level, and the data are moved to match."
     if names := asked.fit._leading(every)[:_MOST_EFFECTS]:
         found["Effects"] = effect_panels(asked.fit, asked.tiles, names)

@@ -97,6 +97,8 @@ def permutation_importance(
 def require_fit(fit: object) -> None:
     if not isinstance(fit, Fit):
         raise OptionError(f"The first argument is one fit, such as rg.lm(formula, data), not a {type(fit).__name__}.")
+    if fit._design.response is None:
+        raise OptionError("This explains predictions of a response, and a density has none. Use fit.plot().")
 
 
 def predictor_names(tiles: Tiles, given: Any) -> list[str]:

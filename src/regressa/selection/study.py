@@ -29,6 +29,7 @@ from regressa.design.recipe import (
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
 from regressa.models.catalogue import KEEP_MISSING
+from regressa.models.distribution import estimates_density
 from regressa.models.multinomial import multinomial
 from regressa.models.training import require_response
 from regressa.selection.folds import Plan
@@ -67,6 +68,11 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
         options = model.keywords | options
         model = model.func
     name = getattr(model, "__name__", type(model).__name__)
+    if estimates_density(model):
+        raise OptionError(
+            f"Validation judges predictions of a response, and {name} has none. For the held-out likelihood, fit it to "
+            "some rows and score the others: fit.score(test), or regressa score."
+        )
     options = {
         option: value for option, value in options.items() if value is not None or option not in (*_PER_ROW, "by")
     }

@@ -1,0 +1,89 @@
+"""Moving amounts onto a lattice of up to three dimensions, and reading them off it, with quintic B-splines."""
+
+from typing import Any
+
+from regressa.arrays import Floats, Integers
+from regressa.compiled import compiled, helper
+from regressa.lanes import eight_of, lane, load_eight, store, total
+
+_GIVEN = "Array(f8, 2, 'A', readonly=True), f8[::1], f8[::1], f8[::1], f8, i8[::1], f8[::1]"
+
+
+@helper
+def _taps(place: float, spline: Floats) -> Any:
+    """The first of the six nodes that a place touches, and their shares."""
+    node = int(place)
+    part, shares = place - node, load_eight(spline, 40)
+    for power in range(4, -1, -1):
+        shares = shares * part + load_eight(spline, 8 * power)
+    return node, shares
+
+
+@helper
+def _inside(points: Floats, row: int, low: Floats, high: Floats) -> bool:
+    inside = True
+    for column in range(points.shape[1]):
+        inside &= (points[row, column] >= low[column]) & (points[row, column] <= high[column])
+    return inside
+
+
+@helper
+def _stencil(points: Floats, row: int, origin: Floats, fineness: float, shape: Integers, spline: Floats) -> Any:
+    """The first node, and the shares along three axes. An axis that the lattice lacks has a single share of one."""
+    first = 0
+    outer = middle = inner = eight_of(1.0)
+    for column in range(points.shape[1]):
+        node, shares = _taps((points[row, column] - origin[column]) * fineness, spline)
+        first, outer, middle, inner = first * shape[column] + node, middle, inner, shares
+    return first, outer, middle, inner
+
+
+@compiled(f"{_GIVEN}, Array(f8, 1, 'A', readonly=True), f8[::1]")
+def spread(
+    points: Floats,
+    low: Floats,
+    high: Floats,
+    origin: Floats,
+    fineness: float,
+    shape: Integers,
+    spline: Floats,
+    amounts: Floats,
+    nodes: Floats,
+) -> None:
+    width = points.shape[1]
+    line, plane = shape[-1], shape[-1] * shape[max(width - 2, 0)]
+    for row in range(len(points)):
+        if _inside(points, row, low, high):
+            first, outer, middle, inner = _stencil(points, row, origin, fineness, shape, spline)
+            for i in range(6 if width > 2 else 1):
+                scaled = inner * (amounts[row] * lane(outer, i))
+                for j in range(6 if width > 1 else 1):
+                    at = first + i * plane + j * line
+                    store(nodes, at, load_eight(nodes, at) + scaled * lane(middle, j))
+
+
+@compiled(f"{_GIVEN}, f8[::1], f8[::1]")
+def read(
+    points: Floats,
+    low: Floats,
+    high: Floats,
+    origin: Floats,
+    fineness: float,
+    shape: Integers,
+    spline: Floats,
+    nodes: Floats,
+    result: Floats,
+) -> None:
+    width = points.shape[1]
+    line, plane = shape[-1], shape[-1] * shape[max(width - 2, 0)]
+    for row in range(len(points)):
+        result[row] = 0.0
+        if _inside(points, row, low, high):
+            first, outer, middle, inner = _stencil(points, row, origin, fineness, shape, spline)
+            sums = eight_of(0.0)
+            for i in range(6 if width > 2 else 1):
+                part = eight_of(0.0)
+                for j in range(6 if width > 1 else 1):
+                    part += load_eight(nodes, first + i * plane + j * line) * lane(middle, j)
+                sums += part * lane(outer, i)
+            result[row] = total(sums * inner)

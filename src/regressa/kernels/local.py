@@ -1,0 +1,206 @@
+"""The local polynomial at any points, without interpolation (Cleveland and Devlin 1988)."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Floats
+from regressa.kernels.distances import spans, squared_distances
+from regressa.kernels.neighbours import close_groups, distinct_rows, extent
+from regressa.kernels.polynomials import Monomial, influence, monomials, products
+from regressa.kernels.pyramid import Pyramid
+from regressa.threads import ordered_map
+
+# The rows of a result. With l the weights that the responses have in the fit, and w the prior weights:
+FIT, VARIANCE, SQUARES, OWN, SMOOTH = range(5)
+# the fit; the sum of l^2 / w; the sum of l^2; l / w for a row at the point itself; a distance over which none can jump.
+
+_CELLS = 2**16
+_ON_EDGE = 1e-9  # rows this near to the radius would be inside it only by rounding
+_FARTHEST = 1e50
+_WORST_INFLATION = 1e7
+
+
+class Neighbourhood(NamedTuple):
+    span: float
+    degree: int
+    width: int  # the leading columns, which enter the polynomial; the others count only in distances
+
+    def rows(self, count: int) -> int:
+        return min(count, math.floor(count * min(self.span, 1) + 1e-5))
+
+    def terms(self, x: Floats) -> list[Monomial]:
+        """Without those that indicators make redundant."""
+        two = [self.degree == 2 and ((each == each.min()) | (each == each.max())).all() for each in x.T[: self.width]]
+        return [
+            term
+            for term in monomials(self.width, self.degree)
+            if len(term) < 2 or not (two[term[0]] and two[term[1]]) or (term[0] != term[1] and x[:, term].prod(1).any())
+        ]
+
+
+class Smoother:
+    """A single column must be sorted. `robust` multiplies the prior weights."""
+
+    def __init__(self, x: Floats, y: Floats, weights: Floats, robust: Floats | None, local: Neighbourhood) -> None:
+        self.x, self.local, self.terms = x, local, local.terms(x)
+        self.rows, self.stretch = local.rows(len(x)), math.sqrt(max(local.span, 1))
+        self.amounts = np.empty((4, len(x)))  # the weights, then what FIT, VARIANCE and SQUARES are sums of
+        self.amounts[0] = weights if robust is None else weights * robust
+        np.multiply(self.amounts[0], y, out=self.amounts[1])
+        np.multiply(self.amounts[0], 1.0 if robust is None else robust, out=self.amounts[2])
+        np.square(self.amounts[0], out=self.amounts[3])
+        self.usual = self.amounts[0].mean() * self.rows
+
+    def at(self, points: Floats) -> Floats:
+        points, places = distinct_rows(np.clip(points, -_FARTHEST, _FARTHEST))
+        result = np.empty((5, len(points)))
+        if self.x.shape[1] == 1:
+            work, groups = self._on_line, close_groups(points, _CELLS // self._line[2].size)
+        else:
+            work, groups = self._by_moments, close_groups(points, 64)
+        found = progress.track(ordered_map(lambda rows: work(points[rows]), groups), len(groups), "local fits")
+        for rows, values in zip(groups, found, strict=True):
+            result[:, rows] = values
+        return result[:, places]
+
+    def operator(self) -> Floats:
+        """The matrix that turns the responses into the fitted values."""
+
+        def work(rows: slice) -> Floats:
+            points = self.x[rows]
+            return self._shares(points, self._radii(points, self.x), self.x.T[:, None], self.amounts[:1])[0]
+
+        return np.vstack(list(ordered_map(work, spans(len(self.x), _CELLS // len(self.x))))) * self.amounts[0]
+
+    @cached_property
+    def _line(self) -> tuple[Floats, Floats, Pyramid, Floats]:
+        """The distinct values with their amounts, and the points at which the neighbourhood moves on by a row."""
+        line = x = self.x[:, 0]
+        amounts = self.amounts
+        if not (fresh := np.append(True, x[1:] != x[:-1])).all():
+            x, amounts = x[fresh], np.add.reduceat(amounts, np.flatnonzero(fresh), axis=1)
+        return x, amounts, Pyramid(x, amounts), (line[: len(line) - self.rows] + line[self.rows :]) / 2
+
+    def _radii(self, points: Floats, x: Floats) -> Floats:
+        if x.shape[1] == 1:
+            first = np.searchsorted(self._line[3], points[:, 0])
+            return np.maximum(points - x[first], x[first + self.rows - 1] - points)[:, 0] * self.stretch
+        radii = np.empty(len(points))
+        for some in spans(len(points), max(2 * _CELLS // len(x), min(16, 2**23 // len(x)))):
+            squares = squared_distances(points[some], x)
+            squares.partition(self.rows - 1)
+            radii[some] = squares[:, self.rows - 1]
+        return np.sqrt(radii) * self.stretch
+
+    def _on_line(self, points: Floats) -> Floats:
+        (x, amounts, pyramid, _), radii = self._line, self._radii(points, self.x)
+        if len(x) <= pyramid.size:
+            return self._from_rows(points, radii, x[:, None], amounts)
+        breaks = np.searchsorted(x, points + radii[:, None] * [-1, 0, 1])
+        nodes, own = pyramid.opened(breaks)
+        result = self._solved(points, radii, nodes[None], own)
+        if (lost := np.isnan(result[FIT])).any():
+            result[:, lost] = self._from_rows(points[lost], radii[lost], x[:, None], amounts)
+        return result
+
+    def _by_moments(self, points: Floats) -> Floats:
+        """The normal equations of close points, as matrix products. Ill-conditioned ones are solved again."""
+        middle = points.mean(axis=0)
+        distances = np.sqrt(squared_distances(middle[None], self.x)[0])
+        reach = np.sqrt(np.square(points - middle).sum(axis=1).max())
+        farthest = (np.partition(distances, self.rows - 1)[self.rows - 1] + reach) * self.stretch + reach
+        near = np.flatnonzero(distances <= farthest * (1 + 1e-8))
+        x, amounts = self.x.take(near, axis=0), self.amounts.take(near, axis=1)
+        radii, middle = self._radii(points, x), np.clip(middle, *self._box)
+
+        every, pairs, size = *self._pairs, len(self.terms)
+        sums, moments = np.zeros((len(points), size)), np.zeros((3, len(points), len(every)))
+        for some in spans(len(x), _CELLS // 64):
+            squares = squared_distances(points, x[some])
+            squares *= 1 / np.maximum(radii[:, None] ** 2, 1e-300)
+            weights, powers = _tricube(squares), products((x[some] - middle).T.copy(), every)
+            sums += weights @ (powers[:size] * amounts[1, some]).T
+            moments[0] += weights @ (powers * amounts[0, some]).T
+            weights *= weights
+            for place in range(1, 3 - self._plain):
+                moments[place] += weights @ (powers * amounts[place + 1, some]).T
+        gram = moments[0][:, pairs]
+        diagonal = np.diagonal(gram, axis1=1, axis2=2)
+        unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        units = unit[:, None] * unit[..., None]
+        inverse = np.linalg.inv(gram * units + 1e-13 * np.eye(size))
+        inflation, at = np.diagonal(inverse, axis1=1, axis2=2), products((points - middle).T, self.terms).T
+        inverse = inverse * units
+        shape = np.vecdot(inverse, at[:, None])
+        shape += np.vecdot(inverse, (at - np.vecdot(gram, shape[:, None]))[:, None])  # undoes the small ridge
+        forms = [np.vecdot(np.vecdot(moments[k][:, pairs], shape[:, None]), shape) for k in (1, 2 - self._plain)]
+        weakest = (diagonal / inflation / radii[:, None] ** [2 * len(term) for term in self.terms]).min(axis=1)
+        result = np.array([np.vecdot(shape, sums), *forms, np.vecdot(shape, at), self._smooth(radii, weakest)])
+        sound = ((inflation > 0) & (inflation < _WORST_INFLATION)).all(axis=1) & (radii > 0)
+        if (lost := ~(sound & (diagonal[:, 0] > 1e-12 * self.usual))).any():
+            result[:, lost] = self._from_rows(points[lost], radii[lost], x, amounts)
+        return result
+
+    @cached_property
+    def _box(self) -> tuple[Floats, Floats]:
+        return extent(self.x)
+
+    @cached_property
+    def _plain(self) -> bool:
+        return np.array_equal(self.amounts[2], self.amounts[3])
+
+    @cached_property
+    def _pairs(self) -> tuple[list[Monomial], Floats]:
+        """The terms followed by their products, and the place among those of each pair's product."""
+        every = {term: place for place, term in enumerate(self.terms)}
+        pairs = [[every.setdefault(tuple(sorted(a + b)), len(every)) for a in self.terms] for b in self.terms]
+        return list(every), np.array(pairs)
+
+    def _from_rows(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> Floats:
+        parts, columns = spans(len(points), _CELLS // len(x)), x.T.copy()[:, None]
+        result = np.hstack([self._solved(points[some], radii[some], columns, amounts[:, None]) for some in parts])
+        for place in np.flatnonzero(np.isnan(result[FIT])):
+            result[:, place] = self._nearest(points[place])
+        return result
+
+    def _solved(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> Floats:
+        """`x` and `amounts` run over the columns or sums, the points and the rows. NaN where there is no answer."""
+        shares, own, weakest = self._shares(points, radii, x, amounts)
+        fit = np.where(own > 0, np.vecdot(shares, amounts[1]), np.nan)
+        return np.array([fit, *np.vecdot(shares * shares, amounts[2:]), own, self._smooth(radii, weakest)])
+
+    def _shares(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> tuple[Floats, Floats, Floats]:
+        gaps = x - points.T[..., None]
+        gaps *= 1 / np.maximum(radii[:, None], 1e-100)
+        np.clip(gaps, -1, 1, out=gaps)
+        kernel = _tricube(np.square(gaps[0]) if len(gaps) == 1 else np.einsum("kij,kij->ij", gaps, gaps))
+        kernel *= kernel > _ON_EDGE**3
+        found = influence(gaps[: self.local.width], kernel * amounts[0], self.terms)
+        return found.shape * kernel, np.where(found.cancelled, 0.0, found.own), found.weakest
+
+    def _smooth(self, radii: Floats, weakest: Floats) -> Floats:
+        """Rows that enter at the edge gain weight as the cube of the distance moved, and soon rule a weak term."""
+        return radii * np.cbrt(np.minimum(weakest / self.usual, 1))
+
+    def _nearest(self, point: Floats) -> Floats:
+        """Where no row inside the radius has weight: the mean of the nearest that have."""
+        x, amounts = (self._line[0][:, None], self._line[1]) if len(point) == 1 else (self.x, self.amounts)
+        point = np.clip(point, self._box[0] - 1e6, self._box[1] + 1e6)
+        squares = np.where(amounts[0] > 0, np.square(x - point).sum(axis=1), np.inf)
+        weight, total, variance, own = amounts[:, squares <= squares.min() * (1 + 1e-12)].sum(axis=1)
+        return np.array([total / weight, variance / weight**2, own / weight**2, 1 / weight, 0.0])
+
+
+def _tricube(squares: Floats) -> Floats:
+    """Of squared distances in radii, which it overwrites."""
+    np.minimum(squares, 1, out=squares)
+    result = np.sqrt(squares)
+    squares *= result
+    np.subtract(1, squares, out=squares)
+    np.multiply(squares, squares, out=result)
+    result *= squares
+    return result

@@ -1,0 +1,115 @@
+"""Weighted sums of Gaussian bells over the rows, as logarithms and means so that they hold far from the data too."""
+
+from functools import cached_property
+from threading import Lock
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Floats, Integers
+from regressa.kernels.distances import spans, squared_distances
+from regressa.kernels.functions import bell
+from regressa.kernels.lattice import Lattice
+from regressa.kernels.neighbours import close_groups, extent
+from regressa.threads import ordered_map
+
+EXACT_ROWS = 5000
+_FAINTEST = 1e-9  # of the total weight: the least sum that is read from a lattice
+_NEGLIGIBLE = 37.0  # the logarithm of a ratio that rounding hides
+_POINTS, _ROWS, _LEAF = 128, 1024, 256
+_WORTH_SORTING = 200  # points
+
+
+class Bells:
+    """Distances are in bandwidths. A result has the logarithm of the sum, then with `y` the weighted mean of that."""
+
+    def __init__(self, rows: Floats, weights: Floats, y: Floats | None = None) -> None:
+        self.rows, self.amounts = rows, weights[None] if y is None else np.array([weights, weights * y])
+        self.y, self.total = y, float(weights.sum())
+        self.lattice = Lattice.of(rows, self.amounts) if len(rows) > EXACT_ROWS else None
+        self._sorting = Lock()
+
+    def at(self, points: Floats) -> Floats:
+        if self.lattice is None:
+            return self._exact(points)
+        return self._finished(self.lattice.at(points), _FAINTEST * self.total, points, None)
+
+    def without_own(self, places: Integers) -> Floats:
+        """At some of the rows, each from all the others."""
+        points = self.rows[places]
+        if self.lattice is None:
+            return self._exact(points, places)
+        own = self.amounts[:, places]
+        least = np.maximum(_FAINTEST * self.total, 0.01 * own[0])
+        return self._finished(self.lattice.at(points) - own, least, points, places)
+
+    def _finished(self, sums: Floats, least: Floats | float, points: Floats, own: Integers | None) -> Floats:
+        faint = np.flatnonzero(sums[0] <= least)
+        sums[1:] /= sums[0]
+        np.log(sums[0], out=sums[0])
+        if len(faint):
+            sums[:, faint] = self._exact(points[faint], None if own is None else own[faint])
+        return sums
+
+    @cached_property
+    def _leaves(self) -> tuple[list[Integers], Floats, Floats]:
+        """Groups of close rows, and the corners of their boxes."""
+        groups = close_groups(self.rows, _LEAF)
+        ordered, starts = self.rows[np.concatenate(groups)], np.cumsum([0, *map(len, groups[:-1])])
+        return groups, np.minimum.reduceat(ordered, starts), np.maximum.reduceat(ordered, starts)
+
+    def _exact(self, points: Floats, own: Integers | None = None) -> Floats:
+        points, result = np.clip(points, -1e150, 1e150), np.empty((len(self.amounts), len(points)))
+        pruned = len(points) > _WORTH_SORTING and len(self.rows) > _ROWS and points.shape[1] <= 6
+        if pruned:
+            with self._sorting:
+                _ = self._leaves
+        margin = 2 * (_NEGLIGIBLE + np.log(self.total / self.amounts[0].min())) if pruned else 0.0
+
+        def work(some: Integers) -> Floats:
+            near = self._near(points[some], margin) if pruned else np.arange(len(self.rows))
+            return self._summed(points[some], near, None if own is None else own[some])
+
+        groups = close_groups(points, _POINTS)
+        found = progress.track(ordered_map(work, groups), len(groups), "kernel sums")
+        for some, values in zip(groups, found, strict=True):
+            result[:, some] = values
+        return result
+
+    def _near(self, points: Floats, margin: float) -> Integers:
+        """The rows whose bells are not negligible at all the points, beside those of the nearest box's rows."""
+        groups, low, high = self._leaves
+        nearest, farthest = np.zeros((2, len(points), len(groups)))
+        for column, first, last in zip(points.T, low.T, high.T, strict=True):
+            below, above = first - column[:, None], column[:, None] - last
+            nearest += np.square(np.maximum(np.maximum(below, above), 0))
+            farthest += np.square(np.minimum(below, above))
+        wanted = (nearest <= farthest.min(axis=1, keepdims=True) + margin).any(axis=0)
+        return np.concatenate([groups[place] for place in np.flatnonzero(wanted)])
+
+    def _summed(self, points: Floats, near: Integers, own: Integers | None) -> Floats:
+        """Bells are taken relative to the highest so far, which therefore cannot underflow."""
+        sums, least = np.zeros((len(points), len(self.amounts))), np.full((len(points), 1), 1e305)
+        for part in spans(len(near), min(_ROWS * _POINTS // len(points), 2**14)):
+            some = near[part]
+            squares = squared_distances(points, self.rows[some])
+            if own is not None:
+                for place in np.flatnonzero(np.isin(own, some)):
+                    squares[place, some == own[place]] = np.inf
+            before, least = least, np.minimum(least, squares.min(axis=1, keepdims=True))
+            squares -= least
+            sums = sums * np.exp((least - before) / 2) + bell(squares, 0.5, squares) @ self.amounts[:, some].T
+        return np.vstack([np.log(sums[:, 0]) - least[:, 0] / 2, sums[:, 1:].T / sums[:, 0]])
+
+    @cached_property
+    def _box(self) -> tuple[Floats, Floats]:
+        return extent(self.rows)
+
+    def drawn_in(self, points: Floats) -> Floats:
+        """Points so far out that rounding would hide which rows are nearest, moved in along their direction."""
+        low, high = self._box
+        if not len(points) or max(points.max(), -points.min()) < 1e6:
+            return points
+        edge = np.clip(points := np.clip(points, -1e300, 1e300), low, high)
+        beyond = abs(points - edge).max(axis=1, keepdims=True) / (1e6 * max((high - low).max(), 1))
+        return np.where(beyond > 1, edge + (points - edge) / beyond, points)

@@ -1,0 +1,195 @@
+"""What every fit without a response does: it is a probability density of the formula's columns."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame, unique_names
+from regressa.data.source import Data, Source
+from regressa.design.design import Design
+from regressa.design.recipe import FREQUENCIES, WEIGHTS, PerRow
+from regressa.design.tiles import Tile, Tiles
+from regressa.errors import DataError, FormulaError
+from regressa.kernels.neighbours import extent
+from regressa.models.fit import Fit
+from regressa.models.training import Training, Unseen, require_choice, require_count, trained, understand
+from regressa.resources import require_memory_for
+from regressa.threads import computing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DistributionFit(Fit):
+    """A model defines the three abstract members here, `summary` and `_statistics`. Rows are in the data's units."""
+
+    _count: int  # the rows, each as often as its frequency says
+
+    @abstractmethod
+    def _log_density(self, x: Floats) -> Floats:
+        """At each row."""
+
+    @abstractmethod
+    def _draw(self, count: int, random: np.random.Generator) -> Floats:
+        """New rows."""
+
+    @abstractmethod
+    def _marginal(self, columns: Sequence[int]) -> Callable[[Floats], Floats]:
+        """The log density of some of the columns."""
+
+    def _steps(self, column: int) -> Floats | None:
+        """The places at which the density jumps along a column, if it is flat between them."""
+        return None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return column_names(self._design)
+
+    @property
+    def nobs(self) -> int:
+        return self._count
+
+    @computing
+    def predict(  # type: ignore[override]
+        self, data: Data = None, *, scale: Literal["response", "log"] = "response", unseen: Unseen = "error"
+    ) -> Floats:
+        """The density at each row, NaN where a value is missing.
+
+        Args:
+            data: Rows with the formula's columns; by default the training rows.
+            scale: With log, the logarithm of a density, which does not underflow far from the data.
+            unseen: With nan, a level that training did not have gives NaN, and is no error.
+        """
+        require_choice("scale", scale, ("response", "log"))
+        work = self._mean if scale == "response" else lambda tile: self._log_density(values_of(tile))
+        return self._to_predict(data, unseen, None).tiles.per_row(work)[0]
+
+    @computing
+    def score(  # type: ignore[override]
+        self, data: Data = None, *, unseen: Unseen = "error", weights: PerRow = None, freq_weights: PerRow = None
+    ) -> dict[str, float]:
+        """The log-likelihood of the complete rows, and its mean. The training rows, which are the default, flatter it."""
+        tiles = self._with_response(data, "counted", unseen, {WEIGHTS: weights, FREQUENCIES: freq_weights}).tiles
+
+        def work(tile: Tile) -> Floats:
+            return np.array([tile.weight, tile.total(self._log_density(values_of(tile)))])
+
+        weight, total = weighted(tiles).sum(work).tolist()
+        if not weight:
+            raise DataError("No row is complete and has weight, so there is nothing to score.")
+        return {"loglik": total, "mean_loglik": total / weight}
+
+    @computing
+    def sample(self, rows: int = 1, *, seed: int = 0) -> Frame:
+        """A table of new rows, drawn from the density.
+
+        Args:
+            rows: How many.
+            seed: Fixes the draws.
+        """
+        require_count("rows", rows, 0)
+        require_count("seed", seed, 0)
+        require_memory_for(f"A sample of {rows:,} rows", 32 * rows * len(self.columns), "Draw fewer at a time")
+        drawn = self._draw(int(rows), np.random.default_rng(seed)).T
+        return self._table(
+            {name: _typed(own, self._design.kinds.get(name)) for name, own in zip(self.columns, drawn, strict=True)}
+        )
+
+    def _mean(self, tile: Tile) -> Floats:
+        return np.exp(self._log_density(values_of(tile)))
+
+
+class Observed(NamedTuple):
+    x: Floats
+    weights: Floats | None  # prior weights times frequencies
+    count: int  # by frequency
+    effective: float  # the number of rows of equal weight that would be as informative (Kish)
+
+
+def estimates_density(model: Callable[..., Any]) -> bool:
+    """Whether a model function says that it returns such fits."""
+    returned = getattr(model, "__annotations__", {}).get("return")
+    return any(isinstance(kind, type) and DistributionFit in kind.__mro__ for kind in get_args(returned) or [returned])
+
+
+def prepare_distribution(formula: str, data: Data, weights: PerRow, freq_weights: PerRow) -> Training:
+    recipe, source = understand(formula, data, weights, freq_weights, None, response=False)
+    if recipe.response:
+        raise FormulaError(
+            f"A density has no response. Put every column after the ~, as in ~ {recipe.response.label} + z."
+        )
+    if recipe.absorbed or recipe.offsets or not recipe.terms or max(map(len, recipe.terms)) > 1:
+        raise FormulaError("The formula of a density is one or more columns joined by +, as in ~ x + log(z).")
+    own: Source | None = source if source.repeatable else None
+    training = trained(recipe, source.read(recipe.wanted), own, source.pandas, penalised=True)
+    for variable in training.tiles.design.variables:
+        if variable.factor:
+            raise DataError(
+                f"{variable.label} is a factor, and a density is of numbers. Leave it out, as in ~ . - "
+                f"{variable.label}, or fit each level's rows."
+            )
+    return training._replace(tiles=weighted(training.tiles))
+
+
+def observed(training: Training, remedy: str) -> Observed:
+    """All the rows that count, unless they would not fit in memory."""
+    tiles, names, rows = training.tiles, column_names(training.tiles.design), training.origin.census.counted
+    require_memory_for(f"A density of {rows:,} rows of {len(names):,} columns", 40 * rows * (len(names) + 1), remedy)
+
+    def work(tile: Tile) -> tuple[Floats, Floats | None, Floats | None]:
+        return values_of(tile).T, tile.weights, tile.frequency
+
+    columns, weights, counts = (
+        None if each[0] is None else np.concatenate(each, axis=-1) for each in zip(*tiles.each(work), strict=True)
+    )
+    assert columns is not None
+    if not columns.size:
+        raise DataError("Every row has a weight of zero, so there is nothing to fit.")
+    for name, low, high in zip(names, *extent(columns.T), strict=True):
+        if low == high:
+            raise DataError(f"{name} is {low:g} in every row that is used, so it has no density. Leave it out.")
+        if not high - low < 1e300:
+            raise DataError(f"{name} runs from {low:g} to {high:g}, which is too wide. Use larger units.")
+    count = effective = columns.shape[1] if counts is None else int(counts.sum())
+    if weights is not None and tiles.design.recipe.weights:
+        shares = weights / weights.sum()
+        effective = 1 / (shares @ (shares if counts is None else shares / counts))
+    return Observed(columns.T, weights, count, float(effective))
+
+
+def column_names(design: Design) -> tuple[str, ...]:
+    names = [
+        (expression.column or variable.label) + level
+        for expression, variable in zip(design.recipe.variables, design.variables, strict=True)
+        for level in variable.levels or ("",)
+    ]
+    return tuple(unique_names(names))
+
+
+def values_of(tile: Tile) -> Floats:
+    """A row for each kept row."""
+    parts = [np.atleast_2d(tile.of_kept(tile.variable(place))) for place in range(len(tile.tiles.design.variables))]
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts)).astype(float, copy=False).T
+
+
+def weighted(tiles: Tiles) -> Tiles:
+    """Tiles read their weights along with a response, so without one they are added here."""
+    recipe = tiles.design.recipe
+
+    def change(tile: Tile) -> Tile:
+        tile = tile.only(np.ones(tile.count, bool))
+        tile.prior, tile.frequency = (each and tile._numbers(each) for each in (recipe.weights, recipe.frequencies))
+        tile.weights = tile.precision if tile.frequency is None else tile.precision * tile.frequency
+        return tile
+
+    return tiles.changed(change) if recipe.weights or recipe.frequencies else tiles
+
+
+def _typed(values: Floats, kind: Any) -> Any:
+    if kind == "date":
+        return np.rint(values).astype(np.int64).astype("datetime64[D]")
+    if kind == "timestamp":
+        return np.rint(values * 1e6).astype(np.int64).astype("datetime64[us]")
+    return np.ascontiguousarray(values)

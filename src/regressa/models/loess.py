@@ -1,0 +1,274 @@
+"""Locally weighted regression."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame
+from regressa.data.source import Data
+from regressa.design.design import Design
+from regressa.design.recipe import WEIGHTS, PerRow
+from regressa.design.rows import Rows
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import Grid, Summary, figure
+from regressa.errors import DataError, FormulaError, OptionError
+from regressa.inference.distributions import cutoff
+from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
+from regressa.kernels.loess import Sample, Surface, best_span, smooth, trimmed_deviations
+from regressa.kernels.patches import MOST_COLUMNS, Patches
+from regressa.models.features import Features
+from regressa.models.fit import Fit
+from regressa.models.smoothing import prepare_smoother
+from regressa.models.storage import saveable
+from regressa.models.training import Training, Unseen, read_new, require_choice, require_count, weights_in
+from regressa.resources import require_memory_for
+from regressa.threads import computing
+
+_MOST_TERMS = 66
+_MOST_EXACT_ROWS = 100_000
+_REMEDY = "Use rg.forest, or splines in rg.lm"
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class LoessFit(Fit):
+    """It holds the rows, since each prediction is a fit to them."""
+
+    span: float
+    degree: int
+    iterations: int
+    sigma: float
+    df_residual: float
+    enp: float  # the equivalent number of parameters
+    trace: float  # of the matrix that turns responses into fitted values
+    _features: Features
+    _rows: tuple[Floats, Floats, Floats]
+    _robust: Floats | None
+    _patches: tuple[Floats, Floats, Floats]
+    _units: tuple[float, float, float]  # the response's centre and scale, and the weights' scale
+    _curve: Floats | None
+
+    @property
+    def cv_curve(self) -> Frame:
+        """The spans that span="cv" tried, and their mean leave-one-out errors: squared, or for a robust fit absolute."""
+        if self._curve is None:
+            raise OptionError('This fit was given its span. Fit with span="cv".')
+        name, power = ("mae", 1) if self.iterations > 1 else ("mse", 2)
+        return self._table({"span": self._curve[0].copy(), name: self._curve[1] * self._units[1] ** power})
+
+    @computing
+    def predict(  # type: ignore[override]
+        self,
+        data: Data = None,
+        *,
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        unseen: Unseen = "error",
+        weights: PerRow = None,
+    ) -> Any:
+        """The local fit at each row; with an interval, a table that also has its standard error.
+
+        Args:
+            data: Rows with the predictors; by default the training rows.
+            interval: Add an interval for the mean, or for a new response. Neither allows for the bias of smoothing.
+            level: The interval's confidence level.
+            unseen: With nan, a level that training did not have gives NaN, and is no error.
+            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
+        """
+        require_choice("interval", interval, (None, "confidence", "prediction"))
+        if weights is not None and interval != "prediction":
+            raise OptionError('weights matter only to interval="prediction".')
+        tiles, source, _ = self._to_predict(data, unseen, None)
+        if interval is None:
+            return tiles.per_row(self._mean)[0]
+        reach = cutoff(level, self.df_residual)
+        estimate, error = tiles.per_row(self._with_error, 2)
+        spread = error
+        if interval == "prediction":
+            spread = np.hypot(error, self.sigma / np.sqrt(self._new_weights(data, tiles, weights)))
+        ends = {"lower": estimate - reach * spread, "upper": estimate + reach * spread}
+        return self._row_table({"estimate": estimate, "std_error": error} | ends, tiles, source)
+
+    def _new_weights(self, data: Data, tiles: Tiles, weights: PerRow) -> Floats | float:
+        if weights is None and data is None:
+            return tiles.per_row(lambda tile: tile.precision)[0]
+        if weights is None and self._design.recipe.weights is None:
+            return 1.0
+        if weights is None:
+            data, weights = weights_in(self._design, data)
+        data = self._training(None).source.data if data is None else data
+        found = read_new(self._design, data, "complete predictors", "nan", {WEIGHTS: weights}).tiles
+        expression = found.design.recipe.weights
+        assert expression is not None
+        values = found.per_row(lambda tile: tile.of_kept(tile.value(expression)))[0]
+        if (values < 0).any():
+            raise DataError(f"weights must be zero or more, but row {(values < 0).argmax() + 1:,} is not.")
+        return values
+
+    def summary(self) -> Summary:
+        kind = ("constant", "linear", "quadratic")[self.degree]
+        span = figure(self.span) + ", by leave-one-out error" * (self._curve is not None)
+        facts = [("Rows", f"{self.nobs:,}"), ("Span", span), ("Local fits", kind)]
+        if self.iterations > 1:
+            facts.append(("Robustness", f"{self.iterations} iterations of the biweight"))
+        cells = figure(self.sigma), figure(self.df_residual), figure(self.enp, 4)
+        grid = Grid(("Residual standard error", "Degrees of freedom", "Equivalent parameters"), [cells], "rrr")
+        notes = self._row_notes()
+        if len(self._patches[0]):
+            notes.append("Fits are interpolated where that is within 0.1% of the response's standard deviation.")
+        return Summary("Local regression (loess)", self._call(), grid, facts, notes)
+
+    def _statistics(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("nobs", "span", "degree", "enp", "sigma", "df_residual")}
+
+    @cached_property
+    def _smoother(self) -> Smoother:
+        return Smoother(*self._rows, self._robust, Neighbourhood(self.span, self.degree, len(self._features.columns)))
+
+    def _at(self, tile: Tile, count: int) -> Floats:
+        return Patches(*self._patches).at(self._smoother, self._features.matrix(tile), count)
+
+    def _mean(self, tile: Tile) -> Floats:
+        return self._units[0] + self._units[1] * self._at(tile, 1)[0]
+
+    def _with_error(self, tile: Tile) -> Floats:
+        (centre, scale, weight), (fit, variance) = self._units, self._at(tile, VARIANCE + 1)
+        return np.array([centre + scale * fit, self.sigma * np.sqrt(np.maximum(variance, 0) / weight)])
+
+    def _band(self, tile: Tile) -> Floats:
+        estimate, error = self._with_error(tile)
+        return estimate + np.outer([-1, 1], cutoff(0.95, self.df_residual) * error)
+
+
+@computing
+def loess(
+    formula: str,
+    data: Data,
+    *,
+    span: float | str = 0.75,
+    degree: int = 2,
+    family: str = "gaussian",
+    iterations: int | None = None,
+    normalize: bool = True,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    seed: int = 0,
+) -> LoessFit:
+    """Fit a polynomial around each point to its nearest rows, as R's loess does with surface = "direct".
+
+    Args:
+        formula: An R formula with a few predictors, such as "y ~ x + z".
+        data: A frame, a dict of columns, a path or a File.
+        span: The share of the rows in each local fit; or cv, to choose it by leave-one-out error.
+        degree: Of the local polynomials: 0, 1 or 2.
+        family: With symmetric, rows with large residuals lose their weight.
+        iterations: The rounds of fitting: by default one, or four for the symmetric family.
+        normalize: Measure each of several predictors in its trimmed standard deviation, and not in its own units.
+        weights: R's prior weights: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        seed: Chooses the rows that judge a span, where there are several predictors and many rows.
+    """
+    chosen = isinstance(span, str) and span == "cv"
+    if not chosen and not (isinstance(span, Real) and not isinstance(span, bool) and 0 < float(span) < 1e100):
+        raise OptionError(f'span must be a positive share of the rows, such as 0.75, or "cv"; not {span!r}.')
+    require_count("degree", degree, 0, 2)
+    require_choice("family", family, ("gaussian", "symmetric"))
+    rounds = (4 if family == "symmetric" else 1) if iterations is None else iterations
+    require_count("iterations", rounds, 1, 100)
+    require_count("seed", seed, 0)
+    if normalize not in (True, False):
+        raise OptionError(f"normalize must be True or False, not {normalize!r}.")
+    training = prepare_smoother("loess", formula, data, weights, freq_weights)
+    features = _main_effects(Features.of(training.tiles), training.tiles.design)
+    local = Neighbourhood(1.0 if chosen else float(span), int(degree), len(features.columns))
+    features, sample, units = _gathered(training, features, local, normalize)
+    _require_rows(sample.x, local)
+    curve = None
+    if chosen:
+        best, curve = best_span(sample, local, rounds, seed)
+        local = local._replace(span=best)
+    return _finished(training, features, sample, units, local, int(rounds), curve)
+
+
+def _finished(
+    training: Training,
+    features: Features,
+    sample: Sample,
+    units: tuple[float, float, float],
+    local: Neighbourhood,
+    rounds: int,
+    curve: Floats | None,
+) -> LoessFit:
+    surface: Surface
+    surface, smoother = smooth(sample, local, rounds)
+    statistics = surface.sigma * units[1] * math.sqrt(units[2]), surface.df, surface.parameters, surface.trace
+    held = features, sample[:], surface.robust, surface.patches[:], units, curve
+    fit = LoessFit(
+        training.tiles.design, training.origin, *local[:2], rounds, *statistics, *held, _source=training.source
+    )
+    vars(fit)["_smoother"] = smoother
+    return fit
+
+
+def _main_effects(features: Features, design: Design) -> Features:
+    """A local fit has every interaction anyway, so as in R x * z means x + z."""
+    recipe = design.recipe
+    if alone := [each for place, each in enumerate(recipe.variables) if (place,) not in recipe.terms]:
+        raise FormulaError(f"loess finds interactions itself. Join {alone[0].label} to the other predictors with +.")
+    kept = [k for k, column in enumerate(features.columns) if len(recipe.terms[design.layout.term_of[column]]) == 1]
+    if not kept:
+        raise DataError("No predictor varies over the rows that are used, so there is nothing to fit.")
+    names = (*(features.names[k] for k in kept), *features.names[len(features.columns) :])
+    return Features(names, features.columns[kept], features.centre[kept], features.scale[kept], features.references)
+
+
+def _gathered(
+    training: Training, features: Features, local: Neighbourhood, normalize: bool
+) -> tuple[Features, Sample, tuple[float, float, float]]:
+    (tiles, origin, _), width = training, len(features.names)
+    count = int(origin.census.observations) + origin.census.complete - origin.census.counted
+    if (terms := math.comb(local.width + local.degree, local.degree)) > _MOST_TERMS:
+        raise DataError(
+            f"A local fit of degree {local.degree} in {local.width:,} columns has {terms:,} coefficients, and the most "
+            f"is {_MOST_TERMS}. Use a lower degree or fewer predictors, or rg.kernel or rg.forest."
+        )
+    if width > MOST_COLUMNS and count > _MOST_EXACT_ROWS:
+        raise DataError(
+            f"In more than {MOST_COLUMNS} columns loess fits every row exactly, which takes too long for {count:,} "
+            f"rows; the most is {_MOST_EXACT_ROWS:,}. {_REMEDY}."
+        )
+    require_memory_for(f"loess on {count:,} rows", 8 * count * (24 + 3 * width + 20 * (width > 1)), _REMEDY)
+    if origin.census.counted < origin.census.complete:  # as in R, rows of weight zero take places in a neighbourhood
+        tiles = Tiles(tiles.design, tiles.table, "complete", unseen="nan").plan()
+    rows = Rows.joined(list(tiles.each(lambda tile: Rows.of(tile, features.matrix(tile)))))
+    x, y, weights = rows.x, rows.y, rows.weights
+    if tiles.design.recipe.frequencies:
+        x, y, weights = (np.repeat(each, rows.counts.astype(np.intp), 0) for each in (x, y, weights / rows.counts))
+    if width == 1:
+        order = np.argsort(x[:, 0])
+        if not np.diff(x := x.take(order, axis=0), axis=0).all() and len(x) <= 2**16:
+            order = order[np.lexsort((order, x[:, 0]))]  # the order of ties would otherwise depend on the processor
+        y, weights = y.take(order), weights.take(order) if tiles.design.recipe.weights else weights
+    else:
+        design, numeric = tiles.design, x[:, : local.width]
+        own = trimmed_deviations(numeric) if normalize else design.column_scale[features.columns] / features.scale
+        divisors = np.where(design.layout.number_of[features.columns] >= 0, own, 1.0)
+        features, numeric[:] = features._replace(scale=features.scale * divisors), numeric / divisors
+    centre, weight = float(np.average(y, weights=weights)), float(weights.mean())
+    scale = float(max(y.max() - centre, centre - y.min())) or 1.0
+    return features, Sample(x, (y - centre) / scale, weights / weight), (centre, scale, weight)
+
+
+def _require_rows(x: Floats, local: Neighbourhood) -> None:
+    terms, rows = len(local.terms(x)), local.rows(len(x))
+    if rows <= terms:
+        larger = f"a span of at least {math.ceil(1000 * (terms + 1) / len(x)) / 1000:g}, " * (terms < len(x))
+        raise DataError(
+            f"A span of {local.span:g} puts {rows:,} of the {len(x):,} rows in each local fit, too few for its "
+            f"{terms} coefficients. Use {larger}a lower degree or more rows."
+        )

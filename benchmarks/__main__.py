@@ -18,6 +18,7 @@ TOPICS = (
     "paths",
     "trees",
     "svr",
+    "smoothers",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

@@ -62,13 +62,13 @@ def by_likelihood(x: Floats, weights: Floats, start: Floats, cautious: bool, see
         return start
     floor = np.array([_resolution(column) for column in x[some_of(len(x), 5000, seed)].T])
     places = _probes(x, seed)
+    weights = np.minimum(weights, 10 * np.quantile(weights[places], 0.9))  # a very common value has no density
     own = weights[places]
-    shares = np.minimum(own, 10 * np.median(own))  # a value that very many rows have is an atom, and has no density
-    shares /= shares.sum()
+    shares = own / own.sum()
 
     def logs(factor: float) -> Floats:
         widths = np.maximum(factor, floor)
-        return Bells(x / widths, weights).without_own(places)[0] - np.log(widths).sum()
+        return Bells(x / widths, np.maximum(weights, 1e-200)).without_own(places)[0] - np.log(widths).sum()
 
     base = np.logaddexp(first := logs(1.0), np.log(own / 1000)) + math.log(0.01)
 

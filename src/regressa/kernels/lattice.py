@@ -17,7 +17,7 @@ from regressa.kernels.distances import spans
 from regressa.kernels.neighbours import extent
 from regressa.threads import import_aside, ordered_map
 
-FINENESS = {1: 16, 2: 4, 3: 2}  # nodes to a bandwidth, by the number of columns
+FINENESS = {1: 8, 2: 4, 3: 2}  # nodes to a bandwidth, by the number of columns
 _MOST_NODES = {1: 2**18, 2: 2**22, 3: 2**23}
 _REACH = 8  # bandwidths, beyond which a bell is under 2e-14
 _BLOCK = 32
@@ -36,8 +36,18 @@ class Lattice:
             _loops().spread(rows, *box, *self.geometry, own, nodes)
             return _convolved(nodes, self.shape.tolist(), _filter(fineness))
 
+        def on_line(own: Floats) -> Floats:
+            """Each cell's quintic."""
+            sums, spline, taps = np.zeros((self.shape[0], 6)), _spline().reshape(6, 8)[:, :6], _filter(fineness)
+            _loops().power_sums(np.ascontiguousarray(rows[:, 0]), *box[:, 0], fineness, own, sums.ravel())
+            nodes = np.zeros(len(sums) + 5)
+            for node, shares in enumerate(spline.T @ sums.T):
+                nodes[node : node + len(sums)] += shares
+            nodes = np.convolve(nodes, taps)[len(taps) // 2 :]
+            return (np.array([nodes[node : node + len(sums)] for node in range(6)]).T @ spline.T).ravel()
+
         _loops()
-        self.nodes = list(ordered_map(work, list(amounts)))
+        self.nodes = list(ordered_map(work if len(self.shape) > 1 else on_line, list(amounts)))
 
     @staticmethod
     def of(rows: Floats, amounts: Floats) -> "Lattice | None":
@@ -62,7 +72,11 @@ class Lattice:
 
         def work(some: slice) -> None:
             for nodes, out in zip(self.nodes, result, strict=True):
-                _loops().read(points[some], *self.trusted, *self.geometry, nodes, out[some])
+                if len(self.shape) > 1:
+                    _loops().read(points[some], *self.trusted, *self.geometry, nodes, out[some])
+                else:
+                    x, (origin, fineness) = np.ascontiguousarray(points[some, 0]), self.geometry[:2]
+                    _loops().read_line(x, *self.trusted[:, 0], origin[0], fineness, nodes, out[some])
 
         for _ in ordered_map(work, spans(len(points), 2**17 // points.shape[1] ** 2)):
             pass
@@ -100,9 +114,6 @@ def _filter(fineness: int) -> Floats:
 def _convolved(nodes: Floats, shape: list[int], taps: Floats) -> Floats:
     """Along each axis in turn, as banded matrix products that also move that axis to the end."""
     reach, size = len(taps) // 2, math.prod(shape)
-    if len(shape) == 1:
-        nodes[:size] = np.convolve(nodes[:size], taps)[reach : reach + size]
-        return nodes
     band, spare = np.zeros((_BLOCK + 2 * reach, _BLOCK)), np.zeros(len(nodes))
     for place in range(_BLOCK):
         band[place : place + len(taps), place] = taps

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from regressa.arrays import Floats, Integers
 from regressa.compiled import compiled, helper
-from regressa.lanes import eight_of, lane, load_eight, store, total
+from regressa.lanes import eight_of, lane, load_eight, pointer, store, total, wide
 
 _GIVEN = "Array(f8, 2, 'A', readonly=True), f8[::1], f8[::1], f8[::1], f8, i8[::1], f8[::1]"
 
@@ -51,13 +53,13 @@ def spread(
     nodes: Floats,
 ) -> None:
     width = points.shape[1]
-    line, plane = shape[-1], shape[-1] * shape[max(width - 2, 0)]
+    line, plane = shape[-1], shape[-1] * shape[-2]
     for row in range(len(points)):
         if _inside(points, row, low, high):
             first, outer, middle, inner = _stencil(points, row, origin, fineness, shape, spline)
             for i in range(6 if width > 2 else 1):
                 scaled = inner * (amounts[row] * lane(outer, i))
-                for j in range(6 if width > 1 else 1):
+                for j in range(6):
                     at = first + i * plane + j * line
                     store(nodes, at, load_eight(nodes, at) + scaled * lane(middle, j))
 
@@ -75,7 +77,7 @@ def read(
     result: Floats,
 ) -> None:
     width = points.shape[1]
-    line, plane = shape[-1], shape[-1] * shape[max(width - 2, 0)]
+    line, plane = shape[-1], shape[-1] * shape[-2]
     for row in range(len(points)):
         result[row] = 0.0
         if _inside(points, row, low, high):
@@ -83,7 +85,35 @@ def read(
             sums = eight_of(0.0)
             for i in range(6 if width > 2 else 1):
                 part = eight_of(0.0)
-                for j in range(6 if width > 1 else 1):
+                for j in range(6):
                     part += load_eight(nodes, first + i * plane + j * line) * lane(middle, j)
                 sums += part * lane(outer, i)
             result[row] = total(sums * inner)
+
+
+@compiled("Array(f8, 1, 'C', readonly=True), f8, f8, f8, Array(f8, 1, 'A', readonly=True), f8[::1]")
+def power_sums(x: Floats, low: float, high: float, fineness: float, amounts: Floats, sums: Floats) -> None:
+    """On a line the splines are applied once to each cell, from the sums of six powers of its rows' places."""
+    for row in range(len(x)):
+        if low <= x[row] <= high:
+            place = (x[row] - low) * fineness
+            cell = np.uint32(place)
+            part, power, own = place - cell, amounts[row], pointer(sums, 6 * wide(cell))
+            for degree in range(6):
+                own[degree] += power
+                power *= part
+
+
+@compiled("Array(f8, 1, 'C', readonly=True), f8, f8, f8, f8, f8[::1], f8[::1]")
+def read_line(
+    x: Floats, low: float, high: float, origin: float, fineness: float, quintics: Floats, result: Floats
+) -> None:
+    for row in range(len(x)):
+        value = 0.0
+        if low <= x[row] <= high:
+            place = (x[row] - origin) * fineness
+            cell = np.uint32(place)
+            part, own = place - cell, pointer(quintics, 6 * wide(cell))
+            square = part * part
+            value = own[0] + part * own[1] + square * (own[2] + part * own[3] + square * (own[4] + part * own[5]))
+        result[row] = value

@@ -1,7 +1,8 @@
 """The local polynomial at any points, without interpolation (Cleveland and Devlin 1988)."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +13,17 @@ from regressa.kernels.distances import spans, squared_distances
 from regressa.kernels.neighbours import close_groups, distinct_rows, extent
 from regressa.kernels.polynomials import Monomial, influence, monomials, products
 from regressa.kernels.pyramid import Pyramid
-from regressa.threads import ordered_map
+from regressa.threads import import_aside, ordered_map
 
 # The rows of a result. With l the weights that the responses have in the fit, and w the prior weights:
 FIT, VARIANCE, SQUARES, OWN, SMOOTH = range(5)
 # the fit; the sum of l^2 / w; the sum of l^2; l / w for a row at the point itself; a distance over which none can jump.
 
 _CELLS = 2**16
+_COMPILED_FROM = 5000  # rows
 _ON_EDGE = 1e-9  # rows this near to the radius would be inside it only by rounding
 _FARTHEST = 1e50
-_WORST_INFLATION = 1e7
+_WORST_INFLATION, _WORST_CANCELLATION = 1e7, 30
 
 
 class Neighbourhood(NamedTuple):
@@ -55,13 +57,17 @@ class Smoother:
         np.square(self.amounts[0], out=self.amounts[3])
         self.usual = self.amounts[0].mean() * self.rows
 
-    def at(self, points: Floats) -> Floats:
+    def at(self, points: Floats, errors: bool = True) -> Floats:
+        """Without `errors`, the rows VARIANCE and SQUARES may be left as zero."""
         points, places = distinct_rows(np.clip(points, -_FARTHEST, _FARTHEST))
         result = np.empty((5, len(points)))
+        work: Callable[[Floats], Floats]
         if self.x.shape[1] == 1:
             work, groups = self._on_line, close_groups(points, _CELLS // self._line[2].size)
         else:
-            work, groups = self._by_moments, close_groups(points, 64)
+            work, groups = partial(self._by_moments, errors=errors), close_groups(points, 96)
+            if len(self.x) > _COMPILED_FROM:
+                import_aside("regressa.kernels.local_loops", "the code for loess")
         found = progress.track(ordered_map(lambda rows: work(points[rows]), groups), len(groups), "local fits")
         for rows, values in zip(groups, found, strict=True):
             result[:, rows] = values
@@ -85,49 +91,54 @@ class Smoother:
             x, amounts = x[fresh], np.add.reduceat(amounts, np.flatnonzero(fresh), axis=1)
         return x, amounts, Pyramid(x, amounts), (line[: len(line) - self.rows] + line[self.rows :]) / 2
 
-    def _radii(self, points: Floats, x: Floats) -> Floats:
+    def _radii(self, points: Floats, x: Floats, nearer: int = 0) -> Floats:
+        """`nearer` counts the neighbours that all the points have, and that are not in `x`."""
         if x.shape[1] == 1:
             first = np.searchsorted(self._line[3], points[:, 0])
             return np.maximum(points - x[first], x[first + self.rows - 1] - points)[:, 0] * self.stretch
         radii = np.empty(len(points))
-        for some in spans(len(points), max(2 * _CELLS // len(x), min(16, 2**23 // len(x)))):
+        for some in spans(len(points), max(4 * _CELLS // len(x), min(32, 2**22 // len(x)))):
             squares = squared_distances(points[some], x)
-            squares.partition(self.rows - 1)
-            radii[some] = squares[:, self.rows - 1]
+            squares.partition(last := self.rows - nearer - 1)
+            radii[some] = squares[:, last]
         return np.sqrt(radii) * self.stretch
 
     def _on_line(self, points: Floats) -> Floats:
         (x, amounts, pyramid, _), radii = self._line, self._radii(points, self.x)
         if len(x) <= pyramid.size:
             return self._from_rows(points, radii, x[:, None], amounts)
-        breaks = np.searchsorted(x, points + radii[:, None] * [-1, 0, 1])
-        nodes, own = pyramid.opened(breaks)
-        result = self._solved(points, radii, nodes[None], own)
+        result = np.full((5, len(points)), np.nan)
+        for breaks in (3, 9):  # nodes in a gap between clumps cost digits, so a second try opens the runs there too
+            if (lost := np.isnan(result[FIT])).any():
+                ends = points[lost] + radii[lost, None] * np.linspace(-1, 1, breaks)
+                nodes, own = pyramid.opened(np.searchsorted(x, ends))
+                result[:, lost] = self._solved(points[lost], radii[lost], nodes[None], own)
         if (lost := np.isnan(result[FIT])).any():
             result[:, lost] = self._from_rows(points[lost], radii[lost], x[:, None], amounts)
         return result
 
-    def _by_moments(self, points: Floats) -> Floats:
+    def _by_moments(self, points: Floats, errors: bool) -> Floats:
         """The normal equations of close points, as matrix products. Ill-conditioned ones are solved again."""
         middle = points.mean(axis=0)
-        distances = np.sqrt(squared_distances(middle[None], self.x)[0])
+        distances = np.sqrt(np.square(self._columns - middle[:, None]).sum(axis=0))
         reach = np.sqrt(np.square(points - middle).sum(axis=1).max())
-        farthest = (np.partition(distances, self.rows - 1)[self.rows - 1] + reach) * self.stretch + reach
-        near = np.flatnonzero(distances <= farthest * (1 + 1e-8))
-        x, amounts = self.x.take(near, axis=0), self.amounts.take(near, axis=1)
-        radii, middle = self._radii(points, x), np.clip(middle, *self._box)
+        radius = np.partition(distances, self.rows - 1)[self.rows - 1]
+        # By the triangle inequality, only the rows of a shell can be the last of any point's neighbours.
+        inside, slack = distances < radius * (1 - 1e-8) - 2 * reach, radius * (1 + 1e-8) + 2 * reach
+        radii = self._radii(points, self.x.compress(~inside & (distances <= slack), axis=0), np.count_nonzero(inside))
+        near = np.flatnonzero(distances <= radii.max() * (1 + 1e-8) + reach)
+        middle, inverses = np.clip(middle, *self._box), 1 / np.maximum(radii**2, 1e-300)
 
         every, pairs, size = *self._pairs, len(self.terms)
         sums, moments = np.zeros((len(points), size)), np.zeros((3, len(points), len(every)))
-        for some in spans(len(x), _CELLS // 64):
-            squares = squared_distances(points, x[some])
-            squares *= 1 / np.maximum(radii[:, None] ** 2, 1e-300)
-            weights, powers = _tricube(squares), products((x[some] - middle).T.copy(), every)
-            sums += weights @ (powers[:size] * amounts[1, some]).T
-            moments[0] += weights @ (powers * amounts[0, some]).T
-            weights *= weights
-            for place in range(1, 3 - self._plain):
-                moments[place] += weights @ (powers * amounts[place + 1, some]).T
+        for some in spans(len(near), _CELLS // 48):
+            columns, amounts = self._columns.take(near[some], axis=1), self.amounts.take(near[some], axis=1)
+            weights, squares = self._weights(points, inverses, columns)
+            powers = products(columns - middle[:, None], every)
+            sums += weights @ (powers[:size] * amounts[1]).T
+            moments[0] += weights @ (powers * amounts[0]).T
+            for place in range(1, 3 - self._plain if errors else 1):
+                moments[place] += squares @ (powers * amounts[place + 1]).T
         gram = moments[0][:, pairs]
         diagonal = np.diagonal(gram, axis1=1, axis2=2)
         unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
@@ -142,8 +153,22 @@ class Smoother:
         result = np.array([np.vecdot(shape, sums), *forms, np.vecdot(shape, at), self._smooth(radii, weakest)])
         sound = ((inflation > 0) & (inflation < _WORST_INFLATION)).all(axis=1) & (radii > 0)
         if (lost := ~(sound & (diagonal[:, 0] > 1e-12 * self.usual))).any():
-            result[:, lost] = self._from_rows(points[lost], radii[lost], x, amounts)
+            result[:, lost] = self._from_rows(points[lost], radii[lost], self.x[near], self.amounts[:, near])
         return result
+
+    def _weights(self, points: Floats, inverses: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        """Tricube weights, and their squares."""
+        if len(self.x) <= _COMPILED_FROM:
+            weights = _tricube(squared_distances(points, columns.T) * inverses[:, None])
+            return weights, weights * weights
+        from regressa.kernels.local_loops import tricubes
+
+        tricubes(points, inverses, columns, result := np.empty((2, len(points), columns.shape[1])))
+        return result[0], result[1]
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return np.ascontiguousarray(self.x.T)
 
     @cached_property
     def _box(self) -> tuple[Floats, Floats]:
@@ -161,6 +186,8 @@ class Smoother:
         return list(every), np.array(pairs)
 
     def _from_rows(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> Floats:
+        if not len(x):
+            return np.transpose([self._nearest(point) for point in points])
         parts, columns = spans(len(points), _CELLS // len(x)), x.T.copy()[:, None]
         result = np.hstack([self._solved(points[some], radii[some], columns, amounts[:, None]) for some in parts])
         for place in np.flatnonzero(np.isnan(result[FIT])):
@@ -170,8 +197,10 @@ class Smoother:
     def _solved(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> Floats:
         """`x` and `amounts` run over the columns or sums, the points and the rows. NaN where there is no answer."""
         shares, own, weakest = self._shares(points, radii, x, amounts)
-        fit = np.where(own > 0, np.vecdot(shares, amounts[1]), np.nan)
-        return np.array([fit, *np.vecdot(shares * shares, amounts[2:]), own, self._smooth(radii, weakest)])
+        fit, squares = np.vecdot(shares, amounts[1]), shares * shares
+        sums = np.vecdot(squares, amounts[2:])
+        sound = (own > 0) & (np.vecdot(squares, abs(amounts[2])) <= _WORST_CANCELLATION * sums[0])
+        return np.array([np.where(sound, fit, np.nan), *sums, own, self._smooth(radii, weakest)])
 
     def _shares(self, points: Floats, radii: Floats, x: Floats, amounts: Floats) -> tuple[Floats, Floats, Floats]:
         gaps = x - points.T[..., None]

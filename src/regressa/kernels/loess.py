@@ -87,9 +87,8 @@ def _biweights(residuals: Floats, y: Floats) -> Floats:
 def _pseudovalues(y: Floats, fitted: Floats, weights: Floats, robust: Floats) -> Floats:
     """Responses whose least-squares fit has the variance of the robust one."""
     residuals = y - fitted
-    sizes = abs(residuals) * np.sqrt(weights)
-    slopes = np.sqrt(robust) * (1 - 5 * np.square(sizes / (6 * np.median(sizes))))
-    slope = slopes.mean(where=robust > 0) * np.mean(robust > 0)
+    sizes, roots = (abs(residuals) * np.sqrt(weights))[weights > 0], np.sqrt(robust[weights > 0])
+    slope = np.mean(roots * (1 - 5 * np.square(sizes / (6 * np.median(sizes)))))
     return fitted + robust * residuals / (slope if slope > 0 else 1.0)
 
 
@@ -115,7 +114,7 @@ def _scanned(
         if width == 1:
             smoother, _, found = _fitted(sample, robust, own, OWN + 1)
         else:
-            found = (smoother := Smoother(*sample, robust, own)).at(sample.x[rows])
+            found = (smoother := Smoother(*sample, robust, own)).at(sample.x[rows], False)
         left = 1 - found[OWN] * smoother.amounts[0, rows]
         # A row that alone settles its fit says nothing for the span, and counts as if the mean had predicted it.
         errors = np.where(left > 1e-6, (y - found[FIT]) / left, y)

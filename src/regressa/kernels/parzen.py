@@ -1,7 +1,6 @@
 """Weighted sums of Gaussian bells over the rows, as logarithms and means so that they hold far from the data too."""
 
 from functools import cached_property
-from threading import Lock
 
 import numpy as np
 
@@ -25,9 +24,8 @@ class Bells:
 
     def __init__(self, rows: Floats, weights: Floats, y: Floats | None = None) -> None:
         self.rows, self.amounts = rows, weights[None] if y is None else np.array([weights, weights * y])
-        self.y, self.total = y, float(weights.sum())
+        self.total = float(weights.sum())
         self.lattice = Lattice.of(rows, self.amounts) if len(rows) > EXACT_ROWS else None
-        self._sorting = Lock()
 
     def at(self, points: Floats) -> Floats:
         if self.lattice is None:
@@ -62,8 +60,7 @@ class Bells:
         points, result = np.clip(points, -1e150, 1e150), np.empty((len(self.amounts), len(points)))
         pruned = len(points) > _WORTH_SORTING and len(self.rows) > _ROWS and points.shape[1] <= 6
         if pruned:
-            with self._sorting:
-                _ = self._leaves
+            _ = self._leaves  # now, and not in each thread
         margin = 2 * (_NEGLIGIBLE + np.log(self.total / self.amounts[0].min())) if pruned else 0.0
 
         def work(some: Integers) -> Floats:

@@ -20,7 +20,7 @@ from regressa.threads import ordered_map
 EXACT_ROWS = 5000
 MOST_COLUMNS = 4
 _PROMISED = 1e-3  # of the response's standard deviation
-_VARIANCES = 5e-3  # their relative error
+_VARIANCES = 0.01  # their relative error
 
 
 class _Plan(NamedTuple):
@@ -30,7 +30,7 @@ class _Plan(NamedTuple):
     share: float  # of the promised error, the most at any probe
 
 
-_PLANS = {1: _Plan(15, 5, 0.3, 0.1), 2: _Plan(8, 5, 1.0, 0.3), 3: _Plan(6, 5, 2.0, 0.4), 4: _Plan(5, 4, 3.0, 0.5)}
+_PLANS = {1: _Plan(15, 5, 0.3, 0.1), 2: _Plan(8, 5, 1.0, 0.4), 3: _Plan(6, 5, 2.0, 0.4), 4: _Plan(5, 4, 3.0, 0.4)}
 
 
 @cache
@@ -63,7 +63,7 @@ class Patches(NamedTuple):
             room = (high - low).max(axis=1) / (plan.side - 1) / plan.spacing
             if width > 1:  # the corners alone rule out most boxes that are too large
                 corners = _within(low, high, places[(abs(places) == 1).all(axis=1)])
-                tried = np.flatnonzero(room <= smoother.at(corners)[SMOOTH].reshape(len(cells), -1).min(axis=1))
+                tried = np.flatnonzero(room <= smoother.at(corners, False)[SMOOTH].reshape(len(cells), -1).min(axis=1))
             exact = smoother.at(_within(low[tried], high[tried], places)).reshape(5, len(tried), len(places))
             coefficients = exact[:SMOOTH] @ fitting
             errors = abs(coefficients @ basis - exact[:SMOOTH])
@@ -80,12 +80,12 @@ class Patches(NamedTuple):
     def at(self, smoother: Smoother, points: Floats, count: int) -> Floats:
         """The first `count` rows of the smoother's results."""
         if not len(self.low):
-            return smoother.at(points)[:count]
+            return smoother.at(points, count > 1)[:count]
         result = np.full((count, len(points)), np.nan)
         for _ in ordered_map(lambda some: self._fill(points[some], result[:, some]), spans(len(points), 2**15)):
             pass
         if len(left := np.flatnonzero(np.isnan(result[0]))):
-            result[:, left] = smoother.at(points[left])[:count]
+            result[:, left] = smoother.at(points[left], count > 1)[:count]
         return result
 
     def _fill(self, points: Floats, result: Floats) -> None:

@@ -27,7 +27,7 @@ class Pyramid:
         self.size = _RUN * (3 * len(self.levels) - 2)
 
     def opened(self, breaks: Integers) -> tuple[Floats, Floats]:
-        """Points and amounts for each row of three sorted places, before which the polynomial may change."""
+        """Points and amounts for each row of sorted places, before which the polynomial may change."""
         runs, below = np.minimum(breaks, self.count - 1) // _RUN, None
         points, amounts = [], []
         for x, own in self.levels:

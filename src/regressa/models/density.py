@@ -81,7 +81,7 @@ class ParzenFit(DistributionFit):
 
     def _logs(self, bells: Bells, columns: Any, x: Floats) -> Floats:
         points = x - self._centre[columns]
-        points /= self._widths[columns]
+        points *= 1 / self._widths[columns]
         return bells.at(points)[0] - self._log_volume(bells, self._widths[columns])
 
     def _log_density(self, x: Floats) -> Floats:
@@ -175,7 +175,7 @@ def density(
     tiles, origin, source = training = prepare_distribution(formula, data, weights, freq_weights)
     names = column_names(tiles.design)
     widths = given_bandwidths(bandwidth, names, list(_RULES))
-    x, given, count, effective = rows = observed(training, "Fit a sample of the rows")
+    x, given, count, effective, _ = rows = observed(training, "Fit a sample of the rows")
     shares = np.broadcast_to(1.0, len(x)) if given is None else given
     if binned:
         histogram = Histogram.of(x, shares, _edges(bins, names, rows))
@@ -187,11 +187,11 @@ def density(
         if rule in ("auto", "cv"):
             widths = by_likelihood(x, shares / shares.mean(), widths, rule == "auto", seed)
     centre = np.median(x[:: len(x) // 64 + 1], axis=0)
+    require_resolvable(rows.ranges / widths)
     x -= centre
-    x /= widths
-    require_resolvable(x)
+    x *= 1 / widths
     fit = ParzenFit(tiles.design, origin, count, rule, centre, widths, x, given, _source=source)
-    _ = fit._bells  # now, and not in each thread of the first prediction
+    vars(fit)["_bells"] = Bells(x, fit._shares)  # now, and not in each thread of the first prediction
     return fit
 
 

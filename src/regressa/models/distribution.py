@@ -70,7 +70,7 @@ class DistributionFit(Fit):
     def score(  # type: ignore[override]
         self, data: Data = None, *, unseen: Unseen = "error", weights: PerRow = None, freq_weights: PerRow = None
     ) -> dict[str, float]:
-        """The log-likelihood of the complete rows, and its mean. The training rows, which are the default, flatter it."""
+        """The log-likelihood of the complete rows, and its mean. The default, the training rows, flatter it."""
         tiles = self._with_response(data, "counted", unseen, {WEIGHTS: weights, FREQUENCIES: freq_weights}).tiles
 
         def work(tile: Tile) -> Floats:
@@ -106,6 +106,7 @@ class Observed(NamedTuple):
     weights: Floats | None  # prior weights times frequencies
     count: int  # by frequency
     effective: float  # the number of rows of equal weight that would be as informative (Kish)
+    ranges: Floats
 
 
 def estimates_density(model: Callable[..., Any]) -> bool:
@@ -130,7 +131,10 @@ def prepare_distribution(formula: str, data: Data, weights: PerRow, freq_weights
                 f"{variable.label} is a factor, and a density is of numbers. Leave it out, as in ~ . - "
                 f"{variable.label}, or fit each level's rows."
             )
-    return training._replace(tiles=weighted(training.tiles))
+    tiles = training.tiles
+    if recipe.weights:  # the census, too, sees weights only beside a response, so the rows of weight zero are still in
+        tiles = Tiles(tiles.design, tiles.table).plan()
+    return training._replace(tiles=weighted(tiles))
 
 
 def observed(training: Training, remedy: str) -> Observed:
@@ -147,16 +151,17 @@ def observed(training: Training, remedy: str) -> Observed:
     assert columns is not None
     if not columns.size:
         raise DataError("Every row has a weight of zero, so there is nothing to fit.")
-    for name, low, high in zip(names, *extent(columns.T), strict=True):
+    lows, highs = extent(columns.T)
+    for name, low, high in zip(names, lows, highs, strict=True):
         if low == high:
             raise DataError(f"{name} is {low:g} in every row that is used, so it has no density. Leave it out.")
-        if not high - low < 1e300:
-            raise DataError(f"{name} runs from {low:g} to {high:g}, which is too wide. Use larger units.")
+        if not 1e-290 < high - low < 1e300:
+            raise DataError(f"{name} runs from {low:g} to {high:g}, which is beyond the arithmetic. Rescale it.")
     count = effective = columns.shape[1] if counts is None else int(counts.sum())
     if weights is not None and tiles.design.recipe.weights:
         shares = weights / weights.sum()
         effective = 1 / (shares @ (shares if counts is None else shares / counts))
-    return Observed(columns.T, weights, count, float(effective))
+    return Observed(columns.T, weights, count, float(effective), highs - lows)
 
 
 def column_names(design: Design) -> tuple[str, ...]:

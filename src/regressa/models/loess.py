@@ -19,7 +19,7 @@ from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, FormulaError, OptionError
 from regressa.inference.distributions import cutoff
 from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
-from regressa.kernels.loess import Sample, Surface, best_span, smooth, trimmed_deviations
+from regressa.kernels.loess import Sample, best_span, smooth, trimmed_deviations
 from regressa.kernels.patches import MOST_COLUMNS, Patches
 from regressa.models.features import Features
 from regressa.models.fit import Fit
@@ -55,7 +55,7 @@ class LoessFit(Fit):
 
     @property
     def cv_curve(self) -> Frame:
-        """The spans that span="cv" tried, and their mean leave-one-out errors: squared, or for a robust fit absolute."""
+        """The spans that were tried, and their leave-one-out errors: squared, or for a robust fit absolute."""
         if self._curve is None:
             raise OptionError('This fit was given its span. Fit with span="cv".')
         name, power = ("mae", 1) if self.iterations > 1 else ("mse", 2)
@@ -144,6 +144,12 @@ class LoessFit(Fit):
         estimate, error = self._with_error(tile)
         return estimate + np.outer([-1, 1], cutoff(0.95, self.df_residual) * error)
 
+    def _verify(self) -> None:
+        x, y, weights = self._rows
+        if x.shape != (*y.shape, len(self._features.names)) or weights.shape != y.shape:
+            raise ValueError("the rows do not match their responses")
+        super()._verify()
+
 
 @computing
 def loess(
@@ -204,7 +210,6 @@ def _finished(
     rounds: int,
     curve: Floats | None,
 ) -> LoessFit:
-    surface: Surface
     surface, smoother = smooth(sample, local, rounds)
     statistics = surface.sigma * units[1] * math.sqrt(units[2]), surface.df, surface.parameters, surface.trace
     held = features, sample[:], surface.robust, surface.patches[:], units, curve
@@ -251,8 +256,7 @@ def _gathered(
         x, y, weights = (np.repeat(each, rows.counts.astype(np.intp), 0) for each in (x, y, weights / rows.counts))
     if width == 1:
         order = np.argsort(x[:, 0])
-        if not np.diff(x := x.take(order, axis=0), axis=0).all() and len(x) <= 2**16:
-            order = order[np.lexsort((order, x[:, 0]))]  # the order of ties would otherwise depend on the processor
+        x = x.take(order, axis=0)
         y, weights = y.take(order), weights.take(order) if tiles.design.recipe.weights else weights
     else:
         design, numeric = tiles.design, x[:, : local.width]

@@ -42,6 +42,6 @@ def given_bandwidths(bandwidth: Any, names: Sequence[str], rules: Sequence[str])
 
 
 def require_resolvable(scaled: Floats) -> None:
-    """`scaled` are the rows, in bandwidths."""
+    """`scaled` are the rows or their ranges, in bandwidths."""
     if not max(scaled.max(), -scaled.min()) < 1e100:
         raise OptionError("The bandwidth is too small beside the spread of the data. Give a larger one.")

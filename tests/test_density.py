@@ -52,6 +52,13 @@ def test_it_is_the_mean_of_bells_near_and_far(tails, count, width, allowed):
     assert_array_equal(alone, fit.predict(named(points)))
 
 
+def test_the_tail_of_a_heavy_clump_keeps_its_digits():
+    random = np.random.default_rng(0)
+    x, points = np.r_[random.normal(0, 0.1, (6000, 3)), [[-9] * 3, [9] * 3]], random.uniform(-5, 5, (200, 3))
+    logs = logsumexp(-0.5 * np.square(points[:, None] - x).sum(axis=2), axis=1) - np.log(6002 * (2 * np.pi) ** 1.5)
+    assert_allclose(rg.density("~ .", named(x), bandwidth=1).predict(named(points), scale="log"), logs, 0, 0.02)
+
+
 def test_histograms_are_those_of_numpy():
     x = np.random.default_rng(0).gamma(3, size=(500, 2))
     heights, edges = np.histogramdd(x, (4, 7), density=True)

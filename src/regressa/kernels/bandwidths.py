@@ -57,7 +57,7 @@ def by_likelihood(x: Floats, weights: Floats, start: Floats, cautious: bool, see
     would drive the bandwidth to zero. A hundredth of the density stays as at the start, or else outliers would rule.
     """
     x, merged = distinct_rows(x)
-    weights, x = np.bincount(merged, weights), (x - x[len(x) // 2]) / start
+    weights, x = np.bincount(merged, weights).astype(float), (x - x[len(x) // 2]) / start
     if len(x) < 3:
         return start
     floor = np.array([_resolution(column) for column in x[some_of(len(x), 5000, seed)].T])

@@ -19,6 +19,7 @@ from regressa.threads import import_aside, ordered_map
 
 FINENESS = {1: 8, 2: 4, 3: 2}  # nodes to a bandwidth, by the number of columns
 _MOST_NODES = {1: 2**18, 2: 2**22, 3: 2**23}
+_FAINTEST = {1: 1e-9, 2: 1e-9, 3: 1e-6}  # of the highest sum: smaller ones drown in its ripples
 _REACH = 8  # bandwidths, beyond which a bell is under 2e-14
 _BLOCK = 32
 
@@ -48,6 +49,7 @@ class Lattice:
 
         _loops()
         self.nodes = list(ordered_map(work if len(self.shape) > 1 else on_line, list(amounts)))
+        self.faintest = _FAINTEST[len(self.shape)] * max(self.nodes[0].max(), amounts[0].max())
 
     @staticmethod
     def of(rows: Floats, amounts: Floats) -> "Lattice | None":
@@ -96,7 +98,7 @@ def _spline() -> Floats:
     table = np.zeros((6, 8))
     for node in range(6):
         pieces = ((-1) ** k * math.comb(6, k) * Polynomial([5 - node - k, 1]) ** 5 for k in range(6 - node))
-        table[:, node] = sum(pieces, Polynomial([0])).coef / 120
+        table[:, node] = np.sum([piece.coef for piece in pieces], axis=0) / 120
     return table.ravel()
 
 

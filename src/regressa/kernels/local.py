@@ -125,7 +125,8 @@ class Smoother:
         radius = np.partition(distances, self.rows - 1)[self.rows - 1]
         # By the triangle inequality, only the rows of a shell can be the last of any point's neighbours.
         inside, slack = distances < radius * (1 - 1e-8) - 2 * reach, radius * (1 + 1e-8) + 2 * reach
-        radii = self._radii(points, self.x.compress(~inside & (distances <= slack), axis=0), np.count_nonzero(inside))
+        shell = self.x.compress(~inside & (distances <= slack), axis=0)
+        radii = self._radii(points, shell, int(np.count_nonzero(inside)))
         near = np.flatnonzero(distances <= radii.max() * (1 + 1e-8) + reach)
         middle, inverses = np.clip(middle, *self._box), 1 / np.maximum(radii**2, 1e-300)
 

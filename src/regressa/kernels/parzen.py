@@ -13,7 +13,6 @@ from regressa.kernels.neighbours import close_groups, extent
 from regressa.threads import ordered_map
 
 EXACT_ROWS = 5000
-_FAINTEST = 1e-9  # of the total weight: the least sum that is read from a lattice
 _NEGLIGIBLE = 37.0  # the logarithm of a ratio that rounding hides
 _POINTS, _ROWS, _LEAF = 128, 1024, 256
 _WORTH_SORTING = 200  # points
@@ -30,7 +29,7 @@ class Bells:
     def at(self, points: Floats) -> Floats:
         if self.lattice is None:
             return self._exact(points)
-        return self._finished(self.lattice.at(points), _FAINTEST * self.total, points, None)
+        return self._finished(self.lattice.at(points), self.lattice.faintest, points, None)
 
     def without_own(self, places: Integers) -> Floats:
         """At some of the rows, each from all the others."""
@@ -38,7 +37,7 @@ class Bells:
         if self.lattice is None:
             return self._exact(points, places)
         own = self.amounts[:, places]
-        least = np.maximum(_FAINTEST * self.total, 0.01 * own[0])
+        least = np.maximum(self.lattice.faintest, 0.01 * own[0])
         return self._finished(self.lattice.at(points) - own, least, points, places)
 
     def _finished(self, sums: Floats, least: Floats | float, points: Floats, own: Integers | None) -> Floats:

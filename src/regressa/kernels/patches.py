@@ -18,7 +18,6 @@ from regressa.kernels.polynomials import Monomial, monomials, products
 from regressa.threads import ordered_map
 
 EXACT_ROWS = 5000
-MOST_COLUMNS = 4
 _PROMISED = 1e-3  # of the response's standard deviation
 _VARIANCES = 0.01  # their relative error
 
@@ -30,7 +29,7 @@ class _Plan(NamedTuple):
     share: float  # of the promised error, the most at any probe
 
 
-_PLANS = {1: _Plan(15, 5, 0.3, 0.1), 2: _Plan(8, 5, 1.0, 0.4), 3: _Plan(6, 5, 2.0, 0.4), 4: _Plan(5, 4, 3.0, 0.4)}
+_PLANS = {1: _Plan(15, 5, 0.3, 0.1), 2: _Plan(8, 5, 1.0, 0.2), 3: _Plan(6, 5, 2.0, 0.2), 4: _Plan(5, 4, 3.0, 0.2)}
 
 
 @cache
@@ -41,7 +40,7 @@ def _probes(width: int) -> tuple[Floats, list[Monomial], Floats, Floats]:
     places = np.array(list(product((side + np.sin(np.pi / 2 * side)) / 2, repeat=width)))
     terms = monomials(width, plan.degree)
     basis = products(places.T, terms)
-    return places, terms, basis, np.linalg.pinv(basis)
+    return places, terms, basis, np.linalg.pinv(basis).astype(float)
 
 
 class Patches(NamedTuple):
@@ -52,7 +51,7 @@ class Patches(NamedTuple):
     @staticmethod
     def of(smoother: Smoother, deviation: float) -> "Patches":
         count, width = smoother.x.shape
-        if count <= EXACT_ROWS or width > MOST_COLUMNS:
+        if count <= EXACT_ROWS or width not in _PLANS:
             return Patches(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, 0)))
         plan, (places, terms, basis, fitting) = _PLANS[width], _probes(width)
         found = [(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, len(terms))))]
@@ -67,6 +66,9 @@ class Patches(NamedTuple):
             exact = smoother.at(_within(low[tried], high[tried], places)).reshape(5, len(tried), len(places))
             coefficients = exact[:SMOOTH] @ fitting
             errors = abs(coefficients @ basis - exact[:SMOOTH])
+            # The radius is jagged, so between probes the error reaches about seven times its usual size at them.
+            usual = np.sqrt(np.square(errors[FIT]).mean(axis=1, keepdims=True))
+            errors[FIT] = np.maximum(errors[FIT], 2.8 * usual)
             good[tried] = (
                 (errors[FIT] <= plan.share * _PROMISED * deviation + 1e-13 * abs(exact[FIT]))
                 & (errors[1:] <= _VARIANCES * exact[1:SMOOTH]).all(axis=0)

@@ -211,7 +211,7 @@ def _edges(bins: Any, names: Sequence[str], rows: Observed) -> list[Floats]:
 
 def _column_edges(bins: Any, name: str, values: Floats) -> Floats:
     low, high, given = values.min(), values.max(), list(np.ravel(np.array(bins, object)))
-    if all(isinstance(each, Real) and not isinstance(each, bool) and abs(each) < np.inf for each in given):
+    if all(isinstance(each, Real) and not isinstance(each, bool) and math.isfinite(each) for each in given):
         edges = np.array(given, float)
         if len(edges) == 1 and edges[0] % 1 == 0 and 1 <= edges[0] <= MOST_BINS:
             return np.unique(np.linspace(low, high, int(edges[0]) + 1))

@@ -104,7 +104,7 @@ class DistributionFit(Fit):
 class Observed(NamedTuple):
     x: Floats
     weights: Floats | None  # prior weights times frequencies
-    count: int  # by frequency
+    nobs: int
     effective: float  # the number of rows of equal weight that would be as informative (Kish)
     ranges: Floats
 
@@ -185,7 +185,9 @@ def weighted(tiles: Tiles) -> Tiles:
 
     def change(tile: Tile) -> Tile:
         tile = tile.only(np.ones(tile.count, bool))
-        tile.prior, tile.frequency = (each and tile._numbers(each) for each in (recipe.weights, recipe.frequencies))
+        tile.prior, tile.frequency = (
+            tile._numbers(each) if each else None for each in (recipe.weights, recipe.frequencies)
+        )
         tile.weights = tile.precision if tile.frequency is None else tile.precision * tile.frequency
         return tile
 

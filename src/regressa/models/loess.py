@@ -20,7 +20,7 @@ from regressa.errors import DataError, FormulaError, OptionError
 from regressa.inference.distributions import cutoff
 from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
 from regressa.kernels.loess import Sample, best_span, smooth, trimmed_deviations
-from regressa.kernels.patches import MOST_COLUMNS, Patches
+from regressa.kernels.patches import Patches
 from regressa.models.features import Features
 from regressa.models.fit import Fit
 from regressa.models.smoothing import prepare_smoother
@@ -30,7 +30,7 @@ from regressa.resources import require_memory_for
 from regressa.threads import computing
 
 _MOST_TERMS = 66
-_MOST_EXACT_ROWS = 100_000
+_MOST_ROWS = (math.inf, 1_000_000, 300_000, 300_000, 100_000)  # in one column, in two, and so on
 _REMEDY = "Use rg.forest, or splines in rg.lm"
 
 
@@ -211,10 +211,23 @@ def _finished(
     curve: Floats | None,
 ) -> LoessFit:
     surface, smoother = smooth(sample, local, rounds)
-    statistics = surface.sigma * units[1] * math.sqrt(units[2]), surface.df, surface.parameters, surface.trace
-    held = features, sample[:], surface.robust, surface.patches[:], units, curve
     fit = LoessFit(
-        training.tiles.design, training.origin, *local[:2], rounds, *statistics, *held, _source=training.source
+        training.tiles.design,
+        training.origin,
+        span=local.span,
+        degree=local.degree,
+        iterations=rounds,
+        sigma=surface.sigma * units[1] * math.sqrt(units[2]),
+        df_residual=surface.df,
+        enp=surface.parameters,
+        trace=surface.trace,
+        _features=features,
+        _rows=sample[:],
+        _robust=surface.robust,
+        _patches=surface.patches[:],
+        _units=units,
+        _curve=curve,
+        _source=training.source,
     )
     vars(fit)["_smoother"] = smoother
     return fit
@@ -242,10 +255,9 @@ def _gathered(
             f"A local fit of degree {local.degree} in {local.width:,} columns has {terms:,} coefficients, and the most "
             f"is {_MOST_TERMS}. Use a lower degree or fewer predictors, or rg.kernel or rg.forest."
         )
-    if width > MOST_COLUMNS and count > _MOST_EXACT_ROWS:
+    if count > (most := _MOST_ROWS[:width][-1]):
         raise DataError(
-            f"In more than {MOST_COLUMNS} columns loess fits every row exactly, which takes too long for {count:,} "
-            f"rows; the most is {_MOST_EXACT_ROWS:,}. {_REMEDY}."
+            f"In {width:,} columns loess would take too long for {count:,} rows; the most is {most:,}. {_REMEDY}."
         )
     require_memory_for(f"loess on {count:,} rows", 8 * count * (24 + 3 * width + 20 * (width > 1)), _REMEDY)
     if origin.census.counted < origin.census.complete:  # as in R, rows of weight zero take places in a neighbourhood

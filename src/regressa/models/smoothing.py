@@ -32,7 +32,7 @@ def given_bandwidths(bandwidth: Any, names: Sequence[str], rules: Sequence[str])
     if isinstance(bandwidth, str) and bandwidth in rules:
         return None
     values = list(np.ravel(np.array(bandwidth, object)))
-    numbers = all(isinstance(each, Real) and not isinstance(each, bool) and 0 < each < np.inf for each in values)
+    numbers = all(isinstance(each, Real) and not isinstance(each, bool) and 0 < float(each) < np.inf for each in values)
     if not numbers or len(values) not in (1, len(names)):
         raise OptionError(
             f"bandwidth must be {' or '.join(map(repr, rules))}, a positive number, or one for each of "

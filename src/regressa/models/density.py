@@ -75,6 +75,10 @@ class ParzenFit(DistributionFit):
     def _bells(self) -> Bells:
         return Bells(self._rows, self._shares)
 
+    @property
+    def _quick(self) -> bool:
+        return len(self._widths) == 1 and self._bells.lattice is not None
+
     @staticmethod
     def _log_volume(bells: Bells, widths: Floats) -> float:
         return math.log(bells.total) + np.log(widths * math.sqrt(2 * math.pi)).sum()

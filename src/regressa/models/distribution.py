@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -17,7 +18,7 @@ from regressa.errors import DataError, FormulaError
 from regressa.kernels.neighbours import extent
 from regressa.models.fit import Fit
 from regressa.models.training import Training, Unseen, require_choice, require_count, trained, understand
-from regressa.resources import require_memory_for
+from regressa.resources import options, require_memory_for
 from regressa.threads import computing
 
 
@@ -44,6 +45,11 @@ class DistributionFit(Fit):
         return None
 
     @property
+    def _quick(self) -> bool:
+        """Whether a row's density costs about as little as reading it."""
+        return False
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return column_names(self._design)
 
@@ -64,7 +70,10 @@ class DistributionFit(Fit):
         """
         require_choice("scale", scale, ("response", "log"))
         work = self._mean if scale == "response" else lambda tile: self._log_density(values_of(tile))
-        return self._to_predict(data, unseen, None).tiles.per_row(work)[0]
+        with _threads_for(self._origin.rows * len(self.columns) if data is None else np.inf):
+            tiles = self._to_predict(data, unseen, None).tiles
+        with _threads_for(tiles.table.rows if self._quick else np.inf):
+            return tiles.per_row(work)[0]
 
     @computing
     def score(  # type: ignore[override]
@@ -124,7 +133,9 @@ def prepare_distribution(formula: str, data: Data, weights: PerRow, freq_weights
     if recipe.absorbed or recipe.offsets or not recipe.terms or max(map(len, recipe.terms)) > 1:
         raise FormulaError("The formula of a density is one or more columns joined by +, as in ~ x + log(z).")
     own: Source | None = source if source.repeatable else None
-    training = trained(recipe, source.read(recipe.wanted), own, source.pandas, penalised=True)
+    table = source.read(recipe.wanted)
+    with _threads_for(table.rows * len(recipe.terms)):
+        training = trained(recipe, table, own, source.pandas, penalised=True)
     for variable in training.tiles.design.variables:
         if variable.factor:
             raise DataError(
@@ -145,9 +156,9 @@ def observed(training: Training, remedy: str) -> Observed:
     def work(tile: Tile) -> tuple[Floats, Floats | None, Floats | None]:
         return values_of(tile).T, tile.weights, tile.frequency
 
-    columns, weights, counts = (
-        None if each[0] is None else np.concatenate(each, axis=-1) for each in zip(*tiles.each(work), strict=True)
-    )
+    with _threads_for(rows * len(names)):
+        parts = list(zip(*tiles.each(work), strict=True))
+    columns, weights, counts = (None if each[0] is None else np.concatenate(each, axis=-1) for each in parts)
     assert columns is not None
     if not columns.size:
         raise DataError("Every row has a weight of zero, so there is nothing to fit.")
@@ -192,6 +203,11 @@ def weighted(tiles: Tiles) -> Tiles:
         return tile
 
     return tiles.changed(change) if recipe.weights or recipe.frequencies else tiles
+
+
+def _threads_for(cells: float) -> AbstractContextManager[None]:
+    """A light pass over few values is done before a second thread has started."""
+    return options(threads=1 if cells < 2**18 else None)
 
 
 def _typed(values: Floats, kind: Any) -> Any:

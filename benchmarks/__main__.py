@@ -19,6 +19,7 @@ TOPICS = (
     "trees",
     "svr",
     "smoothers",
+    "gp",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

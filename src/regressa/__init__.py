@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from regressa.models.svr_fit import SvrFit
     from regressa.models.kernel import KernelFit, kernel
     from regressa.models.loess import LoessFit, loess
+    from regressa.models.gp import gp
+    from regressa.models.gp_fit import GpFit
     from regressa.models.tree import TreeFit, tree
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
@@ -61,6 +63,7 @@ __all__ = [
     "ForestFit",
     "FormulaError",
     "GlmFit",
+    "GpFit",
     "GroupedFits",
     "HistogramFit",
     "KernelFit",
@@ -86,6 +89,7 @@ __all__ = [
     "examples",
     "forest",
     "glm",
+    "gp",
     "grid_search",
     "holdout",
     "kernel",
@@ -110,6 +114,8 @@ _LATER = {
     "ForestFit": "models.forest_fit",
     "TreeFit": "models.tree",
     "forest": "models.forest",
+    "GpFit": "models.gp_fit",
+    "gp": "models.gp",
     "tree": "models.tree",
     "RbfFit": "models.rbf",
     "SvrFit": "models.svr_fit",

@@ -65,6 +65,10 @@ CASES = {
     "svr-polynomial": Case("svr", "y ~ x + z + day", {"kernel": "polynomial", "degree": 2, "coef0": 1.0}),
     "svr-linear": Case("svr", "y ~ x * g + z", {"kernel": "linear", "freq_weights": "w"}),
     "rbf": Case("rbf", "y ~ x + z + g", {"centres": 12, "weights": "w"}),
+    "gp": Case(
+        "gp", "y ~ x + z + g + day", {"kernel": "matern52 + periodic(day, period = 7) * rbf(x)", "weights": "w"}
+    ),
+    "gp-inducing": Case("gp", "y ~ x + z + flag", {"kernel": "matern12 + linear(x)", "inducing": 12}),
 }
 
 

@@ -1,0 +1,163 @@
+"""The search for a Gaussian process's hyperparameters: many starts on few rows, then the best of them on all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from regressa import progress
+from regressa.arrays import Floats
+from regressa.kernels.climbing import Objective, Summit, climb
+from regressa.kernels.covariances import Covariance
+from regressa.kernels.distances import squared_distances
+from regressa.kernels.evidence import Evidence, Observed
+from regressa.kernels.notation import Notation
+from regressa.kernels.periods import likely_periods
+from regressa.threads import ordered_map
+
+LEAST_NOISE = 1e-8  # of the response's variance
+SPREAD_ROWS = 2000  # beyond the exact size, so many rows from all over take part in the search
+_NEAR_ROWS, _NEIGHBOURHOODS = 500, 4
+_FEW = 400
+_RANGES = {"variance": (1e-8, 1e5), "length": (1e-6, 1e4), "period": (1e-7, 1e3)}
+_REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as shares of a usual distance
+
+
+class Search:
+    """`noise` is its variance if that is fixed. `pooling` penalises the spread of a kernel's log length scales."""
+
+    def __init__(self, notation: Notation, noise: float | None, pooling: float) -> None:
+        self.notation, self.pooling, parameters = notation, pooling, notation.parameters
+        ranges = [_RANGES[each.kind] if each.fixed is None else (each.fixed / each.unit,) * 2 for each in parameters]
+        self.low, self.high = np.log([*ranges, (LEAST_NOISE, 1e3) if noise is None else (noise, noise)]).T
+        self.atoms = list(notation.node.atoms())
+        self._pools = [own[self.low[own] < self.high[own]] for own in (np.unique(a.lengths) for a in self.atoms)]
+        self._pools = [own for own in self._pools if len(own) > 1]
+        self._ticks: Iterator[int] = count()
+
+    def run(self, rows: Observed, whole: bool, random: np.random.Generator) -> Summit:
+        """On all the rows if `whole`. Otherwise on some from all over, and on some neighbourhoods for the detail."""
+        if (self.low == self.high).all():
+            return Summit(self.low, np.empty(0), converged=True)
+        size = len(rows.y)
+        rows = rows.take(random.permutation(size)) if size > _FEW else rows
+        final = [rows]
+        if not whole and size > SPREAD_ROWS:
+            final = [rows.take(slice(SPREAD_ROWS)), *_neighbourhoods(rows, _NEIGHBOURHOODS, _NEAR_ROWS)]
+        periods = {
+            place: np.log(likely_periods(rows.x, rows.y, column))
+            for atom in self.atoms
+            for column, place in zip(atom.columns.tolist(), atom.periods.tolist(), strict=False)
+            if self.low[place] < self.high[place]
+        }
+        # A thin sample misses quick changes, and neighbourhoods miss slow ones, so each proposes its own optima.
+        views = [[rows.take(slice(_FEW))], *([_neighbourhoods(rows, 2, _FEW // 2)] if size > 2 * _FEW else [])]
+        trials = [(view, start) for view in views for start in self._starts(view, periods, view is views[0])]
+        climbs = ordered_map(lambda trial: self._climb(*trial, 1e-2), trials)
+        found = list(progress.track(climbs, len(trials), "starts"))
+        self._ticks = progress.track(count(), None, "marginal likelihood")
+        try:
+            if size <= _FEW:
+                return self._climb(final, max(found, key=lambda each: each.value), 1e-6)
+            known = _distinct(found)
+            values = [self._objective(final)(each.point)[0] for each in known] if len(known) > 1 else [0.0]
+            best = known[int(np.argmax(values))]
+            return self._climb(final, self._grown(best, sum(len(each.y) for each in final) / _FEW), 1e-5 * size**0.9)
+        finally:
+            self._ticks.close()  # type: ignore[attr-defined]
+
+    def _climb(self, blocks: Sequence[Observed], start: Summit, tolerance: float) -> Summit:
+        return climb(self._objective(blocks), start, (self.low, self.high), min(tolerance, 0.05))
+
+    def _objective(self, blocks: Sequence[Observed]) -> Objective:
+        """The blocks count as independent."""
+        return partial(self._evaluate, blocks)
+
+    def _evaluate(self, blocks: Sequence[Observed], logs: Floats) -> tuple[float, Callable[[], Floats]]:
+        next(self._ticks)
+        spread = np.zeros(len(logs))
+        for own in self._pools:
+            spread[own] = logs[own] - logs[own].mean()
+        try:
+            parts = [Evidence(Covariance(self.notation.node, logs), block) for block in blocks]
+        except np.linalg.LinAlgError:
+            return -np.inf, lambda: spread
+        value = sum(part.loglik for part in parts) - self.pooling * (spread @ spread) / 2
+        return value if value == value else -np.inf, lambda: sum((p.gradient() for p in parts), -self.pooling * spread)
+
+    def _starts(self, blocks: Sequence[Observed], periods: dict[int, Floats], widely: bool) -> list[Summit]:
+        objective, several = self._objective(blocks), sum(len(atom.lengths) > 0 for atom in self.atoms) > 1
+
+        def merit(logs: Floats) -> float:
+            return objective(logs)[0]
+
+        points = []
+        # Parts of a sum that start alike would stay alike, so they start apart, in either order.
+        for tilt in (0.2, 5.0) if several else (1.0,):
+            grid = [self._point(reach, noise, tilt, periods) for reach in _REACHES for noise in (0.3, 0.01)]
+            points.append(max(grid, key=merit))
+            if widely:
+                points += [self._point(reach, noise, tilt, periods) for reach, noise in ((2.0, 0.3), (0.4, 0.03))]
+        if periods:
+            points = [self._with_periods(point, periods, merit) for point in points]
+        points = list({each.tobytes(): each for each in points}.values())
+        return [Summit(point, self._curvature(point, blocks)) for point in points]
+
+    def _with_periods(self, point: Floats, periods: dict[int, Floats], merit: Callable[[Floats], float]) -> Floats:
+        for place, choices in [*periods.items()] * min(len(periods), 2):
+            trials = np.tile(point, (len(choices), 1))
+            trials[:, place] = np.clip(choices, self.low[place], self.high[place])
+            point = max(trials, key=merit)
+        return point
+
+    def _point(self, reach: float, noise: float, tilt: float, periods: dict[int, Floats]) -> Floats:
+        logs = np.zeros(len(self.low))
+        logs[-1] = np.log(noise)
+        for atom in self.atoms:
+            width = len(np.unique(atom.lengths))
+            if atom.variance >= 0:
+                logs[atom.variance] = -np.log(1 + len(atom.columns)) * (atom.name == "linear")
+            if atom.name == "periodic":
+                logs[atom.lengths] = np.log(width) / 2
+            elif width:
+                logs[atom.lengths] = np.log(reach) + np.log(width) / 2
+                reach *= tilt
+                tilt = tilt**0.5
+        for place, choices in periods.items():
+            logs[place] = choices[0]
+        return np.clip(logs, self.low, self.high)
+
+    def _curvature(self, point: Floats, blocks: Sequence[Observed]) -> Floats:
+        """A guess: each row tells of the noise, each wiggle of a length scale, and each cycle of a period."""
+        rows = sum(len(block.y) for block in blocks)
+        diagonal = np.full(len(point), 1 + rows**0.5 / 4)
+        diagonal[-1] = 1 + sum(block.counts.sum() for block in blocks) / 4
+        for atom in self.atoms:
+            diagonal[atom.periods] = rows * (1 + (2 * np.pi * np.exp(-point[atom.periods])) ** 2)
+        return np.diag(diagonal)
+
+    def _grown(self, summit: Summit, factor: float) -> Summit:
+        """Its curvature, guessed for `factor` times the rows."""
+        scale = np.full(len(summit.point), factor**0.25)
+        scale[[-1, *(place for atom in self.atoms for place in atom.periods)]] = factor**0.5
+        return summit._replace(curvature=summit.curvature * np.outer(scale, scale))
+
+
+def _neighbourhoods(rows: Observed, number: int, size: int) -> list[Observed]:
+    """The nearest rows to each of the first few, which are in random order. No row comes twice."""
+    squares, blocks = squared_distances(rows.x[:number], rows.x), []
+    for distances in squares[: len(rows.y) // size]:
+        nearest = np.argsort(distances, kind="stable")[:size]
+        squares[:, nearest] = np.inf
+        blocks.append(rows.take(nearest))
+    return blocks
+
+
+def _distinct(summits: Sequence[Summit]) -> list[Summit]:
+    kept: list[Summit] = []
+    for each in summits:
+        gaps = (each.point - other.point for other in kept)
+        if all(gap @ each.curvature @ gap > 1 for gap in gaps):
+            kept.append(each)
+    return kept

@@ -13,6 +13,7 @@ import regressa as rg
 from regressa.cli import main
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.evidence import Evidence, Observed
+from regressa.kernels.hyperparameters import Search
 from regressa.kernels.notation import Inputs, Notation
 from regressa.linalg.triangular import invert_root, lower_times
 from regressa.models import gp_fit
@@ -131,6 +132,13 @@ def test_the_gradient_is_that_of_differences(kernel, count):
     assert_allclose(at(logs).gradient(), differences, rtol=1e-6, atol=1e-6)
 
 
+def test_the_gradient_of_the_priors():
+    inputs = Inputs(tuple("abc"), tuple("abc"), np.ones(3), np.ones(3, bool), np.arange(3))
+    prior, logs = Search(Notation("rbf", inputs, 1.0), None, True)._prior, np.array([0.3, -2, 1, 4, -1])
+    differences = [(prior(logs + step)[0] - prior(logs - step)[0]) / 2e-6 for step in 1e-6 * np.eye(5)]
+    assert_allclose(prior(logs)[1], differences, atol=1e-8)
+
+
 @pytest.mark.parametrize("size", [1, 33, 300, 801])
 def test_the_blocked_inverse_root(size):
     random = np.random.default_rng(size)
@@ -148,7 +156,10 @@ def test_the_search_reaches_the_optimum_of_another_optimiser():
         matrix = variance * np.exp(-((gaps(TRAIN, TRAIN, "x") / a) ** 2 + (gaps(TRAIN, TRAIN, "z") / b) ** 2) / 2)
         return -stats.multivariate_normal(cov=matrix + noise**2 * np.eye(60)).logpdf(y)
 
-    best, fit = optimize.minimize(loss, np.log([1, 2, 50, 0.4])), rg.gp("y ~ x + z", TRAIN, kernel="rbf", pooling=0)
+    best, fit = (
+        optimize.minimize(loss, np.log([1, 2, 50, 0.4])),
+        rg.gp("y ~ x + z", TRAIN, kernel="rbf", penalised=False),
+    )
     assert_allclose(fit.loglik, -best.fun, atol=1e-5)
     assert_allclose(fit.tidy()["estimate"], np.exp(best.x), rtol=2e-3)
 
@@ -159,6 +170,24 @@ def test_a_quick_wave_on_a_trend_is_not_taken_for_noise(count, cycles):
     x = random.random(count)
     y = 5 * x + np.sin(2 * np.pi * cycles * x) + 0.1 * random.normal(size=count)
     assert 0.08 < rg.gp("y ~ x", {"x": x, "y": y}).noise < 0.12
+
+
+@pytest.mark.parametrize(
+    ("columns", "function", "kernel"),
+    [
+        (25, lambda x: np.sin(25 * x[7]), "matern52"),
+        (10, lambda x: np.sin(10 * x[2]) * np.cos(10 * x[5]), "matern52"),
+        (1, lambda x: 10 * np.sin(4 * x[0]) + 0.5 * np.sin(100 * x[0]), "rbf + rbf"),
+        (5, lambda x: 0 * x[0], "matern52"),
+    ],
+)
+def test_the_search_passes_bad_optima(columns, function, kernel):
+    random = np.random.default_rng(0)
+    x = random.random((columns, 600))
+    data = pl.DataFrame({f"x{j}": each for j, each in enumerate(x)} | {"y": function(x) + random.normal(0, 0.1, 600)})
+    fit = rg.gp("y ~ .", data[:250], kernel=kernel)
+    assert rg.metrics.rmse(function(x)[250:], fit.predict(data[250:])) < 0.12
+    assert 0.07 < fit.noise < 0.13
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 
 from regressa import progress
 from regressa.arrays import Floats
-from regressa.kernels.climbing import Objective, Summit, climb
+from regressa.kernels.climbing import Summit, climb
+from regressa.kernels.clues import likely_periods, telling_columns
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import squared_distances
 from regressa.kernels.evidence import Evidence, Observed
 from regressa.kernels.notation import Notation
-from regressa.kernels.periods import likely_periods
 from regressa.threads import ordered_map
 
-LEAST_NOISE = 1e-8  # of the response's variance
+LEAST_NOISE = 1e-10  # of the response's variance
 SPREAD_ROWS = 2000  # beyond the exact size, so many rows from all over take part in the search
 _NEAR_ROWS, _NEIGHBOURHOODS = 500, 4
 _FEW = 400
@@ -25,10 +25,15 @@ _REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as s
 
 
 class Search:
-    """`noise` is its variance if that is fixed. `pooling` penalises the spread of a kernel's log length scales."""
+    """`noise` is its variance if that is fixed.
 
-    def __init__(self, notation: Notation, noise: float | None, pooling: float) -> None:
-        self.notation, self.pooling, parameters = notation, pooling, notation.parameters
+    The penalty is that of two weak priors. A kernel's log length scales spread about their mean with heavy tails, so
+    that few rows cannot single out columns by chance. The noise's standard deviation is uniform, so that a rough function
+    takes the noise's place only on evidence.
+    """
+
+    def __init__(self, notation: Notation, noise: float | None, penalised: bool) -> None:
+        self.notation, self.penalised, parameters = notation, penalised, notation.parameters
         ranges = [_RANGES[each.kind] if each.fixed is None else (each.fixed / each.unit,) * 2 for each in parameters]
         self.low, self.high = np.log([*ranges, (LEAST_NOISE, 1e3) if noise is None else (noise, noise)]).T
         self.atoms = list(notation.node.atoms())
@@ -45,64 +50,102 @@ class Search:
         final = [rows]
         if not whole and size > SPREAD_ROWS:
             final = [rows.take(slice(SPREAD_ROWS)), *_neighbourhoods(rows, _NEIGHBOURHOODS, _NEAR_ROWS)]
-        periods = {
-            place: np.log(likely_periods(rows.x, rows.y, column))
-            for atom in self.atoms
-            for column, place in zip(atom.columns.tolist(), atom.periods.tolist(), strict=False)
-            if self.low[place] < self.high[place]
-        }
         # A thin sample misses quick changes, and neighbourhoods miss slow ones, so each proposes its own optima.
         views = [[rows.take(slice(_FEW))], *([_neighbourhoods(rows, 2, _FEW // 2)] if size > 2 * _FEW else [])]
-        trials = [(view, start) for view in views for start in self._starts(view, periods, view is views[0])]
-        climbs = ordered_map(lambda trial: self._climb(*trial, 1e-2), trials)
-        found = list(progress.track(climbs, len(trials), "starts"))
+        found = self._explore(views, rows)
         self._ticks = progress.track(count(), None, "marginal likelihood")
         try:
             if size <= _FEW:
-                return self._climb(final, max(found, key=lambda each: each.value), 1e-6)
+                return self._climb(final, found[0], 1e-6)
             known = _distinct(found)
-            values = [self._objective(final)(each.point)[0] for each in known] if len(known) > 1 else [0.0]
+            values = [self._merit(final, each.point) for each in known] if len(known) > 1 else [0.0]
             best = known[int(np.argmax(values))]
             return self._climb(final, self._grown(best, sum(len(each.y) for each in final) / _FEW), 1e-5 * size**0.9)
         finally:
             self._ticks.close()  # type: ignore[attr-defined]
 
     def _climb(self, blocks: Sequence[Observed], start: Summit, tolerance: float) -> Summit:
-        return climb(self._objective(blocks), start, (self.low, self.high), min(tolerance, 0.05))
-
-    def _objective(self, blocks: Sequence[Observed]) -> Objective:
-        """The blocks count as independent."""
-        return partial(self._evaluate, blocks)
+        return climb(partial(self._evaluate, blocks), start, (self.low, self.high), min(tolerance, 0.05))
 
     def _evaluate(self, blocks: Sequence[Observed], logs: Floats) -> tuple[float, Callable[[], Floats]]:
+        """The blocks count as independent."""
         next(self._ticks)
-        spread = np.zeros(len(logs))
-        for own in self._pools:
-            spread[own] = logs[own] - logs[own].mean()
+        prior, pull = self._prior(logs)
         try:
             parts = [Evidence(Covariance(self.notation.node, logs), block) for block in blocks]
         except np.linalg.LinAlgError:
-            return -np.inf, lambda: spread
-        value = sum(part.loglik for part in parts) - self.pooling * (spread @ spread) / 2
-        return value if value == value else -np.inf, lambda: sum((p.gradient() for p in parts), -self.pooling * spread)
+            return -np.inf, lambda: pull
+        value = sum(part.loglik for part in parts) + prior
+        return value if value == value else -np.inf, lambda: sum((part.gradient() for part in parts), pull)
 
-    def _starts(self, blocks: Sequence[Observed], periods: dict[int, Floats], widely: bool) -> list[Summit]:
-        objective, several = self._objective(blocks), sum(len(atom.lengths) > 0 for atom in self.atoms) > 1
+    def _prior(self, logs: Floats) -> tuple[float, Floats]:
+        """Its logarithm, and the gradient of that."""
+        value, gradient = 0.0, np.zeros(len(logs))
+        if self.penalised:
+            value, gradient[-1] = logs[-1] / 2, 0.5
+            for own in self._pools:
+                gaps = logs[own] - logs[own].mean()
+                value -= 2 * np.log1p(gaps**2 / 2).sum()
+                pull = 2 * gaps / (1 + gaps**2 / 2)
+                gradient[own] = pull.mean() - pull
+        return value, gradient
 
-        def merit(logs: Floats) -> float:
-            return objective(logs)[0]
+    def _explore(self, views: Sequence[list[Observed]], rows: Observed) -> list[Summit]:
+        """The optima that each view of the rows leads to; the first view's best comes first."""
+        periods = {
+            place: np.log(likely_periods(rows.x, rows.y, column))
+            for atom in self.atoms
+            for column, place in zip(atom.columns.tolist(), atom.periods.tolist(), strict=False)
+            if self.low[place] < self.high[place]
+        }
+        telling = telling_columns(rows.x, rows.y) if self._pools else []
 
+        def reach(view: list[Observed], points: list[Floats]) -> list[Summit]:
+            starts = [Summit(each, self._curvature(each, view)) for each in {p.tobytes(): p for p in points}.values()]
+            climbs = ordered_map(lambda start: self._climb(view, start, 1e-2), starts)
+            return sorted(progress.track(climbs, len(starts), "starts"), key=lambda each: -each.value)
+
+        result = []
+        for view in views:
+            merit = partial(self._merit, view)
+            points = self._starts(merit, periods, view is views[0], telling)
+            found = reach(view, [self._with_periods(point, periods, merit) for point in points])
+            if len(self.atoms) > 1 and (revived := self._revived(found[0].point)):
+                found = sorted(found + reach(view, [max(revived, key=merit)]), key=lambda each: -each.value)
+            result += found
+        return result
+
+    def _merit(self, blocks: Sequence[Observed], logs: Floats) -> float:
+        return self._evaluate(blocks, logs)[0]
+
+    def _starts(
+        self, merit: Callable[[Floats], float], periods: dict[int, Floats], widely: bool, telling: list[tuple[int, ...]]
+    ) -> list[Floats]:
         points = []
         # Parts of a sum that start alike would stay alike, so they start apart, in either order.
-        for tilt in (0.2, 5.0) if several else (1.0,):
-            grid = [self._point(reach, noise, tilt, periods) for reach in _REACHES for noise in (0.3, 0.01)]
+        for tilt in (0.2, 5.0) if sum(len(atom.lengths) > 0 for atom in self.atoms) > 1 else (1.0,):
+            grid = [self._point(reach, noise, tilt, periods) for reach in _REACHES for noise in (0.5, 0.01)]
             points.append(max(grid, key=merit))
             if widely:
                 points += [self._point(reach, noise, tilt, periods) for reach, noise in ((2.0, 0.3), (0.4, 0.03))]
-        if periods:
-            points = [self._with_periods(point, periods, merit) for point in points]
-        points = list({each.tobytes(): each for each in points}.values())
-        return [Summit(point, self._curvature(point, blocks)) for point in points]
+        for columns in telling:
+            grid = [self._point(20.0, 0.2, 1.0, periods) for _ in _REACHES]
+            for point, reach in zip(grid, _REACHES, strict=True):
+                for atom in self.atoms:
+                    if atom.name not in ("linear", "periodic"):
+                        point[atom.lengths[np.isin(atom.columns, columns)]] = np.log(reach)
+            points.append(max(np.clip(grid, self.low, self.high), key=merit))
+        return points
+
+    def _revived(self, best: Floats) -> list[Floats]:
+        """One part at a time takes over most of the noise, at each length scale. It may have been copying another."""
+        points = []
+        for atom, reach in product(self.atoms, _REACHES):
+            if atom.name not in ("linear", "periodic") and atom.variance >= 0:
+                points.append(point := best.copy())
+                point[atom.lengths] = np.log(reach) + np.log(len(np.unique(atom.lengths))) / 2
+                point[[atom.variance, -1]] = best[-1], best[-1] - 2
+        return [np.clip(point, self.low, self.high) for point in points]
 
     def _with_periods(self, point: Floats, periods: dict[int, Floats], merit: Callable[[Floats], float]) -> Floats:
         for place, choices in [*periods.items()] * min(len(periods), 2):

@@ -59,9 +59,10 @@ def choose_points(
 
 def _allowed(points: int, rows: float) -> float:
     """The variance that may be missed, as a share of the noise's. It rises as each further point costs more."""
-    if points < 1000:
+    work = points**2 * min(rows, 200_000)
+    if work < 2e11:
         return min(0.1 * points / rows, 1e-3)
-    return 0.01 if points < 1500 else 0.05 if points < 2000 else 0.25
+    return 0.01 if work < 4e11 else 0.05 if work < 8e11 else 0.25
 
 
 def _pivots(block: Floats, least: Floats, most: int) -> list[int]:

@@ -30,7 +30,7 @@ def gp(
     *,
     kernel: str = "matern52",
     noise: float | None = None,
-    pooling: float = 1.0,
+    penalised: bool = True,
     exact: bool | None = None,
     inducing: int | None = None,
     weights: PerRow = None,
@@ -46,7 +46,7 @@ def gp(
         kernel: A sum or product of rbf, matern12, matern32, matern52, periodic and linear. Each may name its columns
             and fix its values, as in "rbf + periodic(month, period = 12) * matern52(length = 30)".
         noise: Fix the noise's standard deviation. Zero interpolates.
-        pooling: How strongly a kernel's log length scales are drawn to their mean; 0 is the plain marginal likelihood.
+        penalised: Add weak priors on the length scales and the noise to the marginal likelihood.
         exact: Use the exact method, or inducing points; by default it is exact up to 5,000 rows.
         inducing: The number of inducing points; by default as many as the kernel needs, up to 4,000.
         weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
@@ -55,11 +55,11 @@ def gp(
         seed: Sets the rows on which the search starts, and the inducing points.
     """
     parsed(kernel)
-    for option, value in ("noise", 0 if noise is None else noise), ("pooling", pooling):
-        if not isinstance(value, Real) or not 0 <= float(value) < 1e150:
-            raise OptionError(f"{option} must be a number of zero or more, not {value!r}.")
-    if exact not in (None, True, False):
-        raise OptionError(f"exact must be True or False, not {exact!r}.")
+    if noise is not None and not (isinstance(noise, Real) and 0 <= noise < 1e150):
+        raise OptionError(f"noise must be a standard deviation of zero or more, not {noise!r}.")
+    for option, value in ("exact", False if exact is None else exact), ("penalised", penalised):
+        if value not in (True, False):
+            raise OptionError(f"{option} must be True or False, not {value!r}.")
     require_count("inducing", 1 if inducing is None else inducing, 1)
     require_count("seed", seed, 0)
     if exact and inducing:
@@ -80,7 +80,7 @@ def gp(
         noise = float(np.clip(np.square(noise / standardised.scale) / standardised.weight, _LEAST_FIXED_NOISE, 1e100))
     rows = standardised.gathered(tiles) if whole else standardised.sampled(tiles, size, inducing, int(seed))
     with factorising():
-        found = Search(notation, noise, pooling).run(rows, whole, np.random.default_rng(seed))
+        found = Search(notation, noise, penalised).run(rows, whole, np.random.default_rng(seed))
         covariance = Covariance(notation.node, found.point)
         if whole:
             state = Conditioned.exactly(covariance, rows)

@@ -232,6 +232,20 @@ def test_units_weights_and_offsets():
     assert_allclose(counted.loglik, repeated.loglik)
 
 
+def test_copies_do_not_drive_the_noise_to_zero():
+    data, new = rows(200), rows(500, 1)
+    plain = rg.metrics.rmse(new["f"], rg.gp(FORMULA, data).predict(new))
+    for fit in rg.gp(FORMULA, pl.concat([data, data[:150]])), rg.gp(FORMULA, data, freq_weights=np.full(200, 1000)):
+        assert rg.metrics.rmse(new["f"], fit.predict(new)) < 1.1 * plain
+
+
+def test_true_repeats_tell_of_the_noise():
+    data = rows(120).with_columns(pl.col("x").round())
+    fit = rg.gp("y ~ x", data, kernel="rbf", weights="w", penalised=False)
+    for change in 0.99, 1.01:
+        assert rg.gp("y ~ x", data, kernel=fit.kernel, noise=fit.noise * change, weights="w").loglik < fit.loglik
+
+
 def test_leaving_one_out_is_refitting():
     centre, kernel = np.average(TRAIN["y"], weights=TRAIN["w"]), KERNELS[FIXED["kernel"]]
     held = [closed_form(kernel, TRAIN[np.delete(np.arange(60), i)], TRAIN[i], centre)[0][0] for i in range(60)]

@@ -26,13 +26,13 @@ def climb(objective: Objective, start: Summit, bounds: tuple[Floats, Floats], to
     value, derive = objective(point)
     if not np.isfinite(value):
         return Summit(point, curvature)
-    slope, gain = np.where(low < high, derive(), 0.0), np.inf
+    slope, gain = np.where(low < high, derive(), 0.0), float(np.inf)
     for _ in range(_MOST_STEPS):
         free = np.flatnonzero(np.where(slope > 0, point < high, point > low) & (low < high))
         step = np.zeros(len(point))
         step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
         promise = step @ slope
-        if max(gain, promise) < tolerance or not promise > 1e-3 * tolerance:
+        if max(gain, float(promise)) < tolerance or not promise > 1e-3 * tolerance:
             return Summit(point, curvature, value, True)
         step *= min(1.0, _LONGEST / abs(step).max())
         for _ in range(8):

@@ -6,6 +6,7 @@ costs about as much as the matrix, however many length scales there are.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
 from typing import NamedTuple, TypeAlias
@@ -129,7 +130,8 @@ class Combination(NamedTuple):
 Node: TypeAlias = Atom | Combination
 
 
-class Covariance(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Covariance:
     """A kernel at given hyperparameters. The last of `logs` is of the noise's variance."""
 
     node: Node

@@ -31,6 +31,27 @@ class Observed(NamedTuple):
         return Observed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+class Repeats(NamedTuple):
+    """The scatter of responses about their mean at the same predictors."""
+
+    df: float = 0.0
+    squares: float = 0.0
+    copied: bool = False  # whether nearly all repeats have the very same response, which tells nothing of the noise
+
+
+def merged(rows: Observed) -> tuple[Observed, Repeats]:
+    """One row for each distinct point. Its likelihood and the repeats' make that of all the rows, up to a constant."""
+    keys = np.ascontiguousarray(rows.x + 0.0).view(f"V{8 * rows.x.shape[1]}").ravel()
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    weights, gaps = rows.weights * rows.counts, rows.y - rows.y[firsts][groups]
+    totals, sizes = np.bincount(groups, weights), np.bincount(groups, rows.counts)
+    shifts = np.bincount(groups, weights * gaps) / totals
+    copied = 4 * np.count_nonzero(np.bincount(groups, abs(gaps))) < np.count_nonzero(sizes > 1)
+    repeats = Repeats(float(sizes.sum() - len(sizes)), float(weights @ (gaps - shifts[groups]) ** 2), bool(copied))
+    means = Observed(rows.x[firsts], rows.y[firsts] + shifts, totals, np.ones(len(firsts)))
+    return means.take(np.argsort(firsts)), repeats
+
+
 def root_of(covariance: Covariance, x: Floats, noise: Floats | float) -> Floats:
     """The lower triangle R for which R'R is the inverse of the kernel matrix, with `noise` added to its diagonal."""
     matrix = np.zeros((len(x), len(x)))

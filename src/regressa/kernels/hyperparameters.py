@@ -12,13 +12,13 @@ from regressa.kernels.climbing import Summit, climb
 from regressa.kernels.clues import likely_periods, telling_columns
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import squared_distances
-from regressa.kernels.evidence import Evidence, Observed
+from regressa.kernels.evidence import Evidence, Observed, Repeats, merged
 from regressa.kernels.notation import Notation
 from regressa.threads import ordered_map
 
 LEAST_NOISE = 1e-10  # of the response's variance
 SPREAD_ROWS = 2000  # beyond the exact size, so many rows from all over take part in the search
-_NEAR_ROWS, _NEIGHBOURHOODS = 500, 4
+_NEAR_ROWS, _NEIGHBOURHOODS = 1000, 6
 _FEW = 400
 _RANGES = {"variance": (1e-8, 1e5), "length": (1e-6, 1e4), "period": (1e-7, 1e3)}
 _REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as shares of a usual distance
@@ -27,24 +27,28 @@ _REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as s
 class Search:
     """`noise` is its variance if that is fixed.
 
-    The penalty is that of two weak priors. A kernel's log length scales spread about their mean with heavy tails, so
-    that few rows cannot single out columns by chance. The noise's standard deviation is uniform, so that a rough function
-    takes the noise's place only on evidence.
+    The penalty is that of two weak priors. A kernel's log length scales spread about their mean with heavy tails,
+    so that few rows cannot single out columns by chance. The noise's standard deviation is uniform, so that a rough
+    function takes the noise's place only on evidence.
     """
 
     def __init__(self, notation: Notation, noise: float | None, penalised: bool) -> None:
         self.notation, self.penalised, parameters = notation, penalised, notation.parameters
         ranges = [_RANGES[each.kind] if each.fixed is None else (each.fixed / each.unit,) * 2 for each in parameters]
-        self.low, self.high = np.log([*ranges, (LEAST_NOISE, 1e3) if noise is None else (noise, noise)]).T
+        self.low, self.high = np.log([*ranges, (LEAST_NOISE, 1e15) if noise is None else (noise, noise)]).T
         self.atoms = list(notation.node.atoms())
         self._pools = [own[self.low[own] < self.high[own]] for own in (np.unique(a.lengths) for a in self.atoms)]
         self._pools = [own for own in self._pools if len(own) > 1]
         self._ticks: Iterator[int] = count()
+        self._repeats, self._usual_weight = Repeats(), 1.0
 
     def run(self, rows: Observed, whole: bool, random: np.random.Generator) -> Summit:
         """On all the rows if `whole`. Otherwise on some from all over, and on some neighbourhoods for the detail."""
         if (self.low == self.high).all():
             return Summit(self.low, np.empty(0), converged=True)
+        rows, self._repeats = merged(rows)
+        if self.penalised and self._repeats.copied:  # they would drive the noise to zero, and the fit through every row
+            self._repeats, self._usual_weight = Repeats(), float(rows.weights.mean())
         size = len(rows.y)
         rows = rows.take(random.permutation(size)) if size > _FEW else rows
         final = [rows]
@@ -60,17 +64,25 @@ class Search:
             known = _distinct(found)
             values = [self._merit(final, each.point) for each in known] if len(known) > 1 else [0.0]
             best = known[int(np.argmax(values))]
-            return self._climb(final, self._grown(best, sum(len(each.y) for each in final) / _FEW), 1e-5 * size**0.9)
+            used, total = _FEW, sum(len(each.y) for each in final)
+            if whole and size > 5 * _FEW:  # a step on a third of the rows costs little, and saves several on all
+                used = size // 3
+                start = self._grown(best, used / _FEW)
+                best = self._climb([rows.take(slice(used)), *views[1]], start, 0.05)
+            return self._climb(final, self._grown(best, total / used), min(2e-8 * size**2, 0.2))
         finally:
             self._ticks.close()  # type: ignore[attr-defined]
 
     def _climb(self, blocks: Sequence[Observed], start: Summit, tolerance: float) -> Summit:
-        return climb(partial(self._evaluate, blocks), start, (self.low, self.high), min(tolerance, 0.05))
+        return climb(partial(self._evaluate, blocks), start, (self.low, self.high), tolerance)
 
     def _evaluate(self, blocks: Sequence[Observed], logs: Floats) -> tuple[float, Callable[[], Floats]]:
         """The blocks count as independent."""
         next(self._ticks)
         prior, pull = self._prior(logs)
+        scatter = self._repeats.squares * np.exp(-logs[-1])
+        prior -= (self._repeats.df * logs[-1] + scatter) / 2
+        pull[-1] += (scatter - self._repeats.df) / 2
         try:
             parts = [Evidence(Covariance(self.notation.node, logs), block) for block in blocks]
         except np.linalg.LinAlgError:
@@ -144,7 +156,7 @@ class Search:
             if atom.name not in ("linear", "periodic") and atom.variance >= 0:
                 points.append(point := best.copy())
                 point[atom.lengths] = np.log(reach) + np.log(len(np.unique(atom.lengths))) / 2
-                point[[atom.variance, -1]] = best[-1], best[-1] - 2
+                point[[atom.variance, -1]] = best[-1] - np.log(self._usual_weight), best[-1] - 2
         return [np.clip(point, self.low, self.high) for point in points]
 
     def _with_periods(self, point: Floats, periods: dict[int, Floats], merit: Callable[[Floats], float]) -> Floats:
@@ -156,7 +168,7 @@ class Search:
 
     def _point(self, reach: float, noise: float, tilt: float, periods: dict[int, Floats]) -> Floats:
         logs = np.zeros(len(self.low))
-        logs[-1] = np.log(noise)
+        logs[-1] = np.log(noise * self._usual_weight)
         for atom in self.atoms:
             width = len(np.unique(atom.lengths))
             if atom.variance >= 0:
@@ -175,7 +187,7 @@ class Search:
         """A guess: each row tells of the noise, each wiggle of a length scale, and each cycle of a period."""
         rows = sum(len(block.y) for block in blocks)
         diagonal = np.full(len(point), 1 + rows**0.5 / 4)
-        diagonal[-1] = 1 + sum(block.counts.sum() for block in blocks) / 4
+        diagonal[-1] = 1 + rows / 4 + self._repeats.df / 2
         for atom in self.atoms:
             diagonal[atom.periods] = rows * (1 + (2 * np.pi * np.exp(-point[atom.periods])) ** 2)
         return np.diag(diagonal)

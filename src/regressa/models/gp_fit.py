@@ -271,7 +271,7 @@ class GpFit(Fit):
 
     def _verify(self) -> None:
         state, size = self._state, len(self._state.points)
-        shapes = [each.shape for each in state.rows] if state.rows else [each.shape for each in (state.sums or ())[:2]]  # type: ignore[attr-defined]
+        shapes = [each.shape for each in state.rows] if state.rows else [each.shape for each in (state.sums or ())[:2]]
         if shapes not in ([(size,)] * 3, [(size, size), (size,)]) or state.coefficients.shape != (size,):
             raise ValueError("the posterior's parts do not match")
         if state.points.shape[1] != len(self._standardised.features.names):

@@ -48,7 +48,7 @@ def merged(rows: Observed) -> tuple[Observed, Repeats]:
     shifts = np.bincount(groups, weights * gaps) / totals
     copied = 4 * np.count_nonzero(np.bincount(groups, abs(gaps))) < np.count_nonzero(sizes > 1)
     repeats = Repeats(float(sizes.sum() - len(sizes)), float(weights @ (gaps - shifts[groups]) ** 2), bool(copied))
-    means = Observed(rows.x[firsts], rows.y[firsts] + shifts, totals, np.ones(len(firsts)))
+    means = Observed(rows.x[firsts], rows.y[firsts] + shifts, totals.astype(float), np.ones(len(firsts)))
     return means.take(np.argsort(firsts)), repeats
 
 

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from regressa.models.distribution import DistributionFit
     from regressa.models.forest import forest
     from regressa.models.forest_fit import ForestFit
+    from regressa.models.gp import gp
+    from regressa.models.gp_fit import GpFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit

@@ -36,13 +36,11 @@ if TYPE_CHECKING:
     from regressa.models.forest_fit import ForestFit
     from regressa.models.gp import gp
     from regressa.models.gp_fit import GpFit
+    from regressa.models.kernel import KernelFit, kernel
+    from regressa.models.loess import LoessFit, loess
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit
-    from regressa.models.kernel import KernelFit, kernel
-    from regressa.models.loess import LoessFit, loess
-    from regressa.models.gp import gp
-    from regressa.models.gp_fit import GpFit
     from regressa.models.tree import TreeFit, tree
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
@@ -77,8 +75,8 @@ __all__ = [
     "NegativeBinomial",
     "OptionError",
     "OutputError",
-    "RbfFit",
     "ParzenFit",
+    "RbfFit",
     "RegressaError",
     "SvrFit",
     "TreeFit",

@@ -7,8 +7,8 @@ from regressa.models.density import density
 from regressa.models.elastic_net import elastic_net
 from regressa.models.forest import forest
 from regressa.models.glm import glm
-from regressa.models.kernel import kernel
 from regressa.models.gp import gp
+from regressa.models.kernel import kernel
 from regressa.models.lm import lm
 from regressa.models.loess import loess
 from regressa.models.multinomial import multinomial

@@ -10,7 +10,6 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 # Where several models take an option, each one's own words would tell of that model alone.
 _OF_SEVERAL = {
-    "degree": "Of the local polynomials of loess, or of a polynomial kernel.",
     "folds": "The number of folds by which a model tunes itself.",
     "degree": "The degree of svr's polynomial kernel, or of loess's local fits.",
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",

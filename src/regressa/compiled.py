@@ -62,9 +62,9 @@ def _files_behind(function: Any, found: set[str]) -> set[str]:
     return found
 
 
-def helper(function: Kernel, reorder: bool = False) -> Kernel:
+def helper(function: Kernel, reorder: bool = False, fused: bool = True) -> Kernel:
     """A function that only kernels call. It is cached as part of them."""
-    flags = {"contract", "reassoc"} if reorder else {"contract"}
+    flags = {"contract", "reassoc"} if reorder else {"contract"} if fused else set()
     return numba.njit(fastmath=flags, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 

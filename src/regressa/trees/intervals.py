@@ -11,7 +11,7 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.trees.nodes import Grove
 
-MISSES = np.geomspace(0.001, 0.99, 40)  # the shares of rows outside an interval, at which the widening is kept
+MISSES = np.geomspace(0.001, 0.99, 25)  # the shares of rows outside an interval, at which the widening is kept
 
 
 class Responses(NamedTuple):

@@ -17,7 +17,7 @@ LEAF = -FLAGS
 NODE = np.dtype([("value", "f8"), ("link", "i4"), ("child", "i4")])
 SIZE, COUNT, WEIGHT, MEAN, SQUARES, GAIN, GAP, DEPTH = range(8)  # the columns of a tree's statistics
 BATCH = 8  # predictors whose keys are read together
-MOST_CUTS = 256
+MOST_CUTS = 2048  # of a coarse search: both halves of 32 doublings, with 32 bins in each
 SCORE_STEPS = 2**20
 
 _CHECKED_AT_ONCE = 2**16

@@ -1,12 +1,13 @@
 """Growing one tree, depth first, with the rows partitioned in place. trees/nodes.py has the form of the result."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Array, Floats
 from regressa.compiled import compiled, helper, view
-from regressa.lanes import lane, load_four, pointer, store, wide
+from regressa.lanes import four_of, lane, load_four, pointer, store, wide
 from regressa.trees.kernels.bagging import below, uniform
 from regressa.trees.kernels.search import Node, Scratch, best_cut, rank_levels
 from regressa.trees.nodes import (
@@ -20,7 +21,6 @@ from regressa.trees.nodes import (
     LEAF,
     MEAN,
     MISSING_RIGHT,
-    MOST_CUTS,
     SCORE_STEPS,
     SIZE,
     SQUARES,
@@ -29,31 +29,29 @@ from regressa.trees.nodes import (
 
 _TIE = 1e-12  # of a node's squared error
 _CACHED = 256  # rows
-_OUTLIER = 30  # times the mean squared residual
 _NONE, _ROW = 2**63 - 1, 2**32 - 1
 
 
-@helper
-def _describe(table: Any, rows: Any, size: int, shares: Any, statistics: Any) -> tuple[float, float]:
-    """Fill in the rows' shares and the node's statistics. Returns the residuals' sum, and the largest square."""
-    count = weight = total = squares = worst = 0.0
-    first = table[4 * wide(rows[0]) + 2]
+@partial(helper, fused=False)
+def _describe(table: Any, rows: Any, size: int, shares: Any, statistics: Any) -> float:
+    """Fill in the rows' shares and the node's statistics. Returns the sum of the residuals.
+
+    Its sums wait on each other, and an addition alone takes half as long as one fused with a product.
+    """
+    first, sums, total = table[4 * wide(rows[0]) + 2], four_of(0.0), 0.0
     for i in range(size):
         own = load_four(table, 4 * wide(rows[i]))
         store(shares, 4 * i, own)
-        count, weight, total = (
-            count + lane(own, 0),
-            weight + lane(own, 1),
-            total + lane(own, 1) * (lane(own, 2) - first),
-        )
-    mean, total = first + total / weight, 0.0
+        sums, total = sums + own, total + lane(own, 1) * (lane(own, 2) - first)
+    count, weight = lane(sums, 0), lane(sums, 1)
+    mean, total, squares = first + total / weight, 0.0, 0.0
     for i in range(size):
         residual = shares[4 * i + 2] - mean
         shares[4 * i + 2] = weighted = shares[4 * i + 1] * residual
-        total, squares, worst = total + weighted, squares + weighted * residual, max(worst, residual * residual)
+        total, squares = total + weighted, squares + weighted * residual
     statistics[SIZE], statistics[COUNT], statistics[WEIGHT] = size, count, weight
     statistics[MEAN], statistics[SQUARES], statistics[GAIN], statistics[GAP] = mean, squares, 0.0, 0.0
-    return total, worst
+    return total
 
 
 @helper
@@ -164,12 +162,10 @@ def grow(
         top -= 4
         at, start, size, depth = stack[top], stack[top + 1], stack[top + 2], stack[top + 3]
         own, summary = pointer(rows, start), pointer(statistics, 8 * at)
-        total, worst = _describe(pointer(table, 0), own, size, pointer(shares, 0), summary)
+        total = _describe(pointer(table, 0), own, size, pointer(shares, 0), summary)
         count, weight, squares, summary[DEPTH] = summary[COUNT], summary[WEIGHT], summary[SQUARES], depth
         node = Node(size, pointer(shares, 0), count, weight, total / weight, min_leaf, _TIE * squares)
         best, feature, levels, tried, to_beat = (-1.0, 0, -1, 0.0), 0, 0, 0, -np.inf
-        # One row's effect would be lost among its bin's, so a node with an outlier tries every cut.
-        bins = min(max(size // 2, 32), MOST_CUTS) * (coarse and worst * weight < _OUTLIER * squares)
         able = squares > 0 and depth < max_depth and count >= min_split
         # If none of the predictors that were drawn has a cut, it goes on to the first whose gain is beyond chance.
         # To stop at once would lose real effects, and to take any cut would fit the noise in discrete predictors.
@@ -183,7 +179,7 @@ def grow(
             for k in range(batch):
                 j, mine = order[tried + k], pointer(keys, k * size)
                 ranked = rank_levels(mine, node, scratch.bins, present) if kinds[4 * j + 2] > 0 else 0
-                found = best_cut(mine, kinds[4 * j + 3] > 0, node, scratch, bins * (not ranked), to_beat)
+                found = best_cut(mine, kinds[4 * j + 3] > 0, node, scratch, coarse and not ranked, to_beat)
                 if found[0] >= 0:
                     best, feature, levels, to_beat = found, j, ranked, found[0]
                     for i in range(size):

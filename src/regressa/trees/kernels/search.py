@@ -13,6 +13,7 @@ from regressa.lanes import eight_of, four_of, if_at_most, lane, largest, load_ei
 
 FEW = 32  # rows, up to which comparing every pair is quicker than ordering them
 MOST_BINS = 2**15
+_RUN = 512
 
 
 class Scratch(NamedTuple):
@@ -39,9 +40,8 @@ class Node(NamedTuple):
 
 
 @helper
-def _list(scratch: Scratch, at: int, cut: float, left: Any) -> None:
-    scratch.cuts[at], scratch.counts[at] = cut, lane(left, 0)
-    scratch.weights[at], scratch.sums[at] = lane(left, 1), lane(left, 2)
+def _list(scratch: Scratch, at: int, left: Any) -> None:
+    scratch.counts[at], scratch.weights[at], scratch.sums[at] = lane(left, 0), lane(left, 1), lane(left, 2)
 
 
 @helper
@@ -63,17 +63,38 @@ def _by_pairs(keys: Any, node: Node, scratch: Scratch) -> int:
 
 
 @helper
-def _by_bins(keys: Any, node: Node, scratch: Scratch, low: int, span: int, shift: int) -> int:
-    bins, count = scratch.bins, (span >> shift) + 1
-    for i in range(node.rows):
-        at = 4 * min(wide(np.uint32(keys[i] - low)) >> shift, count)
-        store(bins, at, load_four(bins, at) + load_four(node.shares, 4 * i))
+def _bin_at(distance: int, digits: int) -> int:
+    """Bins are one wide at first, and twice as wide after every 2^digits of them, as floating-point numbers are."""
+    return (np.float64(distance + (1 << digits)).view(np.int64) >> 52 - digits) - (1023 + digits << digits)  # type: ignore[return-value]
+
+
+@helper
+def _start_of(bin: int, digits: int) -> int:
+    return ((1 << digits) + (bin & (1 << digits) - 1) << (bin >> digits)) - (1 << digits)
+
+
+@helper
+def _by_bins(keys: Any, node: Node, scratch: Scratch, low: int, span: int, shift: int, digits: int) -> int:
+    """The bins widen from both ends to the middle, since the gain changes most quickly where one side is small."""
+    bins, places, half = scratch.bins, scratch.sorting, span >> 1
+    count = 2 * _bin_at(half >> shift, digits) + 2
+    for start in range(0, node.rows, _RUN):
+        own_keys, shares, rows = pointer(keys, start), pointer(node.shares, 4 * start), min(_RUN, node.rows - start)
+        for i in range(rows + 31 & -32):  # whole vectors; the keys' room has some to spare
+            above = own_keys[i] - low
+            own = _bin_at(min(above, span - above) >> shift, digits)
+            places[i] = 4 * (count if above < 0 else own if above <= half else count - 1 - own)
+        for i in range(rows):
+            store(bins, places[i], load_four(bins, places[i]) + load_four(shares, 4 * i))
     left = zero = four_of(0.0)
     for at in range(count):
         left += load_four(bins, 4 * at)
         store(bins, 4 * at, zero)
-        _list(scratch, at, low + ((at + 1) << shift) - 1, left)
+        _list(scratch, at, left)
     store(bins, 4 * count, zero)
+    for at in range(count // 2):
+        scratch.cuts[at] = low + min((_start_of(at + 1, digits) << shift) - 1, half)
+        scratch.cuts[count - 1 - at] = low + max(span - (_start_of(at, digits) << shift), half)
     return count
 
 
@@ -109,7 +130,8 @@ def _by_sorting(keys: Any, node: Node, scratch: Scratch, low: int, span: int) ->
         key = items[i] >> 32
         at, last = at + (key != last), key
         left += load_four(node.shares, 4 * (items[i] & 0xFFFFFFFF))
-        _list(scratch, at, low + key, left)
+        _list(scratch, at, left)
+        scratch.cuts[at] = low + key
     return at + 1
 
 
@@ -139,12 +161,11 @@ def _first_with(scratch: Scratch, cuts: int, gain: float) -> tuple[float, float]
 
 
 @helper
-def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, to_beat: float) -> Any:
+def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, coarse: bool, to_beat: float) -> Any:
     """The gain, which is -1 unless it beats `to_beat`; the last key on the left; where missing keys go (1 right, 0
     left, -1 if none is); and the weight on the left.
 
-    With `bins`, only about so many cuts are tried, evenly spaced in rank over the node's own range, so that they grow
-    finer as the tree narrows it.
+    If `coarse`, the cuts are single rows apart at the ends of the node's own range, and further apart in its middle.
     """
     absent = four_of(0.0)
     for i in range(node.rows * missing):
@@ -157,14 +178,17 @@ def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, 
             low, high = min(low, np.uint32(keys[i])), max(high, keys[i])
         if high < 0:
             return -1.0, 0, -1, 0.0
-        while bins and high - wide(low) >> shift >= bins:
+        while coarse and high - wide(low) >> shift >= 2 * node.rows:
             shift += 1
     span, found = high - wide(low), (-1.0, 0, -1, 0.0)
     while True:
         if node.rows <= FEW:
             cuts = _by_pairs(keys, node, scratch)
-        elif span >> shift < min(max(2 * node.rows, bins), MOST_BINS):
-            cuts = _by_bins(keys, node, scratch, wide(low), span, shift)
+        elif coarse:
+            digits = 5 if span < 64 else 2 + (node.rows > 512) + (node.rows > 2048) + (node.rows > 16384)
+            cuts = _by_bins(keys, node, scratch, wide(low), span, shift, digits)
+        elif span + 2 < min(2 * node.rows, MOST_BINS):
+            cuts = _by_bins(keys, node, scratch, wide(low), span, 0, 16)
         else:
             cuts = _by_sorting(keys, node, scratch, wide(low), span)
         store(scratch.counts, cuts, eight_of(-np.inf))
@@ -175,9 +199,9 @@ def best_cut(keys: Any, missing: bool, node: Node, scratch: Scratch, bins: int, 
             if gain >= 0 and gain > to_beat + node.tie:
                 cut, before = _first_with(scratch, cuts, max(gain - node.tie, 0.0))
                 found, to_beat = (gain, wide(cut), 1 - left if count else -1, before + left * weight), gain
-        if allowed or not shift:
+        if allowed or not coarse or node.rows <= FEW:
             return found
-        shift = 0  # nearly all the rows share a bin
+        coarse = False  # nearly all the rows share a bin
 
 
 @helper

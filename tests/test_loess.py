@@ -143,7 +143,7 @@ def test_prediction_intervals_use_the_rows_weights():
         ("y ~ a", {"family": "poisson"}, "symmetric"),
         ("y ~ a:b", {}, "interactions itself"),
         ("y ~ a + offset(b)", {}, "no offset"),
-        ("factor(tied) ~ a", {}, "column of numbers"),
+        ("factor(tied) ~ a", {}, "predicts one number"),
         ("y ~ a + factor(tied)", {}, "lower degree or fewer"),
     ],
 )

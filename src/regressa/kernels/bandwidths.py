@@ -40,14 +40,17 @@ def spreads(x: Floats, weights: Floats | None, count: float) -> tuple[Floats, Fl
     return deviations, ranges
 
 
+def robust_spread(deviations: Floats, ranges: Floats) -> Floats:
+    return np.where(ranges > 0, np.minimum(deviations, ranges / 1.34), deviations)
+
+
 def by_rule(rule: str, x: Floats, weights: Floats | None, count: float) -> Floats:
     """Scott's, or Silverman's, which for one column is R's bw.nrd0."""
     (deviations, ranges), width = spreads(x, weights, count), x.shape[1]
     rate = count ** (-1 / (width + 4))
     if rule == "scott":
         return deviations * rate
-    robust = np.where(ranges > 0, np.minimum(deviations, ranges / 1.34), deviations)
-    return robust * rate * (0.9 if width == 1 else (4 / (width + 2)) ** (1 / (width + 4)))
+    return robust_spread(deviations, ranges) * rate * (0.9 if width == 1 else (4 / (width + 2)) ** (1 / (width + 4)))
 
 
 def by_likelihood(x: Floats, weights: Floats, start: Floats, cautious: bool, seed: int) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from regressa import progress
 from regressa.arrays import Floats, Integers
 from regressa.kernels.distances import over_rows, squared_distances
+from regressa.kernels.neighbours import distinct_rows
 
 _ROWS_PER_CENTRE = 40
 _FEWEST_ROWS = 10_000
@@ -54,6 +55,6 @@ def _starts(x: Floats, mass: Floats, count: int, random: np.random.Generator) ->
     squares = nearest(x, centres)[1]
     while len(centres) < count and (chances := mass * squares).any():
         drawn = _draw(chances, random.random(min(1 + len(centres) // 8, count - len(centres))))
-        fresh = np.unique(x[drawn], axis=0)
+        fresh = distinct_rows(x[drawn])[0]
         centres, squares = np.concatenate([centres, fresh]), np.minimum(squares, nearest(x, fresh)[1])
     return centres

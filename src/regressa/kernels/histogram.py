@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats, Integers
-from regressa.kernels.bandwidths import spreads
+from regressa.kernels.bandwidths import robust_spread, spreads
 
 MOST_BINS = 1_000_000  # of a column
 MOST_CELLS = 2**62
@@ -57,9 +57,8 @@ class Histogram(NamedTuple):
 def usual_edges(x: Floats, weights: Floats | None, count: float) -> list[Floats]:
     """For one column the finer of Freedman and Diaconis's rule and Sturges's; for several, Scott's."""
     (deviations, ranges), width, found = spreads(x, weights, count), x.shape[1], []
-    robust = np.where(ranges > 0, np.minimum(deviations, ranges / 1.34), deviations)
     most = min(MOST_BINS // 10, math.floor(2 ** (61 / width)))
-    for column, spread, between in zip(x.T, robust, ranges, strict=True):
+    for column, spread, between in zip(x.T, robust_spread(deviations, ranges), ranges, strict=True):
         low, high = column.min(), column.max()
         step = 3.5 * spread * count ** (-1 / (width + 2))
         if width == 1:

@@ -11,6 +11,7 @@ from regressa.arrays import Floats
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import kernel_sums, over_rows, spans
 from regressa.kernels.evidence import JITTER, Evidence, Observed, root_of
+from regressa.kernels.neighbours import distinct_rows
 from regressa.linalg.triangular import invert_root, lower_times
 from regressa.sweep import add_up
 
@@ -111,7 +112,7 @@ class Posterior:
 
     def draws(self, x: Floats, count: int, random: np.random.Generator) -> Floats:
         """Of the function at all the rows jointly: a column for each draw. Equal rows get equal values."""
-        x, places = np.unique(x, axis=0, return_inverse=True)
+        x, places = distinct_rows(x)
         root, inner = self.roots
         white, matrix = lower_times(root, self.covariance(self.state.points, x)), self.covariance(x, x)
         jitter = JITTER * matrix.diagonal() + 1e-300

@@ -29,7 +29,7 @@ from regressa.models import storage
 from regressa.models.components import Components, components_of
 from regressa.models.predicting import predict_to, protect
 from regressa.models.response import loss_name
-from regressa.models.training import Origin, Reread, Unseen, read_new, reread
+from regressa.models.training import Origin, Reread, Unseen, read_new, reread, weights_in
 from regressa.solvers.connections import Absorption
 from regressa.threads import computing
 
@@ -227,6 +227,16 @@ class Fit(ABC):
         if data is not None:
             return read_new(self._design, data, "complete predictors", unseen, {OFFSET: offset})
         return self._with_response(None, "complete", unseen, {OFFSET: offset})
+
+    def _for_interval(self, kind: str, data: Data, unseen: Unseen, offset: PerRow, weights: PerRow) -> Reread:
+        """The rows to predict; for a prediction interval, with their weights."""
+        if kind == "confidence" or (data is None and weights is None):
+            return self._to_predict(data, unseen, offset)
+        data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
+        if offset is None and self._source and data is self._source.data:  # its own offsets still apply
+            offset = self._source.arrays.get(array_name(OFFSET))
+        replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
+        return read_new(self._design, data, "complete predictors", unseen, replaced)
 
     def _with_response(self, data: Data, rows: Kept, unseen: Unseen, replaced: Mapping[str, PerRow]) -> Reread:
         own = self._source

@@ -8,10 +8,10 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
-from regressa.errors import DataError, OptionError
+from regressa.errors import OptionError
 from regressa.families.base import Family
 from regressa.families.continuous import Gamma
 from regressa.families.discrete import Binomial, Poisson
@@ -23,9 +23,10 @@ from regressa.inference.gamma_shape import Shape, gamma_shape
 from regressa.inference.rows import Glm, Residual
 from regressa.models.absorbed_effects import effects_of
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.intervals import require_interval, weights_of
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, for_inference, read_new, require_choice, require_count, weights_in
+from regressa.models.training import Unseen, for_inference, require_choice, require_count
 from regressa.solvers.gradient import History
 from regressa.solvers.methods import Method
 from regressa.threads import computing
@@ -92,9 +93,7 @@ class GlmCore(CoefficientFit):
             weights: The new rows' weights or trials, for a prediction interval: by default their own, or else one.
         """
         require_choice("scale", scale, ("response", "link", "class"))
-        require_choice("interval", interval, (None, "confidence", "prediction"))
-        if weights is not None and interval != "prediction":
-            raise OptionError('weights matter only to interval="prediction".')
+        require_interval(interval, weights)
         if interval:
             return self._with_interval(data, scale, interval, level, unseen, offset, weights)
         require_threshold(scale, threshold, self.family.mean_range == (0, 1))
@@ -141,26 +140,13 @@ class GlmCore(CoefficientFit):
         self._require_leverage("An interval")
         model, dispersion, reach = self._model, self.dispersion, cutoff(level, self._test_df)
         form = model.form(self._design.layout)
-        if kind == "confidence" or (data is None and weights is None):
-            tiles, source, _ = self._to_predict(data, unseen, offset)
-        else:
-            data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
-            if offset is None and self._source and data is self._source.data:  # its own offsets still apply
-                offset = self._source.arrays.get(array_name(OFFSET))
-            replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
-            tiles, source, _ = read_new(self._design, data, "complete predictors", unseen, replaced)
+        tiles, source, _ = self._for_interval(kind, data, unseen, offset, weights)
 
         def work(tile: Tile) -> intervals.Band:
             if kind == "confidence":
                 band = intervals.on_link_scale if scale == "link" else intervals.for_mean
                 return band(model, tile, form, dispersion, reach)
-            given = tiles.design.recipe.weights
-            size = tile.of_kept(tile.value(given)) if given and data is not None else tile.precision
-            if (size < 0).any():
-                raise DataError(
-                    f"weights must be zero or more, but row {tile.row_number(int((size < 0).argmax())):,} is not."
-                )
-            return intervals.for_response(model, tile, form, dispersion, reach, size)
+            return intervals.for_response(model, tile, form, dispersion, reach, weights_of(tile))
 
         values = for_inference(tiles).per_row(work, len(intervals.Band._fields))
         return self._row_table(dict(zip(intervals.Band._fields, values, strict=True)), tiles, source)

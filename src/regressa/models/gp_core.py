@@ -10,6 +10,7 @@ import numpy as np
 from regressa import resources
 from regressa.arrays import Floats
 from regressa.design.design import Design
+from regressa.design.rows import drawn
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError, DataError
 from regressa.kernels.covariances import Covariance
@@ -76,21 +77,13 @@ class Standardised(NamedTuple):
         return Observed.joined(list(tiles.each(self.observed)))
 
     def sampled(self, tiles: Tiles, rows: int, points: int | None, seed: int) -> Observed:
-        """About as many rows as the search and the choice of points can use. Each is chosen by its place alone."""
+        """About as many rows as the search and the choice of points can use."""
         wanted = max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.features.names)), candidates_for(points or 0))
 
         def work(tile: Tile) -> Observed:
-            return self.observed(tile.only(_uniform(tile.places.astype(np.uint64), seed) < wanted / rows))
+            return self.observed(drawn(tile, wanted / rows, seed))
 
-        return self.gathered(tiles) if rows <= wanted else Observed.joined(list(tiles.each(work)))
-
-
-def _uniform(places: np.ndarray, seed: int) -> Floats:
-    """SplitMix64's mixing, so that how the rows are cut into tiles or partitions changes nothing."""
-    mixed = (places + np.uint64((1 + seed * 2**40) % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed / 2.0**64
+        return Observed.joined(list(tiles.each(work)))
 
 
 def _response(tile: Tile) -> Floats:

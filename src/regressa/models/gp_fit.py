@@ -15,17 +15,17 @@ from regressa.design.learning import count_rows
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
-from regressa.errors import DataError, OptionError
-from regressa.inference.distributions import cutoff
+from regressa.errors import OptionError
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.evidence import Observed
 from regressa.kernels.notation import Notation
 from regressa.kernels.posterior import Conditioned, Posterior
 from regressa.models.fit import Fit
 from regressa.models.gp_core import EXACT_ROWS, Standardised, factorising, require_room, through_points
+from regressa.models.intervals import band, require_interval, symmetric, weights_of
 from regressa.models.response import check_response
 from regressa.models.storage import saveable
-from regressa.models.training import Reread, Unseen, read_new, ready, require_choice, require_count, weights_in
+from regressa.models.training import Unseen, read_new, ready, require_count
 from regressa.sweep import add_up
 from regressa.threads import computing
 
@@ -95,22 +95,12 @@ class GpFit(Fit):
             offset: In place of the offset that the fit was given as an option.
             weights: The new rows' weights, for a prediction interval: by default their own, or else one.
         """
-        require_choice("interval", interval, (None, "confidence", "prediction"))
-        if weights is not None and interval != "prediction":
-            raise OptionError('weights matter only to interval="prediction".')
+        require_interval(interval, weights)
         if interval is None:
             return super().predict(data, unseen=unseen, offset=offset)
-        reach, noisy = cutoff(level, np.inf), interval == "prediction"
-        tiles, source, _ = self._with_weights(data, unseen, offset, weights, noisy)
+        rows = self._for_interval(interval, data, unseen, offset, weights)
         _ = self._posterior.roots  # on all the threads, before each would make its own
-
-        def work(tile: Tile) -> list[Floats]:
-            mean, error = self._mean(tile), self._error(tile)
-            spread = reach * (np.hypot(error, self._noise_of(tile)) if noisy else error)
-            return [mean, error, mean - spread, mean + spread]
-
-        columns = zip(("estimate", "std_error", "lower", "upper"), tiles.per_row(work, 4), strict=True)
-        return self._row_table(dict(columns), tiles, source)
+        return symmetric(rows, self._with_error, self._noise_of if interval == "prediction" else None, level, np.inf)
 
     @computing
     def sample(
@@ -129,7 +119,7 @@ class GpFit(Fit):
         """
         require_count("draws", draws, 1)
         require_count("seed", seed, 0)
-        tiles = self._with_weights(data, unseen, offset, None, noise).tiles
+        tiles = self._for_interval("prediction" if noise else "confidence", data, unseen, offset, None).tiles
         rows, random = tiles.table.rows, np.random.default_rng(seed)
         needed = 8.0 * rows * (3 * rows + len(self._state.points) + 4 * draws)
         resources.require_memory_for(f"Drawing jointly for {rows:,} rows", needed, "Draw for fewer, or use an interval")
@@ -225,27 +215,15 @@ class GpFit(Fit):
         x = self._standardised.features.matrix(tile)
         return self._level(tile) + self._standardised.scale * self._posterior.mean(x)
 
-    def _error(self, tile: Tile) -> Floats:
-        return self._standardised.scale * np.sqrt(self._posterior.variance(self._standardised.features.matrix(tile)))
+    def _with_error(self, tile: Tile) -> Floats:
+        variance = self._posterior.variance(self._standardised.features.matrix(tile))
+        return np.array([self._mean(tile), self._standardised.scale * np.sqrt(variance)])
 
     def _band(self, tile: Tile) -> Floats:
-        return self._mean(tile) + np.outer([-1, 1], cutoff(0.95, np.inf) * self._error(tile))
+        return band(self._with_error(tile), np.inf)
 
     def _noise_of(self, tile: Tile) -> Floats:
-        given = tile.tiles.design.recipe.weights
-        weights = tile.of_kept(tile.value(given)) if given else np.ones(tile.count)
-        if (weights < 0).any():
-            raise DataError(f"weights must be zero or more, but row {tile.row_number(int(weights.argmin())):,} is not.")
-        return self.noise / np.sqrt(weights)
-
-    def _with_weights(self, data: Data, unseen: Unseen, offset: PerRow, weights: PerRow, noisy: bool) -> Reread:
-        if not noisy or (data is None and weights is None):
-            return self._to_predict(data, unseen, offset)
-        data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
-        if offset is None and self._source and data is self._source.data:  # its own offsets still apply
-            offset = self._source.arrays.get(array_name(OFFSET))
-        replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
-        return read_new(self._design, data, "complete predictors", unseen, replaced)
+        return self.noise / np.sqrt(weights_of(tile))
 
     def _statistics(self) -> dict[str, Any]:
         return {

@@ -17,9 +17,9 @@ from regressa.design.tiles import Tile
 from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.bandwidths import for_regression, held_out_error
 from regressa.kernels.parzen import Bells
-from regressa.models.features import Features
+from regressa.models.features import Features, prepare_numeric
 from regressa.models.fit import Fit
-from regressa.models.smoothing import given_bandwidths, prepare_smoother, require_resolvable
+from regressa.models.smoothing import given_bandwidths, require_resolvable, within_one
 from regressa.models.storage import saveable
 from regressa.models.training import require_count
 from regressa.threads import computing
@@ -98,13 +98,12 @@ def kernel(
         seed: Chooses the rows that judge a bandwidth, where there are many.
     """
     require_count("seed", seed, 0)
-    tiles, origin, source = prepare_smoother("kernel", formula, data, weights, freq_weights)
+    tiles, origin, source = prepare_numeric("kernel", formula, data, weights, freq_weights)
     features = Features.of(tiles)
     given = given_bandwidths(bandwidth, features.names, ("cv",))
     rows = features.gathered(tiles, origin.census.counted, "Use rg.forest, or splines in rg.lm")
-    centre = float(np.average(rows.y, weights=rows.weights))
-    scale = float(abs(rows.y - centre).max()) or 1.0
-    x, y, shares = rows.x, (rows.y - centre) / scale, np.maximum(rows.weights / rows.weights.mean(), 1e-200)
+    y, centre, scale = within_one(rows.y, rows.weights)
+    x, shares = rows.x, np.maximum(rows.weights / rows.weights.mean(), 1e-200)
     if given is None:
         widths, error = for_regression(x, y, shares, seed)
     else:

@@ -12,20 +12,20 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.design import Design
-from regressa.design.recipe import WEIGHTS, PerRow
+from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, FormulaError, OptionError
-from regressa.inference.distributions import cutoff
 from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
 from regressa.kernels.loess import Sample, best_span, smooth, trimmed_deviations
 from regressa.kernels.patches import Patches
-from regressa.models.features import Features
+from regressa.models.features import Features, prepare_numeric
 from regressa.models.fit import Fit
-from regressa.models.smoothing import prepare_smoother
+from regressa.models.intervals import band, require_interval, symmetric, weights_of
+from regressa.models.smoothing import within_one
 from regressa.models.storage import saveable
-from regressa.models.training import Training, Unseen, read_new, require_choice, require_count, weights_in
+from regressa.models.training import Training, Unseen, require_choice, require_count
 from regressa.resources import require_memory_for
 from regressa.threads import computing
 
@@ -80,35 +80,15 @@ class LoessFit(Fit):
             unseen: With nan, a level that training did not have gives NaN, and is no error.
             weights: The new rows' weights, for a prediction interval: by default their own, or else one.
         """
-        require_choice("interval", interval, (None, "confidence", "prediction"))
-        if weights is not None and interval != "prediction":
-            raise OptionError('weights matter only to interval="prediction".')
-        tiles, source, _ = self._to_predict(data, unseen, None)
+        require_interval(interval, weights)
         if interval is None:
-            return tiles.per_row(self._mean)[0]
-        reach = cutoff(level, self.df_residual)
-        estimate, error = tiles.per_row(self._with_error, 2)
-        spread = error
-        if interval == "prediction":
-            spread = np.hypot(error, self.sigma / np.sqrt(self._new_weights(data, tiles, weights)))
-        ends = {"lower": estimate - reach * spread, "upper": estimate + reach * spread}
-        return self._row_table({"estimate": estimate, "std_error": error} | ends, tiles, source)
+            return super().predict(data, unseen=unseen)
 
-    def _new_weights(self, data: Data, tiles: Tiles, weights: PerRow) -> Floats | float:
-        if weights is None and data is None:
-            return tiles.per_row(lambda tile: tile.precision)[0]
-        if weights is None and self._design.recipe.weights is None:
-            return 1.0
-        if weights is None:
-            data, weights = weights_in(self._design, data)
-        data = self._training(None).source.data if data is None else data
-        found = read_new(self._design, data, "complete predictors", "nan", {WEIGHTS: weights}).tiles
-        expression = found.design.recipe.weights
-        assert expression is not None
-        values = found.per_row(lambda tile: tile.of_kept(tile.value(expression)))[0]
-        if (values < 0).any():
-            raise DataError(f"weights must be zero or more, but row {(values < 0).argmax() + 1:,} is not.")
-        return values
+        def noise(tile: Tile) -> Floats:
+            return self.sigma / np.sqrt(weights_of(tile))
+
+        rows = self._for_interval(interval, data, unseen, None, weights)
+        return symmetric(rows, self._with_error, noise if interval == "prediction" else None, level, self.df_residual)
 
     def summary(self) -> Summary:
         kind = ("constant", "linear", "quadratic")[self.degree]
@@ -141,8 +121,7 @@ class LoessFit(Fit):
         return np.array([centre + scale * fit, self.sigma * np.sqrt(np.maximum(variance, 0) / weight)])
 
     def _band(self, tile: Tile) -> Floats:
-        estimate, error = self._with_error(tile)
-        return estimate + np.outer([-1, 1], cutoff(0.95, self.df_residual) * error)
+        return band(self._with_error(tile), self.df_residual)
 
     def _verify(self) -> None:
         x, y, weights = self._rows
@@ -189,7 +168,7 @@ def loess(
     require_count("seed", seed, 0)
     if normalize not in (True, False):
         raise OptionError(f"normalize must be True or False, not {normalize!r}.")
-    training = prepare_smoother("loess", formula, data, weights, freq_weights)
+    training = prepare_numeric("loess", formula, data, weights, freq_weights)
     features = _main_effects(Features.of(training.tiles), training.tiles.design)
     local = Neighbourhood(1.0 if chosen else float(span), int(degree), len(features.columns))
     features, sample, units = _gathered(training, features, local, normalize)
@@ -275,9 +254,8 @@ def _gathered(
         own = trimmed_deviations(numeric) if normalize else design.column_scale[features.columns] / features.scale
         divisors = np.where(design.layout.number_of[features.columns] >= 0, own, 1.0)
         features, numeric[:] = features._replace(scale=features.scale * divisors), numeric / divisors
-    centre, weight = float(np.average(y, weights=weights)), float(weights.mean())
-    scale = float(max(y.max() - centre, centre - y.min())) or 1.0
-    return features, Sample(x, (y - centre) / scale, weights / weight), (centre, scale, weight)
+    (y, centre, scale), weight = within_one(y, weights), float(weights.mean())
+    return features, Sample(x, y, weights / weight), (centre, scale, weight)
 
 
 def _require_rows(x: Floats, local: Neighbourhood) -> None:

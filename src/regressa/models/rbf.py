@@ -10,11 +10,12 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame, unique_names
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
-from regressa.design.rows import Rows
+from regressa.design.rows import Rows, drawn
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.centres import k_means
 from regressa.kernels.distances import kernel_sums
+from regressa.kernels.neighbours import distinct_rows
 from regressa.kernels.network import Layer, bells, best_width, from_moments, moments
 from regressa.models.features import Features, prepare_numeric, require_between, standardised
 from regressa.models.fit import Fit
@@ -25,7 +26,6 @@ from regressa.threads import computing
 
 MOST_CENTRES = 5000
 _SAMPLE = 10_000
-_GOLDEN = (5**0.5 - 1) / 2
 
 saveable(Layer)
 
@@ -70,8 +70,8 @@ def rbf(
     unit = tiles.sum(lambda tile: tile.weight) / census.observations
     sample = sample._replace(weights=sample.weights / unit)
     # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
-    distinct, which = np.unique(sample.x.round(9) + 0.0, axis=0, return_inverse=True)
-    places = k_means(distinct, count, np.bincount(which.ravel(), sample.weights).astype(float), seed=seed)
+    distinct, which = distinct_rows(sample.x.round(9) + 0.0)
+    places = k_means(distinct, count, np.bincount(which, sample.weights).astype(float), seed=seed)
     chosen = width or best_width(sample, places, penalty)
 
     def work(tile: Tile) -> Floats:
@@ -83,11 +83,8 @@ def rbf(
 
 
 def _sample(tiles: Tiles, features: Features, share: float, seed: int) -> Rows:
-    """A share of the rows, by steps of the golden ratio: spread evenly, and in time with no cycle in the data."""
-    start = np.random.default_rng(seed).random()
-
     def work(tile: Tile) -> Rows:
-        some = tile if share >= 1 else tile.only((start + tile.places * _GOLDEN) % 1 < share)
+        some = drawn(tile, share, seed)
         return Rows.of(some, features.matrix(some))
 
     return Rows.joined(list(tiles.each(work)))

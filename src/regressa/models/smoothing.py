@@ -1,4 +1,4 @@
-"""What the smoothers share: their rows, and options with a value for each column."""
+"""What the smoothers share: their responses' scale, and options with a value for each column."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -7,24 +7,14 @@ from typing import Any
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.data.source import Data
-from regressa.design.recipe import PerRow
-from regressa.errors import DataError, FormulaError, OptionError, listing
-from regressa.models.features import prepare_features
-from regressa.models.training import Training
+from regressa.errors import OptionError, listing
 
 
-def prepare_smoother(model: str, formula: str, data: Data, weights: PerRow, freq_weights: PerRow) -> Training:
-    training = prepare_features(formula, data, weights, freq_weights)
-    design = training.tiles.design
-    if design.recipe.offsets:
-        raise FormulaError(f"{model} takes no offset(). Subtract it from the response, as in I(y - z) ~ x.")
-    if design.response and design.response.levels:
-        raise DataError(
-            f"{model} needs one column of numbers as its response, and {design.response.label} is not. Write a class "
-            'as I(y == "yes"), or use rg.glm or rg.forest.'
-        )
-    return training
+def within_one(y: Floats, weights: Floats) -> tuple[Floats, float, float]:
+    """The responses from their mean, as shares of the farthest; and that mean and scale."""
+    centre = float(np.average(y, weights=weights))
+    scale = float(max(y.max() - centre, centre - y.min())) or 1.0
+    return (y - centre) / scale, centre, scale
 
 
 def given_bandwidths(bandwidth: Any, names: Sequence[str], rules: Sequence[str]) -> Floats | None:

@@ -85,6 +85,7 @@ def test_it_matches_e1071(case):
         (1500, 1, {"cost": 1e6}),
         (300, 4, {"cost": 1e6}),
         (300, 2, {"gamma": 1e9}),
+        (1200, 4, {"cost": 1e4}),
         (2000, 3, {"kernel": "polynomial", "cost": 1e4}),
     ],
 )
@@ -176,6 +177,7 @@ def test_a_tube_that_holds_every_row_gives_the_midrange(kernel):
     ("formula", "options", "words"),
     [
         ("y ~ x", {"cost": 0}, "cost"),
+        ("y ~ x", {"weights": "1e300 * z"}, "Scale the weights"),
         ("y ~ x", {"epsilon": -1}, "epsilon"),
         ("y ~ x", {"gamma": np.nan}, "gamma"),
         ("y ~ x", {"kernel": "sigmoid"}, "kernel"),

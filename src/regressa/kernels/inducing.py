@@ -9,7 +9,7 @@ from regressa.arrays import Floats, Integers
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import spans
 from regressa.kernels.evidence import JITTER, root_of
-from regressa.linalg.triangular import invert_root, lower_times
+from regressa.linalg.triangular import invert_root, lower_times, pivots
 from regressa.threads import ordered_map
 
 MOST_POINTS = 4000  # unless more are asked for
@@ -31,8 +31,8 @@ def choose_points(
         factor[:count] = lower_times(root_of(covariance, known, 0.0), covariance(known, x))
     left, chosen = prior - np.einsum("ij,ij->j", factor[:count], factor[:count]), [known]
 
-    def extend(pivots: Integers, root: Floats, done: Floats, part: slice) -> None:
-        new = root @ (covariance(x[pivots], x[part]) - done.T @ factor[: len(done), part])
+    def extend(taken: Integers, root: Floats, done: Floats, part: slice) -> None:
+        new = root @ (covariance(x[taken], x[part]) - done.T @ factor[: len(done), part])
         factor[len(done) : len(done) + len(new), part] = new
         left[part] -= np.einsum("ij,ij->j", new, new)
 
@@ -67,11 +67,5 @@ def _allowed(points: int, rows: float) -> float:
 
 def _pivots(block: Floats, least: Floats, most: int) -> list[int]:
     """The largest variance first. Those that the others nearly explain wait, since they would magnify rounding."""
-    left, factor, kept = block.diagonal().copy(), np.empty((most, len(block))), list[int]()
-    least = np.maximum(least, 1e-3 * left.max())
-    while len(kept) < most and (left > least).any():
-        pivot, done = int(np.where(left > least, left, 0).argmax()), factor[: len(kept)]
-        factor[len(kept)] = (block[pivot] - done[:, pivot] @ done) / np.sqrt(left[pivot])
-        left -= factor[len(kept)] ** 2
-        kept.append(pivot)
-    return kept
+    left, factor = block.diagonal().copy(), np.empty((most, len(block)))
+    return list(pivots(block.__getitem__, left, np.maximum(least, 1e-3 * left.max()), factor))

@@ -2,30 +2,32 @@
 
 A round takes the rows that most violate the optimality conditions, moves pairs of them on their own kernel matrix, and
 brings the other rows' residuals up to date on threads. Shrinking is a recursion: the rows that could still move become
-a smaller problem. A problem that fits in the cache keeps its whole matrix, and hands parts of it down.
+a smaller problem. A problem that fits in the cache keeps its whole matrix, and hands parts of it down. Where this is
+slow, it takes turns with the methods in `leaps`.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
+from math import isqrt
 
 import numpy as np
 
 from regressa import progress, resources
 from regressa.arrays import Array, Floats, Integers, aligned_zeros
 from regressa.errors import ConvergenceError
-from regressa.kernels.linear_support import solve_linear
+from regressa.kernels.leaps import Matrix, low_rank, newton_steps, through_factor
 from regressa.kernels.support import PANEL, Problem, SupportKernel, in_panels, intercept, loops, margins
 
 _WORKING = 1024
 _CACHED = 2**25  # entries, of a cache or a factor
-_MOST_RANK = 2048
 _SHRUNK = 0.7
 _DEEPER = 50  # how far a smaller problem narrows the gap before the other rows are looked at again
 _EXACT = 1e-10
 _SPARE = 5e7  # nanoseconds that any fit may spend on going beyond its tolerance
 _NOISIEST = 0.01
-_STALLED = 30  # times the effort that led to a leap, after which only rounding can be in the way
+_PATIENCE = 6  # turns in which the gap must halve, once Newton's method has failed
 _SWAMPED = "Rounding errors keep the fit from its optimum. Use a smaller cost, gamma or degree, or a larger tolerance."
+_CREEPING = "The solver is too far from the optimum to reach it. Use a smaller cost, gamma or degree, or rg.rbf."
 
 
 def memory_for(rows: int, width: int) -> float:
@@ -40,11 +42,11 @@ def _room() -> int:
 def solve_smo(problem: Problem, kernel: SupportKernel, tolerance: float) -> tuple[Floats, float, float]:
     """The dual coefficients, the intercept, and the gap that is left in the optimality conditions."""
     x, y, cost, epsilon, _ = problem
-    whole = _Part(_Run(kernel, epsilon), x, cost, np.zeros(len(y)), y.copy(), None)
-    whole.run.show(whole.rounds(tolerance), tolerance)
+    whole = _Whole(_Run(kernel, epsilon), x, cost, np.zeros(len(y)), y.copy(), None)
+    whole.run.show(whole.solved(tolerance), tolerance)
     # Most fits reach the exact optimum for little more, and then rounding in the data cannot change the answer.
     reached, whole.run.allowed = (whole.dual.copy(), whole.residual.copy()), 1.1 * whole.run.spent + _SPARE
-    whole.run.show(whole.rounds(min(tolerance, _EXACT)), tolerance)
+    whole.run.show(whole.solved(min(tolerance, _EXACT)), tolerance)
     if whole.gap() > tolerance:
         whole.dual, whole.residual = reached
     return whole.dual, intercept(whole.residual, whole.dual, cost, epsilon), max(whole.gap(), 0.0)
@@ -55,7 +57,8 @@ class _Run:
 
     def __init__(self, kernel: SupportKernel, epsilon: float) -> None:
         self.kernel, self.epsilon = kernel, epsilon
-        self.spent, self.allowed, self.noise = 0.0, np.inf, 0.0
+        self.spent, self.noise = 0.0, 0.0
+        self.allowed = self.until = np.inf  # the effort at which all work ends, and at which a turn does
 
     def show(self, rounds: Iterator[float], tolerance: float) -> None:
         for gap in rounds:
@@ -77,27 +80,19 @@ class _Part:
         return self.residual + rise, self.residual + fall
 
     def gap(self) -> float:
-        least, most = self.ends()
-        return float(least.max() - most.min())
+        return _gap(self.dual, self.residual, self.cost, self.run.epsilon)
 
     def rounds(self, tolerance: float) -> Iterator[float]:
-        """Works until the gap is within the tolerance, and gives it before each round."""
+        """Works until the gap is within the tolerance or the turn is over, and gives the gap before each round."""
         run, count, began, last = self.run, len(self.dual), self.run.spent, np.empty(0, np.intp)
-        # With a negative constant, the polynomial's matrix may have no factor to leap by.
-        patience, leapt = 3e7 + 4 * count**2 * self.entry if run.kernel.coef0 >= 0 else np.inf, False
-        while run.spent < run.allowed:
+        while run.spent < run.until:
             least, most = self.ends()
             top, bottom = least.max(), most.min()
             if (gap := float(top - bottom)) <= (goal := max(tolerance, self._noise())):
                 return
             yield gap
             open_ = np.flatnonzero((least > bottom) | (most < top))
-            if run.spent - began > patience:
-                if leapt and run.allowed == np.inf:
-                    raise ConvergenceError(_SWAMPED)
-                leapt = yield from self._leap(run.spent - began, gap)
-                patience = (_STALLED if leapt else 2.5) * (run.spent - began)
-            elif count > 4 * PANEL and len(open_) < _SHRUNK * count:
+            if count > 4 * PANEL and len(open_) < _SHRUNK * count:
                 part = self._part(open_)
                 yield from part.rounds(max(goal, gap / _DEEPER))
                 self._take(open_, part.dual, part.residual)
@@ -160,35 +155,77 @@ class _Part:
         self.run.spent += count * (len(rows) * self.entry + 20)
         return self.run.kernel.sums(self.panels, self.x[rows], dual)[:count]
 
-    def _leap(self, effort: float, gap: float) -> Generator[float, None, bool]:
-        """To the optimum by the linear solver, if the kernel matrix has a factor that about this effort can solve.
 
-        At a large cost, pairs creep along the directions in which the matrix is nearly singular.
-        """
-        count, everyone = len(self.dual), np.arange(len(self.dual))
-        most = min(int(np.sqrt(2 * effort / count)), _room() // count, _MOST_RANK, count)
-        factor, left = np.empty((most, count)), self.sizes**2
-        small, rank = min(1e-6 / self.cost.max(), 1e-9) + 1e-14 * left, 0
-        while left[pivot := int((left / small).argmax())] > small[pivot]:
-            if rank == most:
-                return False
-            column = self._matrix(self.panels, self.x[pivot : pivot + 1])[0, :count]
-            factor[rank] = (column - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(left[pivot])
-            left, rank = left - factor[rank] ** 2, rank + 1
-            yield gap
-        y, total = self.residual + self._sums(everyone, self.dual), self.dual.sum()
-        x = np.ascontiguousarray(factor[:rank].T)
-        dual = solve_linear(Problem(x, y, self.cost, self.run.epsilon, total)).dual.clip(-self.cost, self.cost)
-        room = np.minimum(abs(dual), self.cost - abs(dual))
-        if abs(excess := dual.sum() - total) <= room.sum():
-            dual -= excess * room / (room.sum() or 1)
-        elif abs(excess) > 1e-14 * abs(dual).sum():
-            return True
-        change = dual - self.dual
-        residual = self.residual - self._sums(everyone, change)
-        if change @ (self.residual + residual) / 2 > self.run.epsilon * (abs(dual) - abs(self.dual)).sum():
-            self.dual, self.residual = dual, residual
-        return True
+class _Whole(_Part):
+    """At a large cost, pairs creep along the directions in which the matrix is nearly singular. Leaps do not."""
+
+    def solved(self, tolerance: float) -> Iterator[float]:
+        """As `rounds`, in turns with leaps. Those can be dear, so a narrow gap gives them shorter turns."""
+        run, count, failed, gaps = self.run, len(self.dual), False, list[float]()
+        turn, newton, factored = 3e7 + 4 * count**2 * self.entry, None, False
+        while run.spent < run.allowed:
+            run.until = min(run.spent + turn, run.allowed)
+            yield from self.rounds(tolerance)
+            if (gap := self.gap()) <= max(tolerance, self._noise()):
+                return
+            gaps.append(gap)
+            if failed and min(gaps[-_PATIENCE:]) > min(gaps[:-_PATIENCE], default=np.inf) / 2 and run.allowed == np.inf:
+                raise ConvergenceError(_CREEPING)
+            effort, turn = min(turn * min(max(3 * gap, 0.25), 8), run.allowed - run.spent), 1.5 * turn
+            if effort <= 0 or run.kernel.coef0 < 0:  # with a negative constant, the matrix may have no factor
+                failed = True
+            elif not factored and (factored := self._by_factor(min(effort, 2 * turn))):
+                newton = None
+            else:
+                run.until, newton = run.spent + effort, newton or self._by_newton(gap)
+                while run.spent < run.until and (gap := next(newton, -np.inf)) > max(tolerance, self._noise()):
+                    yield gap
+                if gap == -np.inf:
+                    newton, failed = None, True
+
+    def _by_factor(self, effort: float) -> bool:
+        count = len(self.dual)
+        most = min(int(np.sqrt(2 * effort / count)), _room() // count, count // 3)
+        factor = low_rank(self._entries(), self.cost, most)
+        if factor is not None:
+            self._offer(through_factor(self._entries(), factor, self._problem(), self.dual))
+        return factor is not None
+
+    def _by_newton(self, gap: float) -> Iterator[float]:
+        for dual in newton_steps(self._entries(), self._problem(), self.dual.copy(), gap, isqrt(_room())):
+            if dual is not None:
+                self._offer(dual)
+            yield self.gap()
+
+    def _offer(self, dual: Floats) -> None:
+        """Taken if they narrow the gap or raise the dual objective."""
+        change, epsilon = dual - self.dual, self.run.epsilon
+        residual = self.residual - self._times(change)
+        gain = change @ (self.residual + residual) / 2 - epsilon * (abs(dual) - abs(self.dual)).sum()
+        if gain > 0 or _gap(dual, residual, self.cost, epsilon) < self.gap():
+            self.dual, self.residual = dual.copy(), residual
+
+    def _problem(self) -> Problem:
+        level = intercept(self.residual, self.dual, self.cost, self.run.epsilon)
+        return Problem(self.x, self.residual - level, self.cost, self.run.epsilon)
+
+    def _times(self, change: Floats) -> Floats:
+        return self._sums(moved := np.flatnonzero(change), change[moved])
+
+    def _entries(self) -> Matrix:
+        def block(rows: Integers) -> Floats:
+            self.run.spent += 5e5 + len(rows) ** 3 / 200 + 4 * len(rows) ** 2
+            return self._matrix(in_panels(x := self.x[rows]), x)[:, : len(rows)]
+
+        def column(row: int) -> Floats:
+            return self._matrix(self.panels, self.x[row : row + 1])[0, : len(self.x)]
+
+        return Matrix(self.sizes**2, block, column, self._times)
+
+
+def _gap(dual: Floats, residual: Floats, cost: Floats, epsilon: float) -> float:
+    rise, fall = margins(dual, cost, epsilon)
+    return float((residual + rise).max() - (residual + fall).min())
 
 
 def _working_set(up: Floats, down: Floats, last: Integers) -> Integers:

@@ -3,6 +3,7 @@
 NumPy has no triangular solve, and SciPy's runs on a second BLAS whose threads would change the last bits.
 """
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -42,6 +43,20 @@ def _advance(matrix: Floats, here: slice, row: Floats, corner: Floats, other: sl
         matrix[other, here] = (matrix[other, here] - matrix[other, : here.start] @ row.T) @ corner.T
     else:
         matrix[here, other] = -corner @ (row[:, other.start :] @ matrix[other.start : here.start, other])
+
+
+def pivots(column: Callable[[int], Floats], left: Floats, least: Floats, factor: Floats) -> Iterator[int]:
+    """A pivoted Cholesky factorisation, a row of `factor` at a time, until that is full or at most `least` is left.
+
+    `left` starts as the diagonal, and is overwritten with what the factor leaves of it.
+    """
+    for rank in range(len(factor)):
+        if not (unmet := left > least).any():
+            return
+        pivot = int(np.where(unmet, left, 0).argmax())
+        factor[rank] = (column(pivot) - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(left[pivot])
+        left -= factor[rank] ** 2
+        yield pivot
 
 
 def lower_times(lower: Floats, columns: Floats) -> Floats:

@@ -63,6 +63,8 @@ def svr(
     gathered = features.gathered(tiles, origin.census.counted, _SMALLER, "F" if name == "linear" else "C")
     rows, centre, spread = standardised(gathered)
     problem, line = Problem(rows.x, rows.y, cost * rows.weights, epsilon), None
+    if not 1e-100 < problem.cost.max() < 1e100:
+        raise DataError("The cost times the weights is beyond the arithmetic. Scale the weights to average about one.")
     if name == "linear":
         line = _line(problem)
         dual, level, gap = line.dual, line.intercept, line.gap

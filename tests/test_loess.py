@@ -155,3 +155,15 @@ def test_refusals(formula, options, message):
 def test_work_beyond_memory_is_refused():
     with rg.options(memory="1MB"), pytest.raises(rg.DataError, match=r"rg\.forest"):
         rg.loess("y ~ a", R["data"], freq_weights=1000)
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_interpolation_keeps_its_promise_in_more_columns(width):
+    random = np.random.default_rng(6)
+    x = 3 * (np.arange(8000) % 2)[:, None] + random.normal(0, 0.1, (8000, width))
+    y = np.sin(x).sum(axis=1) + x[:, 0] * x[:, 1] / 3 + random.normal(0, 0.3, len(x))
+    data = {f"x{j}": x[:, j] for j in range(width)} | {"y": y}
+    fit = rg.loess("y ~ .", data, degree=1, span=1, normalize=False)
+    assert "interpolated" in str(fit)
+    found = fit.predict({name: values[:100] for name, values in data.items()})
+    assert abs(found - plain(x, y, x[:100], 1, 1)[0]).max() < 1e-3 * y.std()

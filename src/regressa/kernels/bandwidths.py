@@ -110,8 +110,15 @@ def held_out_error(x: Floats, y: Floats, weights: Floats, widths: Floats, seed: 
 
 def for_regression(x: Floats, y: Floats, weights: Floats, seed: int) -> tuple[Floats, float]:
     """For standardised columns, the bandwidths of least leave-one-out error, and that error."""
+    ranges = spreads(x[some_of(len(x), _PILOT_ROWS, seed)], None, min(len(x), _PILOT_ROWS))[1]
+    # Outliers inflate a standard deviation, so that no bandwidth common to the columns would be a fair start.
+    units = np.where((ranges > 1e-30) & (ranges < 0.5), 2 * ranges, 1.0)
+    widths, error = _for_like_columns(x / units, y, weights, ranges / units, seed)
+    return widths * units, error
+
+
+def _for_like_columns(x: Floats, y: Floats, weights: Floats, ranges: Floats, seed: int) -> tuple[Floats, float]:
     count, width = x.shape
-    ranges = spreads(x[some_of(count, _PILOT_ROWS, seed)], None, min(count, _PILOT_ROWS))[1]
     narrowest = np.min(ranges, where=ranges > 0, initial=1.0) * min(count, 500) ** (-1 / width) / 4
     factors = np.append(WIDEST, np.geomspace(4, narrowest, math.ceil(math.log(4 / narrowest, 1.7)) + 1))
     widths = np.ones(width)

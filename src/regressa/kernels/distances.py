@@ -32,10 +32,10 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
     right[:, :width] *= -2
     result = left @ right.T
     limit = _CANCELLED * left[:, -2]
-    doubtful = np.flatnonzero(result.min(axis=1) <= limit)
+    doubtful = np.flatnonzero(~(result.min(axis=1) > limit))  # also the NaN of products that overflow
     for part in spans(len(doubtful), 16 * _BLOCK // (len(b) * width)):
         rows = doubtful[part]
-        i, j = np.divmod(np.flatnonzero(result[rows] <= limit[rows, None]), len(b))
+        i, j = np.divmod(np.flatnonzero(~(result[rows] > limit[rows, None])), len(b))
         gaps = a[rows[i]] - b[j]
         result[rows[i], j] = np.einsum("ij,ij->i", gaps, gaps)
     return result

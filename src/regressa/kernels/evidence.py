@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.kernels.copies import are_copies
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import spans
 from regressa.linalg.triangular import STRIP, invert_root
@@ -46,8 +47,8 @@ def merged(rows: Observed) -> tuple[Observed, Repeats]:
     weights, gaps = rows.weights * rows.counts, rows.y - rows.y[firsts][groups]
     totals, sizes = np.bincount(groups, weights), np.bincount(groups, rows.counts)
     shifts = np.bincount(groups, weights * gaps) / totals
-    copied = 4 * np.count_nonzero(np.bincount(groups, abs(gaps))) < np.count_nonzero(sizes > 1)
-    repeats = Repeats(float(sizes.sum() - len(sizes)), float(weights @ (gaps - shifts[groups]) ** 2), bool(copied))
+    squares = float(weights @ (gaps - shifts[groups]) ** 2)
+    repeats = Repeats(float(sizes.sum() - len(sizes)), squares, are_copies(groups, rows.y, rows.counts))
     means = Observed(rows.x[firsts], rows.y[firsts] + shifts, totals.astype(float), np.ones(len(firsts)))
     return means.take(np.argsort(firsts)), repeats
 

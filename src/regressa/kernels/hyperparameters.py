@@ -41,6 +41,7 @@ class Search:
         self._pools = [own for own in self._pools if len(own) > 1]
         self._ticks: Iterator[int] = count()
         self._repeats, self._usual_weight = Repeats(), 1.0
+        self.copies = 1.0  # of a usual row, which together have the noise of one
 
     def run(self, rows: Observed, whole: bool, random: np.random.Generator) -> Summit:
         """On all the rows if `whole`. Otherwise on some from all over, and on some neighbourhoods for the detail."""
@@ -48,6 +49,7 @@ class Search:
             return Summit(self.low, np.empty(0), converged=True)
         rows, self._repeats = merged(rows)
         if self.penalised and self._repeats.copied:  # they would drive the noise to zero, and the fit through every row
+            self.copies += self._repeats.df / len(rows.y) * (self.low[-1] < self.high[-1])
             self._repeats, self._usual_weight = Repeats(), float(rows.weights.mean())
         size = len(rows.y)
         rows = rows.take(random.permutation(size)) if size > _FEW else rows

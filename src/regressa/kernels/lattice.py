@@ -70,6 +70,8 @@ class Lattice:
 
     def at(self, points: Floats) -> Floats:
         """A row for each sum; zero where the lattice does not answer."""
+        if points.shape[1] != len(self.shape):  # the compiled loops take their strides from the points
+            raise ValueError("the points do not match the rows")
         result = np.empty((len(self.nodes), len(points)))
 
         def work(some: slice) -> None:

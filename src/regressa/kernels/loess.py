@@ -10,8 +10,9 @@ import numpy as np
 
 from regressa import progress
 from regressa.arrays import Floats
+from regressa.kernels.copies import are_copies
 from regressa.kernels.local import FIT, OWN, SQUARES, Neighbourhood, Smoother
-from regressa.kernels.neighbours import some_of
+from regressa.kernels.neighbours import distinct_rows, some_of
 from regressa.kernels.patches import Patches
 
 _OPERATOR_ROWS = 1000
@@ -105,7 +106,10 @@ def _scanned(
     sample: Sample, robust: Floats | None, local: Neighbourhood, power: int, seed: int
 ) -> tuple[float, Floats]:
     (count, width), tried = sample.x.shape, list[tuple[float, float]]()
-    narrowest = min(max((len(local.terms(sample.x)) + 3) / count, 0.002), 1)
+    points = distinct_rows(sample.x)[1]
+    if not are_copies(points, sample.y, None):  # those leave together
+        points = np.arange(count)
+    narrowest = min(max((len(local.terms(sample.x)) + 3) / (points.max() + 1), 0.002), 1)
     spans = _WIDEST / _STEP ** np.arange(math.floor(math.log(_WIDEST / narrowest, _STEP)) + 1)
     rows = some_of(count, count if width == 1 else _PROBES, seed)
     y, weights, total = sample.y[rows], sample.weights[rows], np.mean(abs(sample.y) ** power)
@@ -115,7 +119,7 @@ def _scanned(
             smoother, _, found = _fitted(sample, robust, own, OWN + 1)
         else:
             found = (smoother := Smoother(*sample, robust, own)).at(sample.x[rows], False)
-        left = 1 - found[OWN] * smoother.amounts[0, rows]
+        left = 1 - found[OWN] * np.bincount(points, smoother.amounts[0])[points[rows]]
         # A row that alone settles its fit says nothing for the span, and counts as if the mean had predicted it.
         errors = np.where(left > 1e-6, (y - found[FIT]) / left, y)
         tried.append((own.span, float(np.average(abs(errors) ** power, weights=weights))))

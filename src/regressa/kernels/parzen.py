@@ -31,6 +31,17 @@ class Bells:
             return self._exact(points)
         return self._finished(self.lattice.at(points), self.lattice.faintest, points, None)
 
+    def heights(self, points: Floats, log_unit: float) -> Floats:
+        """The sums over a unit. Those from the lattice need no logarithm, which would cost as much as reading them."""
+        if self.lattice is None or abs(log_unit) > 600:
+            return np.exp(self.at(points)[0] - log_unit)
+        sums = self.lattice.at(points)[0]
+        faint = np.flatnonzero(sums <= self.lattice.faintest)
+        sums *= np.exp(-log_unit)
+        if len(faint):
+            sums[faint] = np.exp(self._exact(points[faint])[0] - log_unit)
+        return sums
+
     def without_own(self, places: Integers) -> Floats:
         """At some of the rows, each from all the others."""
         points = self.rows[places]

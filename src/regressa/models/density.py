@@ -13,12 +13,20 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
+from regressa.design.tiles import Tile
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import OptionError, listing
 from regressa.kernels.bandwidths import by_likelihood, by_rule
 from regressa.kernels.histogram import MOST_BINS, MOST_CELLS, Histogram, usual_edges
 from regressa.kernels.parzen import Bells
-from regressa.models.distribution import DistributionFit, Observed, column_names, observed, prepare_distribution
+from regressa.models.distribution import (
+    DistributionFit,
+    Observed,
+    column_names,
+    observed,
+    prepare_distribution,
+    values_of,
+)
 from regressa.models.smoothing import given_bandwidths, require_resolvable
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice, require_count
@@ -83,10 +91,17 @@ class ParzenFit(DistributionFit):
     def _log_volume(bells: Bells, widths: Floats) -> float:
         return math.log(bells.total) + np.log(widths * math.sqrt(2 * math.pi)).sum()
 
-    def _logs(self, bells: Bells, columns: Any, x: Floats) -> Floats:
+    def _placed(self, columns: Any, x: Floats) -> Floats:
         points = x - self._centre[columns]
         points *= 1 / self._widths[columns]
-        return bells.at(points)[0] - self._log_volume(bells, self._widths[columns])
+        return points
+
+    def _logs(self, bells: Bells, columns: Any, x: Floats) -> Floats:
+        return bells.at(self._placed(columns, x))[0] - self._log_volume(bells, self._widths[columns])
+
+    def _mean(self, tile: Tile) -> Floats:
+        points = self._placed(slice(None), values_of(tile))
+        return self._bells.heights(points, self._log_volume(self._bells, self._widths))
 
     def _log_density(self, x: Floats) -> Floats:
         return self._logs(self._bells, slice(None), x)
@@ -103,6 +118,8 @@ class ParzenFit(DistributionFit):
     def _verify(self) -> None:
         if self._rows.shape != (*self._shares.shape, len(self.columns)) or not np.isfinite(self._rows).all():
             raise ValueError("the rows do not match their columns")
+        if not (self._centre.shape == self._widths.shape == (len(self.columns),) and (self._widths > 0).all()):
+            raise ValueError("the bandwidths do not match their columns")
         super()._verify()
 
 

@@ -80,11 +80,11 @@ def gp(
         noise = float(np.clip(np.square(noise / standardised.scale) / standardised.weight, _LEAST_FIXED_NOISE, 1e100))
     rows = standardised.gathered(tiles) if whole else standardised.sampled(tiles, size, inducing, int(seed))
     with factorising():
-        found = Search(notation, noise, penalised).run(rows, whole, np.random.default_rng(seed))
+        found = (search := Search(notation, noise, penalised)).run(rows, whole, np.random.default_rng(seed))
         covariance = Covariance(notation.node, found.point)
         if whole:
             state = Conditioned.exactly(covariance, rows)
         else:
             state = through_points(covariance, standardised, tiles, rows.x, observations, inducing, seed)
-    parts = standardised, kernel, found.point, noise is not None, state
+    parts = standardised, kernel, found.point, noise is not None, float(search.copies), state
     return GpFit(tiles.design, origin, *parts, exact, inducing, seed, found.converged, _source=source)

@@ -42,6 +42,7 @@ class GpFit(Fit):
     _kernel: str
     _logs: Floats
     _noise_fixed: bool
+    _copies: float  # of a usual row; the covariance's noise is so many times that of a response
     _state: Conditioned
     _exact: bool | None  # these three are the options, for `add_rows`
     _inducing: int | None
@@ -56,7 +57,8 @@ class GpFit(Fit):
     @property
     def noise(self) -> float:
         """The standard deviation of a response of weight one about the function."""
-        return float(np.sqrt(self._posterior.covariance.noise * self._standardised.weight) * self._standardised.scale)
+        variance = self._posterior.covariance.noise * self._standardised.weight / self._copies
+        return float(np.sqrt(variance) * self._standardised.scale)
 
     @property
     def loglik(self) -> float:

@@ -16,6 +16,7 @@ from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile
 from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.bandwidths import for_regression, held_out_error
+from regressa.kernels.copies import to_leave_out
 from regressa.kernels.parzen import Bells
 from regressa.models.features import Features, prepare_numeric
 from regressa.models.fit import Fit
@@ -73,6 +74,8 @@ class KernelFit(Fit):
         x, weights, y = self._rows
         if not (x.shape == (len(y), len(self._widths)) and weights.shape == y.shape and np.isfinite(x).all()):
             raise ValueError("the rows do not match their responses")
+        if not (self._widths.shape == (len(self._features.names),) and (self._widths > 0).all()):
+            raise ValueError("the bandwidths do not match their columns")
         super()._verify()
 
 
@@ -104,11 +107,12 @@ def kernel(
     rows = features.gathered(tiles, origin.census.counted, "Use rg.forest, or splines in rg.lm")
     y, centre, scale = within_one(rows.y, rows.weights)
     x, shares = rows.x, np.maximum(rows.weights / rows.weights.mean(), 1e-200)
+    judged = to_leave_out(x, y, shares, rows.counts)
     if given is None:
-        widths, error = for_regression(x, y, shares, seed)
+        widths, error = for_regression(*judged, seed)
     else:
         require_resolvable(x / (widths := given / _units(features, tiles.design)))
-        error = held_out_error(x, y, shares, widths, seed)
+        error = held_out_error(*judged, widths, seed)
     held = features, widths, (x, shares, y), (centre, scale)
     return KernelFit(tiles.design, origin, scale * math.sqrt(error), given is None, *held, _source=source)
 

@@ -127,6 +127,8 @@ class LoessFit(Fit):
         x, y, weights = self._rows
         if x.shape != (*y.shape, len(self._features.names)) or weights.shape != y.shape:
             raise ValueError("the rows do not match their responses")
+        if self.degree not in range(3) or not self.span * len(y) >= 1 or not np.isfinite(x).all():
+            raise ValueError("the local fits are not possible")
         super()._verify()
 
 

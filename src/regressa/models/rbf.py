@@ -14,6 +14,7 @@ from regressa.design.rows import Rows, drawn
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.centres import k_means
+from regressa.kernels.copies import are_copies
 from regressa.kernels.distances import kernel_sums
 from regressa.kernels.neighbours import distinct_rows
 from regressa.kernels.network import Layer, bells, best_width, from_moments, moments
@@ -72,13 +73,14 @@ def rbf(
     # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
     distinct, which = distinct_rows(sample.x.round(9) + 0.0)
     places = k_means(distinct, count, np.bincount(which, sample.weights).astype(float), seed=seed)
-    chosen = width or best_width(sample, places, penalty)
+    share = len(distinct) / sample.counts.sum() if are_copies(which, sample.y, sample.counts) else 1.0
+    chosen = width or best_width(sample._replace(counts=share * sample.counts), places, penalty)
 
     def work(tile: Tile) -> Floats:
         rows = Rows.of(tile, features.matrix(tile))
         return moments(rows._replace(y=(rows.y - level) / spread, weights=rows.weights / unit), places, chosen)
 
-    layer = from_moments(tiles.sum(work), census.observations, places, chosen, penalty)
+    layer = from_moments(tiles.sum(work), share * census.observations, places, chosen, penalty)
     return RbfFit(tiles.design, origin, features, places, layer, level, spread, size < census.counted, _source=source)
 
 

@@ -80,6 +80,19 @@ def test_a_cluster_gives_the_loaded_answer(client, data, tmp_path, model, formul
     assert_same(model(formula, spread(data, tmp_path), **options), model(formula, data, **options))
 
 
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (rg.svr, {"kernel": "linear"}),
+        (rg.rbf, {"centres": 20}),
+        (rg.gp, {"kernel": "rbf(variance = 9, length = 5)", "noise": 1, "inducing": 30}),
+    ],
+)
+def test_a_cluster_gives_the_loaded_kernel_fit(client, data, tmp_path, model, options):
+    fit, loaded = (model("y ~ x + z", each, **options) for each in (spread(data, tmp_path), data))
+    assert_allclose(fit.predict(data[:500]), loaded.predict(data[:500]), atol=1e-5)
+
+
 def test_members_run_on_the_cluster(client, data, tmp_path):
     frame = spread(data, tmp_path)
     fit, loaded = (rg.glm("count ~ x + g", each, family="poisson") for each in (frame, data))

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import figure
 from regressa.models.svr_fit import SvrFit
 from regressa.plots.canvas import RED, Panel, Scale, dress, legend
 from regressa.plots.cells import Cells, cloud, copies, gather
@@ -52,7 +53,7 @@ def _draw(ax: Axes, fit: SvrFit, rows: Cells, vectors: Cells, curve: tuple[Float
     note, (x, mean) = draw_cloud(ax, rows), curve
     band = ax.fill_between(x, mean - fit.tube, mean + fit.tube, color=RED, alpha=0.25, linewidth=0, gid="tube")
     ax.plot(x, mean, color=RED, linewidth=1.2, gid="fit")
-    keys: dict[str, Any] = {f"Within {fit.tube:.3g}": band}
+    keys: dict[str, Any] = {f"Within {figure(fit.tube, 3)}": band}
     if 0 < fit.n_support <= _MOST_RINGS and not rows.gridded:
         rings = ax.scatter(
             vectors.places[0], vectors.places[1], 34, "none", edgecolors="#222222", linewidths=0.6, gid="support"

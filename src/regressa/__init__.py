@@ -38,6 +38,10 @@ if TYPE_CHECKING:
     from regressa.models.gp_fit import GpFit
     from regressa.models.kernel import KernelFit, kernel
     from regressa.models.loess import LoessFit, loess
+    from regressa.models.nls import nls
+    from regressa.models.nls_fit import NlsFit
+    from regressa.models.piecewise import piecewise
+    from regressa.models.piecewise_fit import PiecewiseFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit
@@ -73,9 +77,11 @@ __all__ = [
     "ModelFileError",
     "MultinomialFit",
     "NegativeBinomial",
+    "NlsFit",
     "OptionError",
     "OutputError",
     "ParzenFit",
+    "PiecewiseFit",
     "RbfFit",
     "RegressaError",
     "SvrFit",
@@ -99,9 +105,11 @@ __all__ = [
     "loess",
     "metrics",
     "multinomial",
+    "nls",
     "options",
     "partial_dependence",
     "permutation_importance",
+    "piecewise",
     "rbf",
     "stepwise",
     "svr",
@@ -129,6 +137,10 @@ _LATER = {
     "density": "models.density",
     "kernel": "models.kernel",
     "loess": "models.loess",
+    "NlsFit": "models.nls_fit",
+    "nls": "models.nls",
+    "PiecewiseFit": "models.piecewise_fit",
+    "piecewise": "models.piecewise",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

@@ -127,6 +127,8 @@ def example(arguments: Namespace) -> None:
 
 
 def _usual_model(options: dict[str, Any], one_sided: bool = False) -> str:
+    if isinstance(options.get("start"), dict) and options.keys() <= options_of(MODELS["nls"]).keys():
+        return "nls"
     suited = (name for name, model in MODELS.items() if estimates_density(model) == one_sided)
     return next((name for name in suited if options.keys() <= options_of(MODELS[name]).keys()), "glm")
 

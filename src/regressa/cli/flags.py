@@ -1,8 +1,8 @@
 """Command-line flags made from the library's own signatures and docstrings, so that each option is defined once."""
 
 import re
-from argparse import SUPPRESS, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Iterable, Sequence
+from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
@@ -15,6 +15,7 @@ _OF_SEVERAL = {
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
     "penalty": "The penalty's size; for elastic_net, glmnet's lambda. By default it is chosen from the data.",
     "rule": "Choose the model of least held-out error, or the simplest within one standard error of that.",
+    "start": "First values: for glm, the coefficients in order, as 0,1.5; for nls, by name, as a=1,b=0.5.",
     "seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows.",
 }
 
@@ -56,6 +57,8 @@ def given(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
 def _reading(annotation: Any) -> dict[str, Any]:
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     kinds = tuple(kind for kind in kinds if kind is not NoneType)
+    if any(get_origin(kind) is Mapping for kind in kinds):
+        return {"type": named_or_numbers, "metavar": "NAME=A,..."}
     if kinds == (bool,):
         return {"action": BooleanOptionalAction}
     if get_origin(kinds[0]) is Literal:
@@ -83,6 +86,19 @@ def _or_word(read: Callable[[str], Any], text: str) -> Any:
 
 def number(text: str) -> float:
     return int(text) if text.isdecimal() else float(text)
+
+
+def named_or_numbers(text: str) -> dict[str, float] | list[float]:
+    """Each model refuses a form that it does not take."""
+    try:
+        if "=" not in text:
+            return numbers(text)
+        pairs = [part.rsplit("=", 1) for part in text.split(",")]
+        if len(values := {name.strip(): float(value) for name, value in pairs}) == len(pairs):
+            return values
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is neither numbers, such as 0,1.5, nor one for each name, such as a=1,b=0.5")
 
 
 def numbers(text: str) -> list[float]:

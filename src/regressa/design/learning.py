@@ -74,11 +74,16 @@ def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tu
     return tiles.plan(), census
 
 
-def learn_more(known: Mapping[str, State], table: Table, expressions: Mapping[str, Expression]) -> dict[str, State]:
+def learn_more(
+    known: Mapping[str, State],
+    table: Table,
+    expressions: Mapping[str, Expression],
+    frequencies: Expression | None = None,
+) -> dict[str, State]:
     """What is known, and what further expressions learn. They are keyed by the option that gave them."""
     learnt = dict(known)
     for option, expression in expressions.items():
-        _learn(expression, learnt, table, None)
+        _learn(expression, learnt, table, frequencies)
         if option in (WEIGHTS, FREQUENCIES, OFFSET):
             _require_numbers(expression, learnt, table)
     return learnt

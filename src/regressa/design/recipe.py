@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from regressa.design.absorbed import absorbed_factor, split_absorbed
-from regressa.errors import FormulaError
+from regressa.errors import FormulaError, OptionError, listing, suggestion
 from regressa.formula import factors
 from regressa.formula.expressions import Expression, resolve
-from regressa.formula.syntax import Node, parse_expression, parse_formula, quote
+from regressa.formula.syntax import Node, name_node, parse_expression, parse_formula, quote
 from regressa.formula.terms import Term, expand
+
+if TYPE_CHECKING:
+    from regressa.formula.curves import Curve
 
 PerRow: TypeAlias = Any  # a column's name, a formula expression, or an array with a value for each row
 
@@ -31,6 +34,7 @@ class Recipe:
     frequencies: Expression | None
     absorbed: tuple[tuple[int, str], ...] = ()  # their places among the variables, and how they were written
     keeps_missing: bool = False  # a row counts though a predictor is missing
+    curve: "Curve | None" = None  # a nonlinear right side, whose columns are then the variables
 
     def for_trees(self) -> "Recipe":
         """Trees take the variables as they are, without columns for the terms."""
@@ -56,6 +60,8 @@ class Recipe:
     @cached_property
     def learns(self) -> bool:
         """Whether a term learns anything from the rows but its levels."""
+        if self.curve and any(p.function and p.function.learn for each in self.curve.inputs for p in each.walk()):
+            return True
         harmless = list(factors.FUNCTIONS.values())
         parts = (part for expression in self.for_fitting if expression.column is None for part in expression.walk())
         return any(part.function and part.function.learn and part.function not in harmless for part in parts)
@@ -84,9 +90,13 @@ def split_extras(given: Mapping[str, PerRow]) -> tuple[tuple[tuple[str, str], ..
 
 
 def recipe_for(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str], ...] = ()) -> Recipe:
+    return _recipe(_text(formula), names, extras)
+
+
+def _text(formula: str) -> str:
     if not isinstance(formula, str):
         raise FormulaError(f"The first argument is a formula, like 'y ~ x', not a {type(formula).__name__}.")
-    return _recipe(formula, names, extras)
+    return formula
 
 
 @lru_cache(maxsize=64)
@@ -118,6 +128,54 @@ def _recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str],
         frequencies,
         tuple(enumerate((node.label for node in after_bar), start=len(used))),
     )
+
+
+def parameters_of(formula: str, names: tuple[str, ...], started: tuple[str, ...] | None) -> tuple[str, ...]:
+    """Those with a start, and those of self-starting curves. If the starts are not known, all that is no column."""
+    return _parameters(_text(formula), names, started)
+
+
+@lru_cache(maxsize=64)
+def _parameters(formula: str, names: tuple[str, ...], started: tuple[str, ...] | None) -> tuple[str, ...]:
+    from regressa.formula.curves import CONSTANTS, names_in, self_started
+
+    right = parse_formula(formula)[1]
+    mentioned = names_in(right)
+    own = [name for name in self_started(right) if not (started and name in names) and name != "pi"]
+    loose = [name for name in mentioned if name not in (*names, *CONSTANTS, *own, *(started or ()))]
+    if started is None:
+        return (*own, *loose)
+    for name in (name for name in started if name not in mentioned):
+        raise OptionError(f"start names '{name}', which the formula's right side does not have. Leave it out.")
+    if loose:
+        raise FormulaError(
+            f"{listing(loose)} in the formula {'are' if loose[1:] else 'is'} neither in the data nor in start. Give each "
+            f"parameter a first value, as in start={{{loose[0]!r}: 1}} (--start {loose[0]}=1). "
+            + suggestion(loose[0], names, "columns")
+        )
+    if not started and not own:
+        raise FormulaError("The formula has no parameters. Write them in, as in y ~ a * exp(-b * x), and give start.")
+    return started if set(own) <= set(started) else tuple(dict.fromkeys((*own, *started)))
+
+
+@lru_cache(maxsize=64)
+def curve_recipe(
+    formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str], ...], parameters: tuple[str, ...]
+) -> Recipe:
+    """As in R, a parameter hides a column of its name, and a row is left out if any column that is used is missing."""
+    from regressa.formula.curves import Curve, names_in
+
+    left, right = parse_formula(formula)
+    if left and (both := [name for name in names_in(left) if name in parameters]):
+        raise FormulaError(f"The response cannot hold a parameter, but it has {listing(both)}. Move it to the right.")
+    curve = Curve(right, parameters, set(names))
+    used = dict.fromkeys(name for each in curve.inputs for name in each.columns())
+    options = {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
+    response = resolve(left, names) if left else None
+    seen = {*used, *(name for each in (response, *options.values()) if each for name in each.columns())}
+    variables, kept = tuple(resolve(name_node(name), used) for name in used), tuple(n for n in names if n in seen)
+    weights = options.get(WEIGHTS), options.get(FREQUENCIES)
+    return Recipe(formula, extras, kept, response, variables, (), True, (), *weights, curve=curve)
 
 
 def extra_expression(text: str, names: list[str]) -> Expression:

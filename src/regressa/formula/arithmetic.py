@@ -1,5 +1,6 @@
 """The numeric functions that work row by row and learn nothing."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -73,11 +74,11 @@ def _significant(x: Column, digits: Column | None = None) -> Column:
 
 
 def _choose(n: Floats, k: Floats) -> Floats:
-    values = _special("binom", n, np.rint(k))
+    values = special("binom", n, np.rint(k))
     return np.where(n == np.rint(n), np.rint(values), values)
 
 
-def _special(name: str, *x: Floats) -> Floats:
+def special(name: str, *x: Floats) -> Floats:
     import scipy.special
 
     return getattr(scipy.special, name)(*x)
@@ -91,18 +92,22 @@ _SAME_NAME = "abs sqrt exp expm1 log1p log2 log10 floor trunc sign sin cos tan s
 _SPECIAL = {"gamma": "gamma", "lgamma": "gammaln", "plogis": "expit", "qlogis": "logit"}
 _SPECIAL |= {"pnorm": "ndtr", "qnorm": "ndtri", "digamma": "digamma"}
 
+ELEMENTARY: dict[str, Callable[..., Floats]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: partial(special, theirs) for name, theirs in _SPECIAL.items()},
+    "ceiling": np.ceil,
+    "sinpi": lambda x: special("sindg", 180 * x),
+    "cospi": lambda x: special("cosdg", 180 * x),
+    "factorial": lambda x: special("gamma", x + 1),
+    "lfactorial": lambda x: special("gammaln", x + 1),
+}
+
 FUNCTIONS: dict[str, Function] = {
-    **{name: one(getattr(np, name)) for name in _SAME_NAME.split()},
-    **{f"a{name}": one(getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{name: one(partial(_special, theirs)) for name, theirs in _SPECIAL.items()},
-    "ceiling": one(np.ceil),
+    **{name: one(compute) for name, compute in ELEMENTARY.items()},
     "atan2": Function(lambda y, x: elementwise(np.arctan2, y, x)),
     "log": Function(_log),
     "logb": Function(_log),
-    "sinpi": one(lambda x: _special("sindg", 180 * x)),
-    "cospi": one(lambda x: _special("cosdg", 180 * x)),
-    "factorial": one(lambda x: _special("gamma", x + 1)),
-    "lfactorial": one(lambda x: _special("gammaln", x + 1)),
     "choose": Function(lambda n, k: elementwise(_choose, n, k)),
     "signif": Function(_significant),
     "round": Function(_round),

@@ -32,6 +32,10 @@ def arguments_of(node: Node) -> tuple[list[Node], dict[str, Node], dict[str, lis
         plain = name.removeprefix("np.").removeprefix("math.")
         instead = plain if plain in FUNCTIONS else _INSTEAD.get(plain)
         hint = f"Write {instead}." if instead else suggestion(name, sorted(FUNCTIONS), "functions")
+        if name.startswith("SS"):
+            from regressa.formula.self_starting import CURVES
+
+            hint = f"The self-starting curves are {listing(CURVES)}, and the model for them is nls."
         raise FormulaError(f"Formulas have no function '{name}'. {hint}")
     if sum(operand.height > 1 or operand.kind in ("call", "chain") for operand in node.operands) > MAX_ARGUMENTS:
         raise refusal(node.label, f"more than {MAX_ARGUMENTS} arguments are computed; make columns beforehand")

@@ -12,6 +12,8 @@ from regressa.models.kernel import kernel
 from regressa.models.lm import lm
 from regressa.models.loess import loess
 from regressa.models.multinomial import multinomial
+from regressa.models.nls import nls
+from regressa.models.piecewise import piecewise
 from regressa.models.rbf import rbf
 from regressa.models.svr import svr
 from regressa.models.tree import tree
@@ -32,5 +34,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         kernel,
         density,
         gp,
+        nls,
+        piecewise,
     )
 }

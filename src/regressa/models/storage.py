@@ -13,7 +13,7 @@ import numpy as np
 
 from regressa.data.atomic import replacing
 from regressa.design.design import Design
-from regressa.design.recipe import Recipe, recipe_for
+from regressa.design.recipe import Recipe, curve_recipe, recipe_for
 from regressa.errors import ModelFileError, OptionError, OutputError, RegressaError
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES
@@ -52,7 +52,8 @@ def encode(value: Any, keep: Callable[[Any], Any]) -> Any:
         return {"type": "mapping", "items": {key: encode(item, keep) for key, item in value.items()}}
     if isinstance(value, Recipe):
         kind = "recipe for trees" if value.keeps_missing else "recipe"
-        return {"type": kind, "formula": value.formula, "names": value.names, "extras": value.extras}
+        entry = {"type": kind, "formula": value.formula, "names": value.names, "extras": value.extras}
+        return entry | {"type": "recipe of a curve", "parameters": value.curve.parameters} if value.curve else entry
     if isinstance(value, Family) and type(FAMILIES.get(value.name)) is type(value):
         return {"type": "family", "name": value.name}
     if isinstance(value, Link) and type(LINKS.get(value.name)) is type(value):
@@ -80,6 +81,8 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     if kind in ("recipe", "recipe for trees"):
         recipe = recipe_for(value["formula"], tuple(value["names"]), decode(value["extras"], fetch))
         return recipe if kind == "recipe" else recipe.for_trees()
+    if kind == "recipe of a curve":
+        return curve_recipe(*(decode(value[key], fetch) for key in ("formula", "names", "extras", "parameters")))
     if kind in ("family", "link"):
         return (FAMILIES if kind == "family" else LINKS)[value["name"]]
     return fetch(value)

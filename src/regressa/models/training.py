@@ -59,11 +59,15 @@ def understand(
     formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow, *, response: bool = True
 ) -> tuple[Recipe, Source]:
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
-    if isinstance(data, str) and "~" in data[response:] and not (isinstance(formula, str) and "~" in formula):
-        raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
+    require_order(formula, data, response)
     source = Source(data, arrays)
     recipe = recipe_for(formula, tuple(source.names()), extras)
     return require_response(recipe) if response else recipe, source
+
+
+def require_order(formula: str, data: Data, response: bool = True) -> None:
+    if isinstance(data, str) and "~" in data[response:] and not (isinstance(formula, str) and "~" in formula):
+        raise FormulaError("The formula comes first, then the data: lm('y ~ x', data).")
 
 
 def require_response(recipe: Recipe) -> Recipe:
@@ -83,7 +87,7 @@ def trained(recipe: Recipe, table: Table, source: Source | None, pandas: bool, *
 
 
 def ready(tiles: Tiles) -> Tiles:
-    if not tiles.dense and not tiles.design.recipe.keeps_missing:
+    if not (tiles.dense or tiles.design.recipe.keeps_missing or tiles.design.recipe.curve):
         import_aside("regressa.design.kernels.fitting")
     if tiles.design.layout.iterative and len(tiles.design.recipe.absorbed) > 1 and tiles.rows == "counted":
         import_aside("regressa.design.kernels.absorbed")
@@ -91,7 +95,7 @@ def ready(tiles: Tiles) -> Tiles:
 
 
 def for_inference(tiles: Tiles) -> Tiles:
-    if not tiles.dense and not tiles.design.recipe.keeps_missing:
+    if not (tiles.dense or tiles.design.recipe.keeps_missing or tiles.design.recipe.curve):
         import_aside("regressa.design.kernels.inference")
     return tiles
 

@@ -13,9 +13,11 @@ from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
+from regressa.plots.breaks import break_kinds
 from regressa.plots.canvas import Panel
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
@@ -89,6 +91,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     TreeFit: tree_kinds,
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
     SvrFit: tube_kinds,
+    PiecewiseFit: break_kinds,
 }
 
 

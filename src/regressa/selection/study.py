@@ -22,15 +22,18 @@ from regressa.design.recipe import (
     PerRow,
     Recipe,
     array_name,
+    curve_recipe,
     extra_expression,
+    parameters_of,
     recipe_for,
     split_extras,
 )
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
-from regressa.models.catalogue import KEEP_MISSING
+from regressa.models.catalogue import KEEP_MISSING, MODELS
 from regressa.models.distribution import estimates_density
 from regressa.models.multinomial import multinomial
+from regressa.models.nls import nls, require_named
 from regressa.models.training import require_response
 from regressa.selection.folds import Plan
 
@@ -93,6 +96,19 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
     return Candidate(label or (f"{name}({', '.join(own)})" if own else name), model, options, per_row, formula)
 
 
+def _recipe(candidate: Candidate, names: tuple[str, ...]) -> Recipe:
+    formula, extras = candidate.formula, split_extras(candidate.per_row)[0]
+    if candidate.function is nls:
+        started = tuple(require_named("start", candidate.options.get("start")))
+        return curve_recipe(formula, names, extras, parameters_of(formula, names, started))
+    try:
+        return recipe_for(formula, names, extras)
+    except (DataError, FormulaError):
+        if candidate.function in MODELS.values() or not (parameters := parameters_of(formula, names, None)):
+            raise
+    return curve_recipe(formula, names, extras, parameters)  # a user's function may call nls; if not, it will refuse
+
+
 @dataclass(frozen=True, eq=False)
 class Entrant:
     """A candidate with its columns, over all the input's rows."""
@@ -117,10 +133,7 @@ class Study:
     def __init__(self, candidates: Sequence[Candidate], data: Data, plan: Plan) -> None:
         self.pool = pool = Pool(data)
         names = pool.source.names()
-        recipes = [
-            require_response(recipe_for(each.formula, tuple(names), split_extras(each.per_row)[0]))
-            for each in candidates
-        ]
+        recipes = [require_response(_recipe(each, tuple(names))) for each in candidates]
         option, marker = ("groups", plan.groups) if plan.time is None else ("time", plan.time)
         wanted: dict[str, Any] = {}
         for recipe in recipes:

@@ -149,7 +149,7 @@ def _fitted(study: Study, entrant: Entrant, inside: Subset, test: Array) -> tupl
                 if (codes[rows] == codes[rows[0]]).all():
                     single.append(place)
                     lacking |= codes[test] != codes[rows[0]]
-        if not single:
+        if not single or entrant.recipe.curve:
             raise
     if candidate.function is elastic_net and all(set(term) <= set(single) for term in entrant.recipe.terms):
         unpenalised = {name: value for name, value in candidate.options.items() if name in ("family", "link")}

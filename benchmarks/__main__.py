@@ -20,6 +20,7 @@ TOPICS = (
     "svr",
     "smoothers",
     "gp",
+    "curves",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

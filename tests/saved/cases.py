@@ -68,6 +68,14 @@ CASES = {
     "gp": Case(
         "gp", "y ~ x + z + g + day", {"kernel": "matern52 + periodic(day, period = 7) * rbf(x)", "weights": "w"}
     ),
+    "nls": Case(
+        "nls",
+        'y ~ a * exp(b * (x - mean(x))) + k * z + d * (g == "b") * flag',
+        {"start": {"a": 1, "b": 1, "k": 0, "d": 0}, "lower": {"k": -0.5}, "weights": "w"},
+    ),
+    "nls-self-starting": Case("nls", "positive ~ SSmicmen(x, Vm, K)", {"freq_weights": "w"}),
+    "piecewise": Case("piecewise", "I(y + 6 * abs(x - 0.4)) ~ x + z + g", {"along": "x", "weights": "w"}),
+    "piecewise-given": Case("piecewise", "y ~ day + flag + offset(z)", {"breaks": ["2020-02-08", "2020-03-29"]}),
     "gp-inducing": Case("gp", "y ~ x + z + flag", {"kernel": "matern12 + linear(x)", "inducing": 12}),
 }
 

@@ -149,8 +149,8 @@ def _parameters(formula: str, names: tuple[str, ...], started: tuple[str, ...] |
         raise OptionError(f"start names '{name}', which the formula's right side does not have. Leave it out.")
     if loose:
         raise FormulaError(
-            f"{listing(loose)} in the formula {'are' if loose[1:] else 'is'} neither in the data nor in start. Give each "
-            f"parameter a first value, as in start={{{loose[0]!r}: 1}} (--start {loose[0]}=1). "
+            f"{listing(loose)} in the formula {'are' if loose[1:] else 'is'} neither in the data nor in start. Give "
+            f"each parameter a first value, as in start={{{loose[0]!r}: 1}} (--start {loose[0]}=1). "
             + suggestion(loose[0], names, "columns")
         )
     if not started and not own:

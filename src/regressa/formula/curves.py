@@ -85,7 +85,7 @@ class Curve:
 
     def guesses(self, inputs: Sequence[Floats]) -> dict[int, Floats]:
         """Values to try for the parameters of self-starting curves, by their places."""
-        values, found = self._evaluated(np.ones(len(self.parameters)), inputs), {}
+        values, found = self._evaluated(np.ones(len(self.parameters)), inputs), dict[int, Floats]()
         for curve, slots in self._starters:
             x = np.atleast_1d(values[slots[curve.arguments[0]]])
             own = curve.guesses(x[np.isfinite(x)] if np.isfinite(x).any() else np.zeros(1))

@@ -63,8 +63,16 @@ def _as_numbers(test: Any) -> Callable[..., Any]:
 _VALUES: dict[str, Callable[..., Any]] = {
     **ELEMENTARY,
     **{name: _as_numbers(test) for name, test in _LOGIC.items()},
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow},
-    **{"negative": operator.neg, "log": np.log, "atan2": np.arctan2, "pmax": np.maximum, "pmin": np.minimum},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": operator.pow,
+    "negative": operator.neg,
+    "log": np.log,
+    "atan2": np.arctan2,
+    "pmax": np.maximum,
+    "pmin": np.minimum,
     "ifelse": lambda test, yes, no: np.where(test != 0, yes, no),
     "trigamma": lambda u: special("zeta", np.array(2.0), u),
 }

@@ -22,6 +22,8 @@ def profile_end(squares: Squares, best: Local, bounds: Bounds, place: int, strid
     most, inner, outer, at, inside, slope = (edge - centre) / reach, 0.0, inf, 0.5, best.theta, stride
     for _ in range(200):
         at = min(at, most)
+        if 1e-3 < inside[place] / centre <= 1 and centre * reach < 0:  # a long step could pass over a pole at zero
+            at = min(at, inner - 0.7 * inside[place] / reach)
         held = bounds.holding(place, centre + at * reach)
         found = _least(squares, [inside + (at - inner) * slope, inside], held, best.squares + rise)
         if found and found.squares < best.squares - 1e-3 * rise:

@@ -1,6 +1,8 @@
 """Tests between nested fits."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.inference.distributions import deviance_tests
 from regressa.models.coefficient_fit import CoefficientFit
+from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
 from regressa.models.training import read_new
 from regressa.solvers.aliasing import find_rank
@@ -20,7 +23,7 @@ from regressa.threads import computing
 
 
 @computing
-def anova(*fits: CoefficientFit, data: Data = None) -> Frame:
+def anova(*fits: Any, data: Data = None) -> Frame:
     """Test each fit against the next smaller one: by F where the dispersion is estimated, else by chi-squared.
 
     The fits must have the same response, rows and family, and each must lie within the next. They are listed from the
@@ -28,8 +31,10 @@ def anova(*fits: CoefficientFit, data: Data = None) -> Frame:
     """
     if len(fits) == 1 and hasattr(fits[0], "anova"):
         return fits[0].anova(data=data)
+    if len(fits) > 1 and all(isinstance(fit, Fit) and fit._design.recipe.curve for fit in fits):
+        return _of_curves(fits)
     if len(fits) < 2 or not all(isinstance(fit, CoefficientFit) for fit in fits):
-        raise OptionError("anova compares two or more fits of lm, glm or multinomial, as in anova(small, large).")
+        raise OptionError("anova compares two or more fits of lm, glm, multinomial or nls, as in anova(small, large).")
     ordered = sorted(fits, key=lambda fit: fit.rank)
     for small, large in pairwise(ordered):
         _require_same_kind(small, large)
@@ -40,7 +45,25 @@ def anova(*fits: CoefficientFit, data: Data = None) -> Frame:
     by_likelihood = isinstance(largest, GlmCore) and largest._theta_error is not None
     criteria = [-2 * fit.loglik if by_likelihood else fit.deviance for fit in ordered]
     falls = [(criteria[k] - criteria[k + 1], ordered[k + 1].rank - ordered[k].rank) for k in range(len(fits) - 1)]
-    tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion, largest._test_df)
+    return _table(ordered, falls, largest._test_df)
+
+
+def _of_curves(fits: Sequence[Any]) -> Frame:
+    """As in R, that each curve is a special case of the next is taken on trust."""
+    ordered = sorted(fits, key=lambda fit: fit.rank)
+    for small, large in pairwise(ordered):
+        _require_same_rows(small, large)
+        if small.rank == large.rank or small.deviance < large.deviance * (1 - 1e-9):
+            raise OptionError(
+                f"These fits are not nested: {large.formula} does not contain {small.formula}. Compare their AIC."
+            )
+    falls = [(small.deviance - large.deviance, large.rank - small.rank) for small, large in pairwise(ordered)]
+    return _table(ordered, falls, ordered[-1].df_residual)
+
+
+def _table(ordered: Sequence[Any], falls: list[tuple[float, int]], df: float) -> Frame:
+    largest = ordered[-1]
+    tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion, df)
     own = {"term": [fit.formula for fit in ordered], "df_residual": [fit.df_residual for fit in ordered]}
     return largest._table(own | {"residual_deviance": [fit.deviance for fit in ordered]} | tests)
 
@@ -60,7 +83,7 @@ def _require_same_kind(small: CoefficientFit, large: CoefficientFit) -> None:
         )
 
 
-def _require_same_rows(small: CoefficientFit, large: CoefficientFit) -> None:
+def _require_same_rows(small: Fit, large: Fit) -> None:
     one, other = small._origin, large._origin
     remedy = "Fit both to the same rows, for example after dropping those with missing values."
     if small.nobs != large.nobs or (one.rows == other.rows and one.census.left_out != other.census.left_out):

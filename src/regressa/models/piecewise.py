@@ -9,6 +9,7 @@ import numpy as np
 
 from regressa import progress
 from regressa.arrays import Floats, Integers
+from regressa.column import Kind, parse
 from regressa.data.output import unique_names
 from regressa.data.source import Data
 from regressa.design.design import Design
@@ -19,7 +20,7 @@ from regressa.formula.syntax import parse_expression, quote
 from regressa.linalg.gram import Triangle, triangle_of
 from regressa.linalg.rank import dependence
 from regressa.models.least_squares_fit import LeastSquares, null_sums, require_one_number
-from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of
+from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of, kind_of
 from regressa.models.training import require_count, trained, understand
 from regressa.resources import current, require_memory_for
 from regressa.solvers.breaks import HEIGHTS, Search, profiles
@@ -40,7 +41,7 @@ def piecewise(
     data: Data,
     *,
     along: str | None = None,
-    breaks: Sequence[float] | float | None = None,
+    breaks: Sequence[float] | Sequence[str] | float | str | None = None,
     n_breaks: int | None = None,
     max_breaks: int = 10,
     weights: PerRow = None,
@@ -54,7 +55,7 @@ def piecewise(
         formula: An R formula, such as "y ~ x + z".
         data: A frame, a dict of columns, a path or a File.
         along: The term along which the line bends. It may be left out if only one is numeric.
-        breaks: The places where it bends, if they are known.
+        breaks: The places where it bends, if they are known: numbers, or dates along a column of dates.
         n_breaks: The number of breaks to find. Without this or their places, BIC chooses the number.
         max_breaks: The most breaks that BIC may choose.
         weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
@@ -74,8 +75,8 @@ def piecewise(
         recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas
     )
     require_one_number("piecewise", tiles)
-    design, census, places = tiles.design, origin.census, _places(breaks)
-    column = _column(design, along)
+    design, census, column = tiles.design, origin.census, _column(tiles.design, along)
+    places = _places(breaks, kind_of(design, column))
     width = design.size + 2 * (len(places) if breaks is not None else max_breaks if n_breaks is None else n_breaks)
     needed = 8.0 * (3 * width + 8) * (min(tiles.size * current().threads, census.counted) + 3 * width)
     needed += 8.0 * (5 * design.size + 16) * census.counted * (breaks is None)
@@ -97,15 +98,17 @@ def piecewise(
     return PiecewiseFit(design, origin, found, line, working, _source=own)
 
 
-def _places(breaks: Any) -> Floats:
-    given = [] if breaks is None else list(np.ravel(np.array(breaks, object)))
-    numbers = all(isinstance(each, Real) and not isinstance(each, bool) and abs(each) < np.inf for each in given)
-    if not numbers or len(set(given)) < len(given) or len(given) > MOST_GIVEN:
-        raise OptionError(
-            f"breaks must be at most {MOST_GIVEN:,} different numbers, not {listing(map(repr, given))}. Dates count "
-            "days from 1970, and timestamps seconds."
-        )
-    return np.sort(np.array(given, float))
+def _places(breaks: Any, kind: Kind) -> Floats:
+    listed = breaks.split(",") if isinstance(breaks, str) else () if breaks is None else breaks
+    given = list(listed) if np.ndim(listed) == 1 else [listed]
+    with suppress(ValueError, OverflowError):
+        places = np.sort([float(each) if isinstance(each, Real) else parse(kind, str(each)) for each in given])
+        if np.isfinite(places).all() and np.diff(places).all() and len(places) <= MOST_GIVEN:
+            return places
+    raise OptionError(
+        f"breaks must be at most {MOST_GIVEN:,} different {kind}s, not {listing(map(repr, given))}. For a number of "
+        "breaks use n_breaks."
+    )
 
 
 def _column(design: Design, along: Any) -> int:

@@ -28,6 +28,11 @@ def along_of(design: Design, column: int, tile: Tile) -> Floats:
     return tile.of_kept(tile.variable(place).ravel())
 
 
+def kind_of(design: Design, column: int) -> Kind:
+    (place,) = design.recipe.terms[design.layout.term_of[column]]
+    return design.kinds.get(design.recipe.variables[place].column or "", "number")
+
+
 @saveable
 class Line(NamedTuple):
     """`below` and `profiles` are empty unless the breaks were estimated, and `criteria` unless their number was."""
@@ -106,9 +111,8 @@ class PiecewiseFit(LeastSquaresFit):
         """What `print(fit)` shows, and HTML in a notebook. The options are `tidy`'s."""
         line, size, notes = self._line, len(self._working), self._row_notes()
         columns, slopes, names = self._columns(0.95, vcov, data), self._slopes(0.95, vcov, data), self._found.names
-        grid = coefficient_grid(
-            names[:size], *(columns[key][:size] for key in ("estimate", "std_error", "p_value")), "t"
-        )
+        estimates, errors, p = (columns[key][:size] for key in ("estimate", "std_error", "p_value"))
+        grid = coefficient_grid(names[:size], estimates, errors, p, "t")
         facts = []
         for k, (slope, error) in enumerate(zip(slopes["estimate"], slopes["std_error"], strict=True)):
             facts.append((f"Slope {k + 1}", f"{figure(slope)} (standard error {figure(error, 3)})"))
@@ -134,9 +138,7 @@ class PiecewiseFit(LeastSquaresFit):
 
     @property
     def _kind(self) -> Kind:
-        design = self._design
-        (place,) = design.recipe.terms[design.layout.term_of[self._line.column]]
-        return design.kinds.get(design.recipe.variables[place].column or "", "number")
+        return kind_of(self._design, self._line.column)
 
     def _spelt(self, place: float) -> str:
         if self._kind in ("date", "timestamp") and np.isfinite(place):

@@ -19,10 +19,12 @@ class Search:
 
     def __init__(self, hinges: Hinges, squares: float, seed: int) -> None:
         self.hinges, self.rounding, self.random = hinges, 1e-13 * squares, np.random.default_rng(seed)
-        self.last = len(hinges.values) - 3
+        self.squares, self.last = squares, len(hinges.values) - 3
         self.few = self.last <= 4 * _NEAR  # then each gap matters, and trying many costs little
-        self.gaps = self._spread(_GRID * (1 + self.few))
-        self.places = (hinges.values[self.gaps] + hinges.values[self.gaps + 1]) / 2
+        self.gaps = self._spread(_GRID)
+        shares = (0.0, 1.0) if self.last <= _GRID else (0.5,)
+        low, high = hinges.values[self.gaps, None], hinges.values[self.gaps + 1, None]
+        self.gaps, self.places = self.gaps.repeat(len(shares)), (low + (high - low) * shares).ravel()
         self._coarse = self._spread(_NEAR * (1 + 3 * self.few))
 
     def each(self, most: int) -> Iterator[Breaks]:
@@ -33,10 +35,21 @@ class Search:
         gap, place, gain = max((hinges.scan(run, held) for run in runs), key=lambda found: found[2])
         yield (best := Breaks(np.array([gap]), np.array([place]), gain))
         for count in range(2, most + 1):
-            starts = [*self._added(best), *self._on_grid(count, best)]
+            starts = [*self._added(best), *self._jumping(best), *self._on_grid(count, best)]
             tight = 1 + 2 * np.arange(count)  # always allowed, where the values are too few for anything else
             starts = starts or [hinges.at(tight, hinges.values[tight])]
-            yield (best := max(map(self._refined, starts), key=lambda found: found.gain))
+            yield (best := self._best_of(starts))
+
+    def _best_of(self, starts: list[Breaks]) -> Breaks:
+        """A start is passed over if it lies much further behind than refining has made up for any other."""
+        found: list[Breaks] = []
+        made_up = 0.0
+        for start in sorted(starts, key=lambda each: -each.gain):
+            lead = max((each.gain for each in found), default=-np.inf)
+            if start.gain + 3 * made_up + 4 * (self.squares - lead) / self.last >= lead:
+                found.append(self._refined(start, found))
+                made_up = max(made_up, found[-1].gain - start.gain)
+        return max(found, key=lambda each: each.gain)
 
     def _spread(self, count: int) -> Array:
         """Gaps evenly among the values, evenly along the axis, and crowding towards the ends."""
@@ -58,6 +71,21 @@ class Search:
     def _added(self, fewer: Breaks) -> list[Breaks]:
         found = self._best_beside(fewer.gaps, fewer.places, self._coarse)
         return [found] if found else []
+
+    def _jumping(self, fewer: Breaks) -> list[Breaks]:
+        """A jump in the data takes two breaks side by side, which a grid is too coarse to see."""
+        hinges, found = self.hinges, []
+        for place in range(len(fewer.gaps)):
+            gaps, places = np.delete(fewer.gaps, place), np.delete(fewer.places, place)
+            tried = self._coarse[(self._coarse > 1) & (self._coarse < self.last)]
+            for _ in range(2 - self.few):
+                if not len(tried := tried[(abs(tried - gaps[:, None]) >= 3).all(axis=0)]):
+                    break
+                gap = hinges.scan(tried, hinges.hinges(gaps, places), jump=True)[0]
+                found.append(hinges.at(np.r_[gaps, gap - 1, gap + 1], np.r_[places, hinges.values[gap : gap + 2]]))
+                reach = 2 * self.last // _NEAR
+                tried = np.arange(max(gap - reach, 2), min(gap + reach, self.last))
+        return sorted(found, key=lambda each: -each.gain)[:2]
 
     def _on_grid(self, count: int, fewer: Breaks) -> list[Breaks]:
         size, ramps = len(self.gaps), self.hinges.hinges(self.gaps, self.places)
@@ -91,7 +119,10 @@ class Search:
 
         before = np.minimum(self.gaps.searchsorted(fewer.gaps), size - 1)
         starts = [np.delete(before, place) for place in range(count - 1)]
-        starts += [self.random.choice(size, count - 2, replace=False) for _ in range(8 * (count > 2))]
+        if count == 3:  # nearly every triple can be tried
+            singles = sorted(range(0, size, size // 40 + 1), key=lambda place: -completed((place,))[1])
+            starts += [np.array([place]) for place in singles[:3]]
+        starts += [self.random.choice(size, count - 2, replace=False) for _ in range(8 * (count > 3))]
         moves = list(combinations(range(count), 2) if count <= 5 else pairwise(range(count)))
         for start in starts:
             if not apart[start][:, start][np.triu_indices(count - 2, 1)].all():
@@ -105,16 +136,19 @@ class Search:
         leading = sorted(found, key=found.__getitem__, reverse=True)[: 8 if self.few else 3]
         return [self.hinges.at(self.gaps[list(each)], self.places[list(each)]) for each in leading]
 
-    def _refined(self, best: Breaks) -> Breaks:
+    def _refined(self, best: Breaks, known: list[Breaks]) -> Breaks:
         """Moves of all the breaks together, and exact ones of each alone, until none helps."""
         near = np.arange(-_NEAR, _NEAR + 1)
         for _ in range(50):
             before = (best := self._moved_together(best)).gain
+            if any(np.array_equal(best.gaps, each.gaps) and best.gain <= each.gain + self.rounding for each in known):
+                break
             for place in range(len(best.gaps)):
                 tried = self._coarse if self.few else np.r_[best.gaps[place] + near, self._coarse]
                 found = self._best_beside(np.delete(best.gaps, place), np.delete(best.places, place), tried)
                 best = found if found and found.gain > best.gain + self.rounding else best
-            if best.gain == before and (best := self._hopped(best)).gain == before:
+            behind = any(each.gain > best.gain + (self.squares - each.gain) / self.last for each in known)
+            if best.gain == before and (behind or (best := self._hopped(best)).gain == before):
                 break
         return best
 
@@ -137,7 +171,7 @@ class Search:
         """Where values are few, two neighbouring breaks may gain only if both change their gaps."""
         values, start = self.hinges.values, best
         for place in range((len(best.gaps) - 1) * self.few):
-            for shift in ((-1, -1), (-1, 1), (1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1)):
+            for shift in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
                 gaps = start.gaps.copy()
                 gaps[place : place + 2] += shift
                 if gaps[0] >= 1 and gaps[-1] <= self.last and (np.diff(gaps) >= 2).all():

@@ -90,15 +90,16 @@ def solve(squares: Squares, points: Points, start: Floats, bounds: Bounds, seed:
 
 
 def _relabelled(squares: Squares, points: Points, best: Outcome, start: Floats, bounds: Bounds) -> Outcome:
-    """Two decays or peaks can change places, and a width its sign, in the same curve. The start says which is meant."""
+    """Two decays can change places, a width its sign and a phase its turn. The start says which is meant."""
     curve = squares.curve
     places = np.flatnonzero(~curve.linear)[:_RELABELLED].tolist()
     pairs = list(combinations(places, 2))
     swaps = [[pair] for pair in pairs] + [[a, b] for a, b in combinations(pairs, 2) if len({*a, *b}) == 4]
     for _ in range(2 * len(places)):
         theta = best.descent.end.theta
-        draws = np.tile(theta, (len(swaps) + len(places), 1))
-        draws[len(swaps) + np.arange(len(places)), places] *= -1
+        turned = [theta - np.round((theta - start) / period) * period for period in (np.pi, 2 * np.pi)]
+        alone = [np.where(np.arange(len(theta)) == k, other, theta) for other in (-theta, *turned) for k in places]
+        draws = np.array([theta] * len(swaps) + alone)
         for draw, swap in zip(draws, swaps, strict=False):
             for one, other in swap:
                 draw[[one, other]] = draw[[other, one]]

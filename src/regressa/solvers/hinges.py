@@ -104,13 +104,17 @@ class Hinges:
         base, ((effect, _, squares),) = _beyond(held, tried)
         return base + np.where(squares > _RESOLVED * tried.raw_squares(), effect**2 / squares, 0.0)
 
-    def scan(self, gaps: Array, held: Ramps) -> tuple[int, float, float]:
-        """The best gap and place for one more break, and the fall in the sum of squares with it."""
+    def scan(self, gaps: Array, held: Ramps, *, jump: bool = False) -> tuple[int, float, float]:
+        """The best gap and place for one more break, and the fall in the sum of squares with it.
+
+        With `jump`, the two segments need not meet.
+        """
         hinges = self.hinges(gaps, None, steps := self.steps(gaps))
         base, ((a, one, aa), (b, other, bb)) = _beyond(held, hinges, steps)
         ab = steps.moments[1] - np.einsum("ij,ij->j", one, other)
         width, (zeroth, first, second) = self.values[gaps + 1] - self.values[gaps], steps.moments
-        inside = np.fmin(np.fmax((b * aa - a * ab) / (a * bb - b * ab), 0), width)
+        inside = (b * aa - a * ab) / (a * bb - b * ab)
+        inside = np.nan_to_num(inside, posinf=0, neginf=0) if jump else np.fmin(np.fmax(inside, 0), width)
         t = np.array([0 * width, width, inside])
         squares = aa + t * (2 * ab + t * bb)
         gains = np.where(squares > _RESOLVED * (second + t * (2 * first + t * zeroth)), (a + t * b) ** 2 / squares, 0)

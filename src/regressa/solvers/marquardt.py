@@ -60,7 +60,7 @@ def descend(
     bounded = bool(bounds.lower.max() > -inf or bounds.upper.min() < inf)
     tolerance = min(max(1e-11 * size.rows, 1e-8), 1e-5) ** 2 / size.rows
     scale, before = here.norms, inf
-    radius = max(_length(scale * here.theta), sqrt(here.squares))
+    radius = 10 * max(_length(scale * here.theta), sqrt(here.squares))
     for iteration in range(1, limit + 1):
         scale = np.minimum(np.maximum(scale, here.norms), _REMEMBERED * here.norms)
         step, promise = _bounded_step(here, scale, radius, bounds) if bounded else _step(here, scale, radius)

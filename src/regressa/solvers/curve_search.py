@@ -15,7 +15,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 _SCREENED_ROWS = 256
 _SCREENED_CELLS = 2**21
 _DRAWS = 1500
-_FOLLOWED = 5
+_FOLLOWED = 12
 _ROUNDS = 6
 _RELABELLED = 10
 
@@ -75,13 +75,14 @@ def solve(squares: Squares, points: Points, start: Floats, bounds: Bounds, seed:
     if found and not any(each.sound or each.descent.stalled for each in found):
         go(min(found, key=lambda each: each.squares).descent.end.theta, 1000)
     random, idle, rounds = np.random.default_rng(seed or 0), 0, 0 if seed is None else _ROUNDS
+    effort = min(max(int(np.count_nonzero(~curve.linear)), 1), 10)
     for _ in progress.track(range(rounds), rounds, "other starts"):
         before = _best(found, squares, start)
-        if settled() or idle >= (2 if before and before.sound else 3):
+        if settled() or idle >= (2 if before and before.sound and effort < 3 else 3):
             break
         centre = before.descent.end.theta if before and before.sound else start
         draws = _screened(curve, points, _draws(random, points, start, centre, curve.linear, bounds), bounds)[0]
-        for theta in draws[[0, 1, *random.integers(2, 60, _FOLLOWED - 2)]]:
+        for theta in draws[[0, 1, *random.integers(2, 40 * effort, min(2 * effort, _FOLLOWED))]]:
             go(squares.projected(theta, bounds, 30), 40, True)
         after = _best(found, squares, start)
         idle = 0 if after and (not before or after.squares < 0.999 * before.squares) else idle + 1
@@ -148,7 +149,7 @@ def _has_pattern(squares: Squares, points: Points, outcome: Outcome) -> bool:
         return True
     residuals = points.weigh(points.y - squares.curve.value(outcome.descent.end.theta, points.inputs))
     ordered = (residuals[x.argsort(kind="stable")] for x in points.inputs)
-    return any(each[1:].dot(each[:-1]) > 2 * outcome.squares / count**0.5 for each in ordered)
+    return any(each[1:].dot(each[:-1]) > 2.5 * outcome.squares / count**0.5 for each in ordered)
 
 
 def _draws(

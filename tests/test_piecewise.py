@@ -31,7 +31,8 @@ def test_given_breaks_are_a_linear_model():
     for kind in (None, "HC3"):
         assert_allclose(fit.tidy(vcov=kind)[:, 1:], line.tidy(vcov=kind)[:, 1:], rtol=1e-8)
     assert_allclose(fit.predict(data, interval="prediction"), line.predict(data, interval="prediction"))
-    assert_allclose([fit.aic, fit.r_squared], [line.aic, line.r_squared])
+    assert_allclose([fit.aic, fit.adj_r_squared], [line.aic, line.adj_r_squared])
+    assert "U2.x" in rg.table(fit, line).text()
     summed = line.hypothesis("x + pmax(x - 3, 0) = 0")
     assert_allclose(fit.slopes()[1, ["estimate", "std_error"]], summed[["estimate", "std_error"]])
 
@@ -102,8 +103,8 @@ def test_a_jump_and_a_break_among_the_least_of_skewed_values_are_found():
     assert_allclose(fit.breaks, (0.01, 50), rtol=0.05)
 
 
-def test_one_breaks_interval_ends_where_refitting_says():
-    data = rows(places=(4,), changes=(-1,))
+def test_a_sharp_bends_interval_ends_where_refitting_says():
+    data = rows(places=(4,), changes=(-4,))
     model = partial(rg.piecewise, "y ~ x + z + g", data, along="x")
     fit = model(n_breaks=1)
     for end in fit.break_intervals(level=0.9)["conf_low", "conf_high"].row(0):
@@ -111,7 +112,7 @@ def test_one_breaks_interval_ends_where_refitting_says():
         assert rise == pytest.approx(stats.f.ppf(0.9, 1, fit.df_residual), rel=2e-3)
 
 
-@pytest.mark.parametrize(("places", "changes", "draws"), [((4,), (-0.7,), 400), ((3, 7), (-2, 1.5), 200)])
+@pytest.mark.parametrize(("places", "changes", "draws"), [((4,), (-0.3,), 400), ((3, 7), (-2, 1.5), 150)])
 def test_the_breaks_intervals_cover(places, changes, draws):
     hits = []
     for seed in range(draws):

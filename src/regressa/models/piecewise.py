@@ -17,13 +17,14 @@ from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.syntax import parse_expression, quote
+from regressa.inference.break_intervals import HEIGHTS, profiles
 from regressa.linalg.gram import Triangle, triangle_of
 from regressa.linalg.rank import dependence
 from regressa.models.least_squares_fit import LeastSquares, null_sums, require_one_number
 from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of, kind_of
 from regressa.models.training import require_count, trained, understand
 from regressa.resources import current, require_memory_for
-from regressa.solvers.breaks import HEIGHTS, Search, profiles
+from regressa.solvers.breaks import Search
 from regressa.solvers.hinges import Hinges
 from regressa.sweep import add_up
 from regressa.threads import computing

@@ -14,12 +14,12 @@ from regressa.design.design import Design
 from regressa.design.tiles import Tile
 from regressa.display.summary import Summary, coefficient_grid, figure
 from regressa.errors import listing
+from regressa.inference.break_intervals import HEIGHTS
 from regressa.inference.distributions import cutoff, wald_columns
 from regressa.models.coefficient_fit import Vcov
 from regressa.models.least_squares_fit import LeastSquaresFit
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
-from regressa.solvers.breaks import HEIGHTS
 from regressa.threads import computing
 
 
@@ -81,7 +81,12 @@ class PiecewiseFit(LeastSquaresFit):
 
     @property
     def r_squared(self) -> float:
+        """About the mean, with or without an intercept."""
         return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    @property
+    def adj_r_squared(self) -> float:
+        return 1 - self.dispersion * (self.nobs - 1) / self.null_deviance if self.null_deviance else np.nan
 
     @computing
     def slopes(self, *, level: float = 0.95, vcov: Vcov | None = None, data: Data = None) -> Frame:
@@ -182,7 +187,8 @@ class PiecewiseFit(LeastSquaresFit):
         return sorted(predictors, key=lambda name: name != self.along)
 
     def _statistics(self) -> dict[str, Any]:
-        return {"n_breaks": len(self.breaks), "r_squared": self.r_squared} | super()._statistics()
+        own = {"n_breaks": len(self.breaks), "r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared}
+        return own | super()._statistics()
 
     def _verify(self) -> None:
         line, size = self._line, self._design.size + len(self._line.places)

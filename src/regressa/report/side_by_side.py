@@ -10,13 +10,16 @@ from regressa.display.side_by_side import Cell, Row, SideBySide
 from regressa.display.summary import aligned_figures, figure, stars
 from regressa.errors import OptionError
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Vcov
+from regressa.models.least_squares_fit import LeastSquaresFit
 from regressa.models.training import require_count
 from regressa.threads import computing
+
+Tabled = CoefficientFit | LeastSquaresFit
 
 
 @computing
 def table(
-    *fits: CoefficientFit | Mapping[Any, CoefficientFit] | Sequence[CoefficientFit],
+    *fits: Tabled | Mapping[Any, Tabled] | Sequence[Tabled],
     vcov: Vcov | Sequence[Vcov | None] | None = None,
     cluster: Cluster = None,
     exponentiate: bool = False,
@@ -44,7 +47,12 @@ def table(
         raise OptionError(f"vcov has {len(kinds)} kinds for {len(models)} fits. Give one, or one for each.")
     columns = []
     for fit, kind in zip(models, kinds, strict=True):
-        tidy = fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
+        if isinstance(fit, CoefficientFit):
+            tidy = fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
+        elif cluster is None and not exponentiate:
+            tidy = fit.tidy(level=level, vcov=kind, data=data)
+        else:
+            raise OptionError("Fits of nls and piecewise take neither cluster nor exponentiate. Leave them out.")
         estimate, error, low, high, p = (
             tidy[name].to_numpy() for name in ("estimate", "std_error", "conf_low", "conf_high", "p_value")
         )
@@ -61,13 +69,13 @@ def table(
     return SideBySide(labels, estimates, _statistics(models), note)
 
 
-def _labelled(given: Sequence[Any]) -> tuple[list[str], list[CoefficientFit]]:
+def _labelled(given: Sequence[Any]) -> tuple[list[str], list[Tabled]]:
     only = given[0] if len(given) == 1 else None
     fits = list(only.values() if isinstance(only, Mapping) else only if isinstance(only, list | tuple) else given)
     if not fits:
         raise OptionError("table needs at least one fit, as in table(small, large).")
     for place, fit in enumerate(fits, 1):
-        if not isinstance(fit, CoefficientFit):
+        if not isinstance(fit, Tabled):
             raise OptionError(
                 f"table takes fits with coefficients, or one mapping of them; item {place} is a {type(fit).__name__}."
             )
@@ -80,7 +88,7 @@ def _cells(numbers: Any, p: float, digits: int) -> tuple[Cell, Cell]:
     return Cell(estimate, stars(p).strip(".")), Cell(below if np.isfinite(numbers[1:]).any() else "")
 
 
-def _statistics(fits: Sequence[CoefficientFit]) -> list[Row]:
+def _statistics(fits: Sequence[Tabled]) -> list[Row]:
     def decimals(value: float, count: int) -> str:
         return f"{value:,.{count}f}" if np.isfinite(value) else figure(value)
 

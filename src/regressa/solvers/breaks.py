@@ -1,4 +1,4 @@
-"""The best places for a broken line's breaks, and how far each can move."""
+"""The best places for a broken line's breaks."""
 
 from collections.abc import Iterator
 from itertools import combinations, pairwise
@@ -8,7 +8,6 @@ import numpy as np
 from regressa.arrays import Array, Floats
 from regressa.solvers.hinges import Breaks, Hinges, crossed, whitening
 
-HEIGHTS = np.linspace(0, 9, 181)  # rises in the sum of squares, as t statistics, at which a profile is kept
 _GRID = 96
 _NEAR = 256
 _WORK = 2**16
@@ -201,31 +200,3 @@ def _peaks(gains: Floats, count: int) -> list[tuple[int, int]]:
         rows, columns = (slice(max(each - 3, 0), each + 4) for each in (row, column))
         left[rows, columns] = left[columns, rows] = -1
     return found
-
-
-def profiles(hinges: Hinges, best: Breaks, variance: float) -> Floats:
-    """For each break, its least and its greatest place at which the sum of squares rises by at most each of `HEIGHTS`.
-
-    The other breaks follow by their linear approximation. A break that can reach an end of the data may lie beyond it.
-    """
-    values, ends = hinges.values, np.empty((len(best.gaps), 2, len(HEIGHTS)))
-    spread = values[np.linspace(1, len(values) - 2, min(len(values) - 2, 512)).astype(np.intp)]
-    for place, centre in enumerate(best.places):
-        others = np.delete(best.gaps, place), np.delete(best.places, place)
-        for side, (edge, sign) in enumerate(((values[1], -1), (values[-2], 1))):
-            neighbour = place + sign
-            limit = best.places[neighbour] if 0 <= neighbour < len(best.places) else edge
-            reach = abs(limit - centre)
-            own = sign * (spread - centre)
-            shares = np.r_[np.geomspace(1e-7, 1, 300), np.linspace(0, 1, 100)]
-            distances = np.unique(np.r_[reach * shares, own[(own > 0) & (own < reach)]])
-            places = centre + sign * distances
-            gains = hinges.gains(hinges.hinges(hinges.gap_of(places), places), hinges.movable(*others))
-            heights = np.sqrt(np.maximum(best.gain - gains, 0) / variance)
-            lowest = np.minimum.accumulate(heights[::-1])[::-1]  # of all that lie further out
-            inside = np.maximum(lowest.searchsorted(HEIGHTS, "right") - 1, 0)
-            outside = np.minimum(inside + 1, len(places) - 1)
-            share = np.nan_to_num((HEIGHTS - heights[inside]) / (heights[outside] - heights[inside]))
-            found = places[inside] + np.clip(share, 0, 1) * (places[outside] - places[inside])
-            ends[place, side] = np.where(inside == len(places) - 1, values[-side], found)
-    return ends

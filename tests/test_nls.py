@@ -209,6 +209,14 @@ def test_large_data_reaches_the_optimum_on_any_threads_and_from_a_spill(tmp_path
         assert_allclose(fit(tmp_path / "rows.parquet").coef, found.coef, rtol=1e-7)
 
 
+def test_a_sample_of_large_data_knows_where_the_curve_has_a_value():
+    x = np.random.default_rng(0).normal(size=50_000)
+    fit = rg.nls(
+        "y ~ a * log(x - b)", {"x": x, "y": np.log(x - x.min() + 0.01) + np.sin(99 * x)}, start={"a": 1, "b": 0}
+    )
+    assert_allclose(fit.coef, [1, x.min() - 0.01], rtol=0.01)
+
+
 def test_it_joins_validation_explanations_and_scikit_learn():
     data, model = rows(), partial(rg.nls, start=START)
     refitted = [model(DECAY, data.filter(np.arange(80) != row)).predict(data[row])[0] for row in range(80)]

@@ -136,7 +136,8 @@ def test_frequencies_units_and_threads_change_nothing():
 def test_breaks_along_dates_are_given_and_shown_as_dates():
     days = np.arange(100.0)
     data = {"day": np.datetime64("2024-01-01") + np.arange(100), "y": bent(days, (31,), (-2,))}
-    assert "Break 1: 2024-02-01" in str(found := rg.piecewise("y ~ day", data))
+    found = rg.piecewise("y ~ day", data)
+    assert "Break 1: 2024-02-01" in str(found)
     assert_allclose(rg.piecewise("y ~ day", data, breaks="2024-02-01").breaks, found.breaks)
 
 

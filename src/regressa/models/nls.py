@@ -139,7 +139,11 @@ def _values(option: str, given: Any, names: tuple[str, ...], default: float) -> 
 def _sample(curve: Curve, tiles: Tiles, share: float) -> Points:
     def work(tile: Tile) -> Points:
         points = points_of(curve, tile)
-        return points if share >= 1 else points.take(spread_rows(tile.count, int(share * tile.count) + 1))
+        if share >= 1 or (wanted := int(share * tile.count) + 1) >= tile.count:
+            return points
+        # The extremes say where the curve has a value, and hold a rare indicator's rows.
+        ends = np.array([end for x in points.inputs for end in (x.argmin(), x.argmax())], np.intp)
+        return points.take(np.union1d(spread_rows(tile.count, wanted), ends))
 
     if len(parts := list(tiles.each(work))) == 1:
         return parts[0]

@@ -34,10 +34,10 @@ class Outcome(NamedTuple):
         return self.descent.end.squares
 
 
-def spread_rows(count: int, wanted: int) -> slice | Array:
+def spread_rows(count: int, wanted: int) -> Array:
     """By steps of the golden ratio: spread evenly, and in time with no cycle in the data."""
     if wanted >= count:
-        return slice(None)
+        return np.arange(count)
     return np.unique((np.arange(wanted) * _GOLDEN % 1 * count).astype(np.intp))
 
 

@@ -16,6 +16,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "benchmarks.md"
 TOPICS = (
     "validation",
     "paths",
+    "robust",
     "trees",
     "svr",
     "smoothers",

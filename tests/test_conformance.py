@@ -59,7 +59,9 @@ def test_results_have_a_row_for_each_row(name):
     if fitted.ndim == 1:
         assert_array_equal(fit.augment()["fitted"], fitted)
         of_response = {"mse", "rmse", "mae", "r2", "deviance"}
-        assert fit.score().keys() == ({"loglik", "mean_loglik"} if isinstance(fit, rg.DistributionFit) else of_response)
+        assert fit.score().keys() - {"pinball"} == (
+            {"loglik", "mean_loglik"} if isinstance(fit, rg.DistributionFit) else of_response
+        )
     else:
         assert_array_equal(fit.augment().filter(like="probability_"), fitted)
         assert {"accuracy", "log_loss", "brier", "deviance"} == fit.score().keys()

@@ -42,7 +42,10 @@ if TYPE_CHECKING:
     from regressa.models.nls_fit import NlsFit
     from regressa.models.piecewise import piecewise
     from regressa.models.piecewise_fit import PiecewiseFit
+    from regressa.models.quantile import QuantilesFit, quantile
+    from regressa.models.quantile_fit import QuantileFit
     from regressa.models.rbf import RbfFit, rbf
+    from regressa.models.student import StudentFit, student
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit
     from regressa.models.tree import TreeFit, tree
@@ -82,8 +85,11 @@ __all__ = [
     "OutputError",
     "ParzenFit",
     "PiecewiseFit",
+    "QuantileFit",
+    "QuantilesFit",
     "RbfFit",
     "RegressaError",
+    "StudentFit",
     "SvrFit",
     "TreeFit",
     "Tweedie",
@@ -110,8 +116,10 @@ __all__ = [
     "partial_dependence",
     "permutation_importance",
     "piecewise",
+    "quantile",
     "rbf",
     "stepwise",
+    "student",
     "svr",
     "table",
     "tree",
@@ -141,6 +149,11 @@ _LATER = {
     "nls": "models.nls",
     "PiecewiseFit": "models.piecewise_fit",
     "piecewise": "models.piecewise",
+    "QuantileFit": "models.quantile_fit",
+    "QuantilesFit": "models.quantile",
+    "StudentFit": "models.student",
+    "quantile": "models.quantile",
+    "student": "models.student",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

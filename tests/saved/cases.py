@@ -54,6 +54,8 @@ CASES = {
         "count ~ x + u + g + offset(log(w))",
         {"family": "poisson", "penalty": 0.05, "l1_ratio": 0.5, "n_penalties": 5},
     ),
+    "quantile": Case("quantile", "y ~ x + g + I(2 * x)", {"q": 0.8, "weights": "w", "offset": "z"}),
+    "student": Case("student", "I(y^3) ~ x + g + z", {"freq_weights": "w"}),
     "loess": Case("loess", "y ~ x", {"span": "cv", "weights": "w"}),
     "loess-robust": Case("loess", "y ~ x + z + g", {"degree": 1, "family": "symmetric"}),
     "kernel": Case("kernel", "y ~ x + z + g", {"weights": "w"}),

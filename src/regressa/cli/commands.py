@@ -23,6 +23,7 @@ from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
 from regressa.models.predicting import predict_to, predicted_chunks
+from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
 
 
@@ -69,7 +70,7 @@ def predict(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     data = File(arguments.data, **given(arguments, File))
-    if not isinstance(model := load(arguments.model), Fit):
+    if not isinstance(model := load(arguments.model), Fit | QuantilesFit):
         raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
     scores = model.score(data, **_accepted(arguments, Fit.score, model.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
@@ -143,6 +144,7 @@ def _inference_of(model: Any) -> set[str]:
         for member in ("tidy", "summary")
         if hasattr(kind, member)
         for name in options_of(getattr(kind, member))
+        if name != "checks" or getattr(kind, "_has_checks", True)
     }
 
 

@@ -66,6 +66,8 @@ def _reading(annotation: Any) -> dict[str, Any]:
     lists = [get_args(kind) for kind in kinds if get_origin(kind)]
     if float in kinds and str in kinds:
         return {"type": partial(_or_word, numbers if (float,) in lists else float)}
+    if (float,) in lists and float in kinds:
+        return {"type": number_or_numbers, "metavar": "A,B,..."}
     if (float,) in lists:
         return {"type": numbers, "metavar": "A,B,..."}
     if (str,) in lists:
@@ -99,6 +101,10 @@ def named_or_numbers(text: str) -> dict[str, float] | list[float]:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is neither numbers, such as 0,1.5, nor one for each name, such as a=1,b=0.5")
+
+
+def number_or_numbers(text: str) -> float | list[float]:
+    return numbers(text) if "," in text else float(text)
 
 
 def numbers(text: str) -> list[float]:

@@ -14,7 +14,9 @@ from regressa.models.loess import loess
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls
 from regressa.models.piecewise import piecewise
+from regressa.models.quantile import quantile
 from regressa.models.rbf import rbf
+from regressa.models.student import student
 from regressa.models.svr import svr
 from regressa.models.tree import tree
 
@@ -26,6 +28,8 @@ MODELS: dict[str, Callable[..., Any]] = {
         glm,
         multinomial,
         elastic_net,
+        quantile,
+        student,
         tree,
         forest,
         svr,

@@ -249,6 +249,7 @@ class CoefficientFit(Fit):
         self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
     _equations: ClassVar[int] = 1
+    _has_checks: ClassVar[bool] = True
     _clustered_as: ClassVar[Vcov] = "HC0"
 
     @property

@@ -44,7 +44,7 @@ class GlmFit(GlmCore):
     ) -> Frame:
         """Intervals for the named coefficients, or all. Profile ones refit the model a few times for each end."""
         require_choice("method", method, ("wald", "profile", "bootstrap"))
-        names = _chosen("terms", terms, self._names)
+        names = chosen_names("terms", terms, self._names)
         for name in names:
             if name not in self.coef:
                 raise OptionError(f"The fit has no coefficient {name!r}. {suggestion(str(name), self.coef, 'terms')}")
@@ -120,7 +120,7 @@ class GlmFit(GlmCore):
     ) -> Frame:
         """The average effect on the mean response: a number's slope, and each level's difference from the first."""
         tiles = for_inference(self._training(data).tiles)
-        names = _chosen("predictors", predictors, changes.predictors(tiles))
+        names = chosen_names("predictors", predictors, changes.predictors(tiles))
         for name in names:
             changes.require_predictor(tiles, name)
         return self._effects(changes.marginal_effects(tiles, self._model, names), level, vcov, cluster, data)
@@ -187,7 +187,7 @@ class GlmFit(GlmCore):
         return list(check_glm(fit, sums.deviance, error))
 
 
-def _chosen(option: str, given: object, every: Sequence[str]) -> list[str]:
+def chosen_names(option: str, given: object, every: Sequence[str]) -> list[str]:
     if given is None:
         return list(every)
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

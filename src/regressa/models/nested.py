@@ -43,9 +43,10 @@ def anova(*fits: Any, data: Data = None) -> Frame:
     largest = ordered[-1]
     # Each negative binomial fit has its own theta, so only their likelihoods compare.
     by_likelihood = isinstance(largest, GlmCore) and largest._theta_error is not None
+    by_likelihood |= hasattr(largest, "_given_df")  # and each Student-t fit its own scale
     criteria = [-2 * fit.loglik if by_likelihood else fit.deviance for fit in ordered]
     falls = [(criteria[k] - criteria[k + 1], ordered[k + 1].rank - ordered[k].rank) for k in range(len(fits) - 1)]
-    return _table(ordered, falls, largest._test_df)
+    return _table(ordered, falls, np.inf if by_likelihood else largest._test_df)
 
 
 def _of_curves(fits: Sequence[Any]) -> Frame:
@@ -63,13 +64,17 @@ def _of_curves(fits: Sequence[Any]) -> Frame:
 
 def _table(ordered: Sequence[Any], falls: list[tuple[float, int]], df: float) -> Frame:
     largest = ordered[-1]
-    tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion, df)
+    tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion if df < np.inf else 1.0, df)
     own = {"term": [fit.formula for fit in ordered], "df_residual": [fit.df_residual for fit in ordered]}
     return largest._table(own | {"residual_deviance": [fit.deviance for fit in ordered]} | tests)
 
 
 def _require_same_kind(small: CoefficientFit, large: CoefficientFit) -> None:
     def kind(fit: CoefficientFit) -> str:
+        if fit._loss_name.startswith("pinball"):
+            raise OptionError("Quantile fits have no likelihood-ratio test. Use the larger fit's hypothesis().")
+        if hasattr(fit, "_given_df"):
+            return f"Student-t with {'estimated' if fit._given_df is None else format(fit._given_df, 'g')} df"
         if not isinstance(fit, GlmCore):
             return "multinomial"
         if fit._method.firth:

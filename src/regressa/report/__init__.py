@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regressa.data.atomic import replacing, writable
 from regressa.data.source import Data
 from regressa.models.fit import Fit
 
+if TYPE_CHECKING:
+    from regressa.models.quantile import QuantilesFit
 
-def write_report(fit: Fit, path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]) -> None:
+
+def write_report(
+    fit: "Fit | QuantilesFit", path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]
+) -> None:
     from regressa.report.page import page  # Matplotlib and Jinja2 are slow to import
 
     writable(path)

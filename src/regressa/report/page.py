@@ -15,10 +15,12 @@ from regressa.display.summary import figure, p_text, printable
 from regressa.inference.changes import predictors
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.fit import Fit
+from regressa.models.quantile import QuantilesFit
 from regressa.plots.canvas import Panel
 from regressa.plots.catalogue import kinds_of
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Request
+from regressa.plots.robust import process_panels
 
 _MOST_EFFECTS = 12
 _LAST = ("Residuals", "Predictions", "Effects", "Coefficients", "Solver")  # a model's own sections come before these
@@ -45,10 +47,9 @@ class Section(NamedTuple):
     pictures: list[Picture]
 
 
-def page(fit: Fit, data: Data, errors: Mapping[str, Any]) -> str:
+def page(fit: Fit | QuantilesFit, data: Data, errors: Mapping[str, Any]) -> str:
     """`errors` are the options that choose the standard errors."""
     summary = fit.summary(**errors)
-    asked = Request(fit, data, None, errors)
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -58,7 +59,11 @@ def page(fit: Fit, data: Data, errors: Mapping[str, Any]) -> str:
     )
     environment.filters.update(figure=figure, p_text=p_text)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    checks = fit._checks(asked.tiles) if isinstance(fit, CoefficientFit) else []
+    if isinstance(fit, QuantilesFit):
+        section = Section("Coefficients", "", list(map(_picture, process_panels(fit._fits, None, errors))))
+        return template.render(summary=summary, checks=[], sections=[section], version=__version__)
+    asked = Request(fit, data, None, errors)
+    checks = fit._checks(asked.tiles) if isinstance(fit, CoefficientFit) and fit._has_checks else []
     return template.render(summary=summary, checks=checks, sections=_sections(asked), version=__version__)
 
 

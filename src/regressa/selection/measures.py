@@ -9,13 +9,24 @@ from regressa.metrics.ranking import gini_by_row
 from regressa.models.training import require_choice
 
 Metric: TypeAlias = Literal[
-    "mse", "rmse", "mae", "r2", "mean_deviance", "deviance_explained", "log_loss", "brier", "accuracy", "auc", "gini"
+    "mse",
+    "rmse",
+    "mae",
+    "r2",
+    "mean_deviance",
+    "deviance_explained",
+    "log_loss",
+    "brier",
+    "accuracy",
+    "auc",
+    "gini",
+    "pinball",
 ]
 
 HIGHER_IS_BETTER = ("r2", "deviance_explained", "accuracy", "auc", "gini")
 RANKING = "misranked"  # the one loss that depends on the other rows too
 LOSSES = dict.fromkeys(("mse", "rmse", "r2", "brier"), "squared") | {"mae": "absolute", "accuracy": "wrong"}
-LOSSES |= dict.fromkeys(("mean_deviance", "deviance_explained", "log_loss"), "deviance")
+LOSSES |= dict.fromkeys(("mean_deviance", "deviance_explained", "log_loss", "pinball"), "deviance")
 LOSSES |= dict.fromkeys(("auc", "gini"), RANKING)
 
 
@@ -31,6 +42,8 @@ def metrics_for(measure: str, classes: bool, binary: bool) -> list[str]:
         return [*of_classes, "gini", "mean_deviance"]
     if binary and measure == "binomial":
         return [*of_classes, "gini", *of_numbers, "mean_deviance"]
+    if measure.startswith("pinball"):
+        return ["pinball", *of_numbers, "gini"]
     if measure == "gaussian":
         return [*of_numbers, *of_classes[1:] * binary, "gini", "mean_deviance"]
     return ["mean_deviance", *of_numbers, *["auc"] * binary, "gini"]

@@ -124,7 +124,7 @@ def grid_search(
         time: A column that orders the rows. Each fold is then predicted from earlier rows only.
         stratify: Give each fold the response's mix. By default, if the response is a class.
         shuffle: Assign the rows at random, and not in their order.
-        metric: By default the model's own loss: mse, log_loss or mean_deviance.
+        metric: By default the model's own loss: mse, log_loss, pinball or mean_deviance.
         weights: Prior weights, for the fits and the scores: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
         offset: A known part of the linear predictor: a column or an expression.

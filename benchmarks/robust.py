@@ -35,13 +35,15 @@ def run(tools: list[str]) -> list[Race]:
             seconds, peer = timed(lambda: QuantReg(y, x).fit(0.5, p_tol=1e-4))
         fits["statsmodels"] = (seconds,), peer.params
     race, with_r = Race("median regression, 500,000 x 10", 5), Race("the same, against R", 1)
-    code = 'x <- cbind(1, as.matrix(d[-ncol(d)])); t <- system.time(f <- rq.fit.pfn(x, d$y)); cat(t[3], f$coef)'
+    code = "x <- cbind(1, as.matrix(d[-ncol(d)])); t <- system.time(f <- rq.fit.pfn(x, d$y)); cat(t[3], f$coef)"
     if "quantreg" in tools and (printed := in_r("quantreg", f"set.seed(1); {code}", {"d": frame})):
         fits["quantreg"] = (printed[0],), np.array(printed[1:])
     losses = {tool: float(abs(y - x @ coefficients).sum() / 2) for tool, (_, coefficients) in fits.items()}
     for tool, (times, _) in fits.items():
-        fault = "its loss is not the least" if tool == OURS and losses[tool] > min(losses.values()) * (1 + 1e-13) else None
-        entry = Entry(tuple(times), True, fault, f"loss {losses[tool]:.6f}")
+        fault = (
+            "its loss is not the least" if tool == OURS and losses[tool] > min(losses.values()) * (1 + 1e-13) else None
+        )
+        entry = Entry(tuple(times), tool != "quantreg", fault, f"loss {losses[tool]:.6f}")
         for each in {OURS: (race, with_r), "quantreg": (with_r,)}.get(tool, (race,)):
             each.entries[tool] = entry
         print(f"{race.title}: {tool} {max(times):.3g} s", file=sys.stderr)
@@ -49,5 +51,5 @@ def run(tools: list[str]) -> list[Race]:
         from sklearn.linear_model import QuantileRegressor
 
         seconds = timing.once(lambda: QuantileRegressor(alpha=0, solver="highs-ipm").fit(x[:_FEWER, 1:], y[:_FEWER]))[0]
-        race.entries["scikit-learn"] = Entry((seconds * ROWS / _FEWER,), True, None, f"scaled from {_FEWER:,} rows")
+        race.entries["scikit-learn"] = Entry((seconds * ROWS / _FEWER,), False, None, f"scaled from {_FEWER:,} rows")
     return [race, with_r] if "quantreg" in fits else [race]

@@ -143,6 +143,17 @@ def test_intervals_cover_where_the_spread_varies(q):
     assert 0.92 < np.mean(covered) < 0.98
 
 
+def test_errors_are_right_where_rows_of_high_leverage_vary_most():
+    slopes = []
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        x = np.exp(0.6 * random.normal(size=200))
+        fit = rg.quantile("y ~ x", {"x": x, "y": x * random.normal(size=200)})
+        slopes.append((fit.coef["x"], fit.se["x"]))
+    estimates, errors = np.transpose(slopes)
+    assert_allclose(errors.mean(), estimates.std(), rtol=0.15)
+
+
 def test_copies_of_rows_in_clusters_add_no_precision():
     data = sample(400) | {"row": np.arange(400)}
     copies = rg.quantile("y ~ x", {name: values.repeat(5) for name, values in data.items()})

@@ -10,8 +10,9 @@ from regressa.arrays import Floats, Integers
 from regressa.design.tiles import Tile, Tiles
 from regressa.linalg.gram import Gram, Inverse, invert, invert_factor, triangle_of
 from regressa.solvers.likelihood import triangle
-from regressa.solvers.quantile import Quantiles, pinball, rounding
+from regressa.solvers.quantile import PerTile, Quantiles, pinball, rounding
 
+_LEAST_SCALE = 0.25
 _POOLING = 2.0  # rows in the window, at which a part of the design trusts its own density as much as the common one
 
 
@@ -35,10 +36,31 @@ def half_width(rows: float, q: float) -> float:
     return 2 / 3 * rows ** (-1 / 3) * 1.96 ** (2 / 3) * (1.5 * NormalDist().pdf(z) ** 2 / (2 * z * z + 1)) ** (1 / 3)
 
 
+def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
+    """A rough linear model of the residuals' size, beside their mean size. Rare levels shrink towards the others."""
+    tiles, layout = solver.tiles, solver.tiles.design.layout
+    some = abs(tiles.thinned(lambda tile: residuals(tile, working), 4096)[0])
+    some = some[some > 0] if some.any() else np.ones(1)
+    most = 2 * np.quantile(some, 0.9, method="inverted_cdf")
+    mean = np.minimum(some, most).mean()
+
+    def work(tile: Tile) -> tuple[Floats, Gram]:
+        size = abs(residuals(tile, working))
+        weights = tile.weigh(1.0 * (size > 0))
+        return tile.x.products(weights * (np.minimum(size, most) / mean - 1), weights)
+
+    right, gram = tiles.sum(work)
+    of_term = np.bincount(layout.term_of + 1, gram.diagonal())[layout.term_of + 1] / rows
+    ridge = np.where(layout.position < layout.dense, 1e-10 * gram.diagonal(), 4 * of_term)
+    slopes = inverse.solve(right) if (inverse := invert(gram, solver.rank.columns, ridge)) else 0 * right
+    return lambda tile: np.maximum(1 + tile.x.times(slopes), _LEAST_SCALE)
+
+
 def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread:
-    """The density is that of the residuals in a window about zero, without those that any vertex has at zero."""
+    """The density is that of the scaled residuals in a window about zero, without those that any vertex has at zero."""
     tiles, columns = solver.tiles, solver.rank.columns
-    some = np.sort(tiles.thinned(lambda tile: residuals(tile, working), 2**15 / min(1, 50 * q, 50 * (1 - q)))[0])
+    scales, most = _scales(solver, working, rows), int(min(2**15 / min(1, 50 * q, 50 * (1 - q)), 2**22))
+    some = np.sort(tiles.thinned(lambda tile: residuals(tile, working) / scales(tile), most)[0])
     first, last = int(some.searchsorted(0)), int(some.searchsorted(0, "right"))
     forced = min(last - first, round(len(columns) * len(some) / rows))
     some, last = np.delete(some, slice(first, first + forced)), last - forced
@@ -49,10 +71,11 @@ def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread
 
     def inside(residual: Floats) -> Floats:
         """A half at each end, where a discrete response may have many rows."""
-        return (np.sign(residual - low) + np.sign(high - residual)) / 2
+        depth, blur = np.minimum(residual - low, high - residual), 1e-9 * (high - low)
+        return (1.0 * (depth > blur) + (depth >= -blur)) / 2
 
     def sums(tile: Tile) -> Floats:
-        within = inside(residual := residuals(tile, working))
+        within = inside((residual := residuals(tile, working)) / scales(tile))
         return np.array([tile.total(pinball(residual, q)), tile.count_up(1.0 * (residual == 0)), tile.count_up(within)])
 
     loss, zeros, count = tiles.sum(sums).tolist()
@@ -63,10 +86,10 @@ def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread
     common = count / (rows - forced)
 
     def densities(tile: Tile) -> Floats:
-        own = inside(residual := residuals(tile, working))
+        own = inside((residual := residuals(tile, working)) / (scale := scales(tile)))
         own[residual == 0] += (common - at_zero) * forced / max(zeros, 1)
         pooled = 1 / (1 + common / (_POOLING * solver.reach(tile) ** 2 * tile.precision))
-        return tile.weigh(own + pooled * (common - own))
+        return tile.weigh((own + pooled * (common - own)) / scale)
 
     def variances(tile: Tile) -> Floats:
         return tile.weigh(tile.precision) * (q * (1 - q))

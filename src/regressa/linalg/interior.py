@@ -8,7 +8,7 @@ import numpy as np
 from regressa import progress
 from regressa.arrays import Floats
 
-_MOST_STEPS = 300
+_MOST_STEPS = 1000
 
 
 class Matrix(Protocol):
@@ -72,14 +72,16 @@ def central_path(hinges: Hinges, borne: float = 0.5) -> Iterator[Iterate]:
                 borne_more = give * (push - sides * x.times(change))
                 by_held = np.array([borne_more, -borne_more])
                 by_slack = aim - slack - ratio * by_held
-                length = 1 / max(-(by_held / held).min(), -(by_slack / slack).min(), 0.99)
+                lengths = 1 / np.maximum([-(by_held / held).min(), -(by_slack / slack).min()], 0.99)
+                if penalty.any():  # it ties the primal step to the dual one
+                    lengths[:] = lengths.min()
                 if not correcting:
-                    reached = total((held + length * by_held) * (slack + length * by_slack))
+                    reached = total((held + lengths[0] * by_held) * (slack + lengths[1] * by_slack))
                     centre = max(reached / spread, 1e-2) ** 3 * spread / (2 * len(sides) * cost.sum())
-                    aim = (centre - min(2 * length, 1) * by_held * by_slack) / held
+                    aim = (centre - min(2 * lengths.min(), 1) * by_held * by_slack) / held
         except np.linalg.LinAlgError:
             return
-        length = min(0.995 * length, 1)
-        theta, unmet = theta + length * change, unmet * (1 - length)
-        held += length * by_held
-        slack += length * by_slack
+        lengths = np.minimum(0.995 * lengths, 1)
+        theta, unmet = theta + lengths[1] * change, unmet * (1 - lengths[0])
+        held += lengths[0] * by_held
+        slack += lengths[1] * by_slack

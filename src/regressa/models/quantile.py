@@ -236,7 +236,7 @@ def quantile(
 
 
 def _quantiles(q: Any) -> list[float]:
-    given = list(q) if isinstance(q, list | tuple) or getattr(q, "shape", ()) else [q]
+    given = list(q) if isinstance(q, list | tuple) or len(getattr(q, "shape", ())) > 0 else [q]
     if not given or not all(isinstance(each, Real) and _EXTREME <= float(each) <= 1 - _EXTREME for each in given):
         raise OptionError(
             f"q must be a number from {_EXTREME:f} to {1 - _EXTREME:f}, such as 0.9, or a list of them; not {q!r}."

@@ -35,7 +35,7 @@ class StudentModel(Model):
         residual = tile.y - tile.eta(self.estimates.working)
         if self.scale:
             return row_weights(squares(tile, residual, self.scale), self.df)
-        return (1 + 1 / self.df) * (squares(tile, residual, self.noise or 1.0) <= 1)
+        return np.where(squares(tile, residual, self.noise or 1.0) <= 1, 1 + 1 / self.df, 0.0)
 
     def scores(self, tile: Tile) -> Floats:
         return ((tile.y - tile.eta(self.estimates.working)) * self.weights(tile) * tile.precision)[None]

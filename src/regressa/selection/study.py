@@ -92,7 +92,7 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
         raise OptionError(
             "by gives a model for each group, with no single score. Take one group at a time, without by."
         )
-    if name == "quantile" and np.ndim(options.get("q")):
+    if name == "quantile" and np.ndim(options.get("q", 0.5)):
         raise OptionError("Each quantile has a loss of its own. Validate one q at a time.")
     per_row = {option: options.pop(option) for option in _PER_ROW if option in options}
     return Candidate(label or (f"{name}({', '.join(own)})" if own else name), model, options, per_row, formula)

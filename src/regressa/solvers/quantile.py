@@ -7,7 +7,7 @@ program bounded. The answer is optimal if none of the others has reached the fit
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from regressa.errors import ConvergenceError
 from regressa.resources import current, require_memory_for
 from regressa.solvers.aliasing import Rank
 from regressa.solvers.vertex import ROUNDING, Coded, Program, Whitened, minimise, typical
+
+PerTile: TypeAlias = Callable[[Tile], Floats]
 
 _FEW_ROWS = 8000
 _DELICATE = 1e6
@@ -36,6 +38,10 @@ def rounding(tile: Tile, working: Floats) -> Floats:
     """What it may add to each residual."""
     size = abs(tile.y) + min(abs(working).sum(), 30 * abs(working).max(initial=0))
     return ROUNDING * (size if tile.offset is None else size + abs(tile.offset))
+
+
+def _remembered(tiles: Tiles, work: PerTile) -> PerTile:
+    return cast(PerTile, Memo(tiles, work))
 
 
 class _Held(NamedTuple):
@@ -59,7 +65,8 @@ class Quantiles:
         self.row_bytes = 320 + 16 * (len(layout.products) + len(layout.blocks) + self.whitened * tiles.design.size)
         form = Form(layout, rank.inverse, rank.condition > _DELICATE and self.whitened)
         least = 1e-12 / self.weight
-        self._reach = Memo(tiles, lambda tile: np.sqrt(np.maximum(tile.x.quadratic(form), least)))
+        # In proportion to the standard error of each row's fitted value.
+        self.reach = _remembered(tiles, lambda tile: np.sqrt(np.maximum(tile.x.quadratic(form), least)))
 
     @cached_property
     def spaced(self) -> Floats:
@@ -97,8 +104,8 @@ class Quantiles:
             return np.where(chosen, weights / np.minimum(chance, 1), 0.0)
 
         self._require(2 * wanted + share * self.rows)
-        sampled = Memo(self.tiles, drawn)
-        sample, origin = self._gather(working, lambda tile, _: (sampled(tile), 0.0), True)[0], working  # type: ignore[arg-type, return-value]
+        sampled = _remembered(self.tiles, drawn)
+        sample, origin = self._gather(working, lambda tile, _: (sampled(tile), 0.0), True)[0], working
         if not (solved := _minimised(sample, q)):
             return None
         theta = solved[0]
@@ -121,12 +128,6 @@ class Quantiles:
                 theta = theta + solved[0]
             share *= 2 if attempt or not solved else 1
         return None
-
-    def reach(self, tile: Tile) -> Floats:
-        """In proportion to the standard error of each row's fitted value."""
-        reach = self._reach(tile)
-        assert reach is not None
-        return reach
 
     def _require(self, rows: float) -> None:
         require_memory_for(
@@ -164,7 +165,7 @@ class Quantiles:
         return self.tiles.sum(lambda tile: tile.total(pinball(responses(tile) - level, q)))
 
     def _level(self, q: float) -> float:
-        def work(tile: Tile) -> tuple[float, Floats, Floats]:
+        def work(tile: Tile) -> tuple[float, Floats, Array]:
             y = responses(tile)
             values, which = np.unique(y[inside := (y >= low) & (y <= high)], return_inverse=True)
             weights = None if tile.weights is None else tile.weights[inside]
@@ -184,7 +185,7 @@ class Quantiles:
 class _Band:
     """The rows within `width` standard errors of a fit, and those that tie with it."""
 
-    def __init__(self, solver: Quantiles, working: Floats, width: float, tie: float, sampled: Memo) -> None:
+    def __init__(self, solver: Quantiles, working: Floats, width: float, tie: float, sampled: PerTile) -> None:
         self.reach, self.working, self.width, self.tie, self.sampled = solver.reach, working, width, tie, sampled
         self.moved = 0 * working
 
@@ -200,7 +201,6 @@ class _Band:
     def costs(self, q: float, tile: Tile, residual: Floats) -> tuple[Floats, Floats]:
         """And the loss's slope for the part of each row's weight that its cost does not cover."""
         weights, sampled = tile.weigh(np.ones(tile.count)), self.sampled(tile)
-        assert sampled is not None
         cost = np.where(self._inside(tile, residual), weights, sampled)
         return cost, (weights - cost) * ((residual < 0) - q)
 

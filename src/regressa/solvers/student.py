@@ -92,7 +92,7 @@ class Search:
         return _VANISHED * (self.sizes[0] + min(abs(working).sum(), 30 * abs(working).max(initial=0))) * self.sizes[1]
 
     def exact(self, tile: Tile, working: Floats) -> Floats:
-        return 1.0 * (squares(tile, tile.y - tile.eta(working), 1e3 * self.noise(working) or 1.0) <= 1)
+        return np.where(squares(tile, tile.y - tile.eta(working), 1e3 * self.noise(working) or 1.0) <= 1, 1.0, 0.0)
 
     def best(self, guess: Floats) -> Peak:
         """`guess` is near the least-squares fit."""
@@ -102,8 +102,8 @@ class Search:
             return normal._replace(df=self.given or inf)
         if self.given and self.given <= (needed := size / (self.rows - size)):
             raise OptionError(
-                f"With {size:,} coefficients and {self.rows:,.0f} rows, df must be over {needed:.3g}, or the likelihood "
-                "has no bound at any fit through that many rows. Raise df, or use fewer terms."
+                f"With {size:,} coefficients and {self.rows:,.0f} rows, df must be over {needed:.3g}, or the "
+                "likelihood has no bound at any fit through that many rows. Raise df, or use fewer terms."
             )
         light = not self.given and kurtosis <= 3  # then the normal fit is a maximum, though perhaps not the highest
         starts = self._starts(normal, kurtosis)

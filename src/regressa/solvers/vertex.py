@@ -144,7 +144,7 @@ def minimise(program: Program) -> tuple[Floats, bool] | None:
 def _interior(program: Program, far: float) -> Floats | None:
     x, y, cost, linear, _, q = program
     hinges = Hinges(x, y, cost, np.ones((1, 1)), 0.0, linear, np.zeros(x.size))
-    best, least, idle = None, 1e-6 * far, 0
+    best, least, idle = None, 1e-11 * far, 0
     for theta, _, outside, spread, unmet in central_path(hinges, 1 - q):
         gap = max(spread / len(y) / min(q, 1 - q), unmet)
         if gap < least:
@@ -197,7 +197,7 @@ def _distances(program: Program, residual: Floats, along: Floats, linear: Floats
     """How far downhill each row's kink is, in one direction or in one for each group. On the level, the fit sinks."""
 
     def sums(values: Floats) -> Floats:
-        return values.sum() if group is None else np.bincount(group, values, len(linear) + 1)[:-1]
+        return np.asarray(values.sum() if group is None else np.bincount(group, values, len(linear) + 1)[:-1], float)
 
     size, weighted = abs(along), program.cost * along
     slope, level = linear - sums(weighted * (residual > 0)), 1e-11 * sums(abs(weighted))

@@ -113,7 +113,7 @@ def test_an_ill_conditioned_basis_gives_the_fit_of_a_good_one():
     data = sample(300)
     raw, good = (rg.quantile(f"y ~ poly(x + 3, 7{more})", data) for more in (", raw = TRUE", ""))
     assert_allclose(raw.deviance, good.deviance, rtol=1e-7)
-    assert_allclose(*(fit.predict(interval="confidence")["std_error"] for fit in (raw, good)), rtol=0.1)
+    assert_allclose(*(fit.predict(interval="confidence")["std_error"] for fit in (raw, good)), rtol=1e-3)
 
 
 def test_frequencies_offsets_and_aliases():

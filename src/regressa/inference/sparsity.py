@@ -8,6 +8,7 @@ import numpy as np
 
 from regressa.arrays import Floats, Integers
 from regressa.design.tiles import Tile, Tiles
+from regressa.inference.rows import DELICATE
 from regressa.linalg.gram import Gram, Inverse, invert, invert_factor, triangle_of
 from regressa.solvers.likelihood import triangle
 from regressa.solvers.quantile import PerTile, Quantiles, pinball, rounding
@@ -36,6 +37,10 @@ def half_width(rows: float, q: float) -> float:
     return 2 / 3 * rows ** (-1 / 3) * 1.96 ** (2 / 3) * (1.5 * NormalDist().pdf(z) ** 2 / (2 * z * z + 1)) ** (1 / 3)
 
 
+def _is_delicate(solver: Quantiles) -> bool:
+    return solver.rank.condition > DELICATE and solver.whitened
+
+
 def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
     """A rough linear model of the residuals' size, beside their mean size. Rare levels shrink towards the others."""
     tiles, layout = solver.tiles, solver.tiles.design.layout
@@ -44,15 +49,21 @@ def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
     most = 2 * np.quantile(some, 0.9, method="inverted_cdf")
     mean = np.minimum(some, most).mean()
 
+    def telling(tile: Tile) -> Floats:
+        return tile.weigh(np.sign(abs(residuals(tile, working))))
+
     def work(tile: Tile) -> tuple[Floats, Gram]:
-        size = abs(residuals(tile, working))
-        weights = tile.weigh(1.0 * (size > 0))
+        weights = tile.weigh(np.sign(size := abs(residuals(tile, working))))
         return tile.x.products(weights * (np.minimum(size, most) / mean - 1), weights)
 
     right, gram = tiles.sum(work)
     of_term = np.bincount(layout.term_of + 1, gram.diagonal())[layout.term_of + 1] / rows
-    ridge = np.where(layout.position < layout.dense, 1e-10 * gram.diagonal(), 4 * of_term)
-    slopes = inverse.solve(right) if (inverse := invert(gram, solver.rank.columns, ridge)) else 0 * right
+    ridge, columns = 4 * of_term * (layout.position >= layout.dense), solver.rank.columns
+    if _is_delicate(solver):
+        inverse = invert_factor(np.vstack([triangle(tiles, telling), np.diag(np.sqrt(ridge))]), columns)
+    else:
+        inverse = invert(gram, columns, ridge + 1e-12 * gram.diagonal())
+    slopes = inverse.solve(right) if inverse else 0 * right
     return lambda tile: np.maximum(1 + tile.x.times(slopes), _LEAST_SCALE)
 
 
@@ -94,7 +105,7 @@ def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread
     def variances(tile: Tile) -> Floats:
         return tile.weigh(tile.precision) * (q * (1 - q))
 
-    found = _sandwich(tiles, columns, densities, variances, solver.rank.condition > 1e7 and solver.whitened)
+    found = _sandwich(tiles, columns, densities, variances, _is_delicate(solver))
     bread, covariance = found or (unknown, unknown)
     covariance = Inverse(covariance.extra * (high - low) ** 2, covariance.root * (high - low))
     return Spread(bread.scaled(high - low), covariance, loss, int(zeros), min(rows - len(columns), max(count, 2)))

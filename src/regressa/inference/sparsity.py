@@ -11,7 +11,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.inference.rows import DELICATE
 from regressa.linalg.gram import Gram, Inverse, invert, invert_factor, triangle_of
 from regressa.solvers.likelihood import triangle
-from regressa.solvers.quantile import PerTile, Quantiles, pinball, rounding
+from regressa.solvers.quantile import PerTile, Quantiles, pinball, remembered, rounding
 
 _LEAST_SCALE = 0.25
 _POOLING = 2.0  # rows in the window, at which a part of the design trusts its own density as much as the common one
@@ -41,7 +41,7 @@ def _is_delicate(solver: Quantiles) -> bool:
     return solver.rank.condition > DELICATE and solver.whitened
 
 
-def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
+def _scales(solver: Quantiles, working: Floats, rows: int, residuals_of: PerTile) -> PerTile:
     """A rough linear model of the residuals' size, beside their mean size. Rare levels shrink towards the others."""
     tiles, layout = solver.tiles, solver.tiles.design.layout
     some = abs(tiles.thinned(lambda tile: residuals(tile, working), 4096)[0])
@@ -50,10 +50,10 @@ def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
     mean = np.minimum(some, most).mean()
 
     def telling(tile: Tile) -> Floats:
-        return tile.weigh(np.sign(abs(residuals(tile, working))))
+        return tile.weigh(np.sign(abs(residuals_of(tile))))
 
     def work(tile: Tile) -> tuple[Floats, Gram]:
-        weights = tile.weigh(np.sign(size := abs(residuals(tile, working))))
+        weights = tile.weigh(np.sign(size := abs(residuals_of(tile))))
         return tile.x.products(weights * (np.minimum(size, most) / mean - 1), weights)
 
     right, gram = tiles.sum(work)
@@ -70,7 +70,8 @@ def _scales(solver: Quantiles, working: Floats, rows: int) -> PerTile:
 def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread:
     """The density is that of the scaled residuals in a window about zero, without those that any vertex has at zero."""
     tiles, columns = solver.tiles, solver.rank.columns
-    scales, most = _scales(solver, working, rows), int(min(2**15 / min(1, 50 * q, 50 * (1 - q)), 2**22))
+    residuals_of = remembered(tiles, lambda tile: residuals(tile, working))
+    scales, most = _scales(solver, working, rows, residuals_of), int(min(2**15 / min(1, 50 * q, 50 * (1 - q)), 2**22))
     some = np.sort(tiles.thinned(lambda tile: residuals(tile, working) / scales(tile), most)[0])
     first, last = int(some.searchsorted(0)), int(some.searchsorted(0, "right"))
     forced = min(last - first, round(len(columns) * len(some) / rows))
@@ -80,13 +81,15 @@ def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread
     ends = np.clip([min(centre - reach, first - 1), max(centre + reach - 1, last)], 0, len(some) - 1)
     low, high = (min(some[ends[0]], 0), max(some[ends[1]], 0)) if len(some) else (0, 0)
 
+    scales_of = remembered(tiles, scales)
+
     def inside(residual: Floats) -> Floats:
         """A half at each end, where a discrete response may have many rows."""
         depth, blur = np.minimum(residual - low, high - residual), 1e-9 * (high - low)
         return (1.0 * (depth > blur) + (depth >= -blur)) / 2
 
     def sums(tile: Tile) -> Floats:
-        within = inside((residual := residuals(tile, working)) / scales(tile))
+        within = inside((residual := residuals_of(tile)) / scales_of(tile))
         return np.array([tile.total(pinball(residual, q)), tile.count_up(1.0 * (residual == 0)), tile.count_up(within)])
 
     loss, zeros, count = tiles.sum(sums).tolist()
@@ -97,7 +100,7 @@ def spread_of(solver: Quantiles, working: Floats, q: float, rows: int) -> Spread
     common = count / (rows - forced)
 
     def densities(tile: Tile) -> Floats:
-        own = inside((residual := residuals(tile, working)) / (scale := scales(tile)))
+        own = inside((residual := residuals_of(tile)) / (scale := scales_of(tile)))
         own[residual == 0] += (common - at_zero) * forced / max(zeros, 1)
         pooled = 1 / (1 + common / (_POOLING * solver.reach(tile) ** 2 * tile.precision))
         return tile.weigh((own + pooled * (common - own)) / scale)

@@ -15,6 +15,7 @@ from regressa.arrays import Array, Floats, Mask
 from regressa.design.matrix import BlockMatrix, Form
 from regressa.design.tiles import Memo, Tile, Tiles
 from regressa.errors import ConvergenceError
+from regressa.linalg.gram import Gram, invert
 from regressa.resources import current, require_memory_for
 from regressa.solvers.aliasing import Rank
 from regressa.solvers.vertex import ROUNDING, Coded, Program, Whitened, minimise, typical
@@ -40,7 +41,7 @@ def rounding(tile: Tile, working: Floats) -> Floats:
     return ROUNDING * (size if tile.offset is None else size + abs(tile.offset))
 
 
-def _remembered(tiles: Tiles, work: PerTile) -> PerTile:
+def remembered(tiles: Tiles, work: PerTile) -> PerTile:
     return cast(PerTile, Memo(tiles, work))
 
 
@@ -66,7 +67,7 @@ class Quantiles:
         form = Form(layout, rank.inverse, rank.condition > _DELICATE and self.whitened)
         least = 1e-12 / self.weight
         # In proportion to the standard error of each row's fitted value.
-        self.reach = _remembered(tiles, lambda tile: np.sqrt(np.maximum(tile.x.quadratic(form), least)))
+        self.reach = remembered(tiles, lambda tile: np.sqrt(np.maximum(tile.x.quadratic(form), least)))
 
     @cached_property
     def spaced(self) -> Floats:
@@ -104,20 +105,30 @@ class Quantiles:
             return np.where(chosen, weights / np.minimum(chance, 1), 0.0)
 
         self._require(2 * wanted + share * self.rows)
-        sampled = _remembered(self.tiles, drawn)
+        sampled = remembered(self.tiles, drawn)
         sample, origin = self._gather(working, lambda tile, _: (sampled(tile), 0.0), True)[0], working
         if not (solved := _minimised(sample, q)):
             return None
-        theta = solved[0]
-        for attempt in range(12):
-            if share > 0.7:
-                break
-            working, residual = origin + sample.x.working(theta), sample.residual - sample.x.times(theta)
+
+        def band_at(theta: Floats, share: float) -> _Band:
+            residual = sample.residual - sample.x.times(theta)
             order = np.argsort(distance := abs(residual) / sample.reach)
             running = np.cumsum(sample.cost[order])
             # The rows that the sample's fit passes through say nothing of the others.
             place = min(running.searchsorted(share * running[-1]) + sample.x.size, len(order) - 1)
-            band = _Band(self, working, distance[order[place]], 1e-9 * typical(residual, sample.noise), sampled)
+            tie = 1e-9 * typical(residual, sample.noise)
+            return _Band(self, origin + sample.x.working(theta), distance[order[place]], tie, sampled)
+
+        # One Newton step on all the rows usually leaves an error that a far narrower band holds.
+        theta, shares = solved[0], [share, *(share * 2.0 ** np.arange(11))]
+        step = self._newton(q, band := band_at(theta, share), sample.x)
+        if step is not None and (abs(sample.x.times(step)) < band.width * sample.reach).all():
+            theta = theta + step
+            shares.insert(0, min(share / 12 + 4 * np.sqrt(share * sample.x.size / self.rows), share))
+        for share in shares:
+            if share > 0.7:
+                break
+            working = (band := band_at(theta, share)).working
             if self.rows * self.row_bytes > current().memory:
                 self._require(wanted + self.tiles.sum(band.count))
             held, slope = self._gather(working, partial(band.costs, q))
@@ -126,8 +137,20 @@ class Quantiles:
                 if not self.tiles.sum(band.astray):
                     return working + band.moved, solved[1]
                 theta = theta + solved[0]
-            share *= 2 if attempt or not solved else 1
         return None
+
+    def _newton(self, q: float, band: "_Band", x: Whitened | Coded) -> Floats | None:
+        """The step from a band's middle, with the curvature that its rows show, in the coordinates of `x`."""
+
+        def work(tile: Tile) -> tuple[Floats, Gram]:
+            residual, half = tile.y - tile.eta(band.working), band.width * self.reach(tile)
+            return tile.x.products(tile.weigh(q - (residual < 0)), tile.weigh((abs(residual) < half) / (2 * half)))
+
+        if not band.width > 0:
+            return None
+        pull, gram = self.tiles.sum(work)
+        inverse = invert(gram, self.rank.columns)
+        return None if inverse is None else x.of_working(inverse.solve(pull))
 
     def _require(self, rows: float) -> None:
         require_memory_for(

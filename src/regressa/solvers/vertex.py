@@ -33,6 +33,9 @@ class Whitened:
     def of_sum(self, working: Floats) -> Floats:
         return working @ self.root
 
+    def of_working(self, working: Floats) -> Floats:
+        return np.asarray(np.linalg.lstsq(self.root, working)[0], float)
+
     def times(self, coefficients: Floats) -> Floats:
         return coefficients @ self.x
 
@@ -69,6 +72,8 @@ class Coded:
 
     def of_sum(self, working: Floats) -> Floats:
         return working[self.columns]
+
+    of_working = of_sum
 
     def times(self, coefficients: Floats) -> Floats:
         return self.blocks.times(self.working(coefficients))

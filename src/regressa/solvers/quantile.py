@@ -144,7 +144,9 @@ class Quantiles:
 
         def work(tile: Tile) -> tuple[Floats, Gram]:
             residual, half = tile.y - tile.eta(band.working), band.width * self.reach(tile)
-            return tile.x.products(tile.weigh(q - (residual < 0)), tile.weigh((abs(residual) < half) / (2 * half)))
+            return tile.x.products(
+                tile.weigh(np.where(residual < 0, q - 1, q)), tile.weigh((abs(residual) < half) / (2 * half))
+            )
 
         if not band.width > 0:
             return None

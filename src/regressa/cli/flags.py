@@ -13,7 +13,7 @@ _OF_SEVERAL = {
     "folds": "The number of folds by which a model tunes itself.",
     "degree": "The degree of svr's polynomial kernel, or of loess's local fits.",
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
-    "penalty": "The penalty's size; for elastic_net, glmnet's lambda. By default it is chosen from the data.",
+    "penalty": "The penalty's size: glmnet's lambda for elastic_net, a ridge for rbf, a prior precision for networks.",
     "rule": "Choose the model of least held-out error, or the simplest within one standard error of that.",
     "start": "First values: for glm, the coefficients in order, as 0,1.5; for nls, by name, as a=1,b=0.5.",
     "seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows.",

@@ -22,6 +22,7 @@ TOPICS = (
     "smoothers",
     "gp",
     "curves",
+    "neural",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

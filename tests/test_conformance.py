@@ -56,15 +56,16 @@ def test_results_have_a_row_for_each_row(name):
     assert_allclose(fit.predict(data.iloc[40:41]), fitted[40:41], rtol=1e-12)
     assert fit.predict(data.iloc[:0]).shape == (0, *fitted.shape[1:])
     assert fit.augment().index.equals(data.index)
+    own = {"loglik", "mean_loglik"} if CASES[name].model in ("mlp", "mdn") else set()
     if fitted.ndim == 1:
         assert_array_equal(fit.augment()["fitted"], fitted)
-        of_response = {"mse", "rmse", "mae", "r2", "deviance"}
+        of_response = {"mse", "rmse", "mae", "r2", "deviance"} | own
         assert fit.score().keys() - {"pinball"} == (
             {"loglik", "mean_loglik"} if isinstance(fit, rg.DistributionFit) else of_response
         )
     else:
         assert_array_equal(fit.augment().filter(like="probability_"), fitted)
-        assert {"accuracy", "log_loss", "brier", "deviance"} == fit.score().keys()
+        assert {"accuracy", "log_loss", "brier", "deviance"} | own == fit.score().keys()
     assert len(fit.glance()) == 1
     assert "<table" in fit._repr_html_()
 

@@ -44,6 +44,10 @@ if TYPE_CHECKING:
     from regressa.models.piecewise_fit import PiecewiseFit
     from regressa.models.quantile import QuantilesFit, quantile
     from regressa.models.quantile_fit import QuantileFit
+    from regressa.models.mdn import mdn
+    from regressa.models.mdn_fit import MdnFit
+    from regressa.models.mlp import mlp
+    from regressa.models.mlp_fit import MlpClassFit, MlpFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.student import StudentFit, student
     from regressa.models.svr import svr
@@ -77,6 +81,9 @@ __all__ = [
     "Link",
     "LmFit",
     "LoessFit",
+    "MdnFit",
+    "MlpClassFit",
+    "MlpFit",
     "ModelFileError",
     "MultinomialFit",
     "NegativeBinomial",
@@ -109,7 +116,9 @@ __all__ = [
     "lm",
     "load",
     "loess",
+    "mdn",
     "metrics",
+    "mlp",
     "multinomial",
     "nls",
     "options",
@@ -154,6 +163,11 @@ _LATER = {
     "StudentFit": "models.student",
     "quantile": "models.quantile",
     "student": "models.student",
+    "MdnFit": "models.mdn_fit",
+    "MlpClassFit": "models.mlp_fit",
+    "MlpFit": "models.mlp_fit",
+    "mdn": "models.mdn",
+    "mlp": "models.mlp",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

@@ -78,6 +78,9 @@ CASES = {
     "nls-self-starting": Case("nls", "positive ~ SSmicmen(x, Vm, K)", {"freq_weights": "w"}),
     "piecewise": Case("piecewise", "I(y + 6 * abs(x - 0.4)) ~ x + z + g", {"along": "x", "weights": "w"}),
     "piecewise-given": Case("piecewise", "y ~ day + flag + offset(z)", {"breaks": ["2020-02-08", "2020-03-29"]}),
+    "mlp": Case("mlp", "count ~ x + g + offset(log(w))", {"family": "negative_binomial", "hidden": (4,), "epochs": 40}),
+    "mlp-softmax": Case("mlp", "cut(y, 3) ~ x + z", {"hidden": (4, 3), "activation": "relu", "epochs": 40}),
+    "mdn": Case("mdn", "y ~ x + z + flag", {"components": 2, "hidden": (4,), "weights": "w", "epochs": 40}),
     "gp-inducing": Case("gp", "y ~ x + z + flag", {"kernel": "matern12 + linear(x)", "inducing": 12}),
 }
 

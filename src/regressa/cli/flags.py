@@ -70,6 +70,8 @@ def _reading(annotation: Any) -> dict[str, Any]:
         return {"type": number_or_numbers, "metavar": "A,B,..."}
     if (float,) in lists:
         return {"type": numbers, "metavar": "A,B,..."}
+    if (int,) in lists:
+        return {"type": whole_numbers, "metavar": "A,B,..."}
     if (str,) in lists:
         return {"action": "append"}
     if int in kinds and str in kinds:
@@ -84,6 +86,10 @@ def _or_word(read: Callable[[str], Any], text: str) -> Any:
         return read(text)
     except ValueError:
         return text
+
+
+def whole_numbers(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")] if text.strip() else []
 
 
 def number(text: str) -> float:

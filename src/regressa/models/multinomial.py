@@ -116,7 +116,7 @@ def multinomial(
 
 
 def _fit(training: Training) -> MultinomialFit:
-    tiles, origin, source = _with_levels(training)
+    tiles, origin, source = with_levels(training)
     design = tiles.design
     assert design.response is not None
     label, levels = design.response.label, design.response.levels
@@ -139,7 +139,7 @@ def _fit(training: Training) -> MultinomialFit:
     return MultinomialFit(design, origin, Multinomial(optimum.estimates, len(levels)), sums, _source=source)
 
 
-def _with_levels(training: Training) -> Training:
+def with_levels(training: Training, *, penalised: bool = False) -> Training:
     """Numbers can only be class codes here, so they become a factor, and the summary's formula shows it."""
     tiles, origin, source = training
     response, recipe = tiles.design.response, tiles.design.recipe
@@ -148,5 +148,6 @@ def _with_levels(training: Training) -> Training:
     if response.levels:
         raise FormulaError(f"The response {response.label} has two columns. Give one of levels, with freq_weights=.")
     formula = f"factor({response.label}) ~ {parse_formula(recipe.formula)[1].label}"
-    again = trained(recipe_for(formula, recipe.names, recipe.extras), tiles.table, source, origin.pandas)
+    recipe = recipe_for(formula, recipe.names, recipe.extras)
+    again = trained(recipe, tiles.table, source, origin.pandas, penalised=penalised)
     return again._replace(origin=replace(again.origin, checksums=origin.checksums))

@@ -14,6 +14,8 @@ from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.piecewise_fit import PiecewiseFit
+from regressa.models.mdn_fit import MdnFit
+from regressa.models.network import NetworkFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
@@ -24,6 +26,7 @@ from regressa.plots.cost import cost_panel
 from regressa.plots.densities import distribution_kinds
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Kinds, Request
+from regressa.plots.networks import mdn_kinds, network_kinds
 from regressa.plots.outcomes import predicts_chances
 from regressa.plots.penalties import penalty_kinds
 from regressa.plots.residuals import residual_panels
@@ -92,6 +95,8 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
     SvrFit: tube_kinds,
     PiecewiseFit: break_kinds,
+    NetworkFit: network_kinds,
+    MdnFit: mdn_kinds,
 }
 
 

@@ -31,15 +31,14 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
     )
     sample = dict(zip(columns, rows, strict=True))
     say = weights * uncertain if uncertain.any() else weights  # at a level that separates, every curve is flat
-    typical = {name: _typical(values, say, changes.has_levels(tiles, name)) for name, values in sample.items()}
+    typical = {name: typical_value(values, say, changes.has_levels(tiles, name)) for name, values in sample.items()}
     curves, scales, axes = [], [], []
     for name in names:
         stored, levelled = tiles.table.columns[name], changes.has_levels(tiles, name)
-        grid = _levels(tiles, name) if levelled else _grid(tiles, name, sample[name])
-        column = Column(stored.kind, grid, stored.levels)
+        grid, scale, steps = steps_along(tiles, name, sample[name])
         axis = _Axis(name, grid if levelled else None)
-        scales.append(Scale(name, _spelt(column)) if levelled else outcomes.scale_of(name, column))
-        curves.append(Effect(axis.places(column), *_predictions(fit, tiles, typical, name, grid)))
+        scales.append(scale)
+        curves.append(Effect(steps, *_predictions(fit, tiles, typical, name, grid)))
         places = axis.places(Column(stored.kind, sample[name]))
         axis.ends = (
             curves[-1].x[:-1] if levelled else outcomes.cuts(places, weights, min(_GROUPS, len(places) // 8 + 1))
@@ -56,6 +55,15 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
             Panel(draw, f"The prediction along {scale.label}, with {'its interval and ' * banded}the {data}.")
         )
     return panels
+
+
+def steps_along(tiles: Tiles, name: str, sample: Floats) -> tuple[Floats, Scale, Floats]:
+    """Values of a predictor to draw at, its axis, and their places on that."""
+    stored, levelled = tiles.table.columns[name], changes.has_levels(tiles, name)
+    grid = _levels(tiles, name) if levelled else _grid(tiles, name, sample)
+    column = Column(stored.kind, grid, stored.levels)
+    scale = Scale(name, _spelt(column)) if levelled else outcomes.scale_of(name, column)
+    return grid, scale, _Axis(name, grid if levelled else None).places(column)
 
 
 class _Axis:
@@ -87,7 +95,7 @@ def _spelt(column: Column) -> list[str]:
     )
 
 
-def _typical(values: Floats, weights: Floats, levelled: bool) -> float:
+def typical_value(values: Floats, weights: Floats, levelled: bool) -> float:
     """The commonest level, or the median: always a value that the data have."""
     distinct, places = np.unique(values, return_inverse=True)
     totals = np.bincount(places, weights)
@@ -107,8 +115,8 @@ def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
     return np.unique(np.r_[np.linspace(low, high, _GRID), dense])
 
 
-def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Floats:
-    """Estimates, lower ends and upper ends; NaN where a term has no value, or a level that the fit does not know."""
+def tile_along(tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Tile | None:
+    """Rows that differ in one predictor, if the formula has a value for any of them."""
     columns = {}
     for each, value in typical.items():
         stored = tiles.table.columns[each]
@@ -122,9 +130,14 @@ def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str
     for expression in tiles.design.recipe.for_prediction:
         values = made.evaluate(expression, batch)
         usable &= usable_values(values, expression.label in made.factors, tiles.design.recipe.keeps_missing)
+    return Tile(made, batch, usable) if usable.any() else None
+
+
+def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Floats:
+    """Estimates, lower ends and upper ends; NaN where a term has no value, or a level that the fit does not know."""
     result = np.full((3, len(outcomes.series_of(fit)), len(grid)), np.nan)
-    if usable.any():
-        tile = Tile(made, batch, usable)
+    if (tile := tile_along(tiles, typical, name, grid)) is not None:
+        usable = tile.kept
         result[0][:, usable] = fit._mean(tile)
         if (band := fit._band(tile)) is not None:
             result[1:, :, usable] = band.reshape(2, -1, tile.count)

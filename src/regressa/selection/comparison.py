@@ -99,7 +99,7 @@ def _against(best: Validation, other: Validation) -> tuple[float, float, float, 
     gap, error = mean_and_error(other._losses[0] - losses, weights)
     (train, test), count = best._sample.folds.sizes, np.count_nonzero(weights)
     error *= float(np.sqrt(1 + count * test.mean() / train.mean()))
-    same = gap <= 1e-7 * best._loss  # two spellings of one model differ by the solver's tolerance
+    same = gap <= 1e-7 * abs(best._loss)  # two spellings of one model differ by the solver's tolerance
     p = 1.0 if same else float(two_sided(np.array([gap]) / error, float(count - 1))[0])
     return (
         0.0 if same else difference,

@@ -213,7 +213,8 @@ def _plain(model: Model) -> Any:
 
 def _has_classes(model: Model) -> bool:
     """Whether it can tell more than two apart."""
-    return not _family(model) and _plain(model) not in KEEP_MISSING
+    family = _family(model)
+    return (not family or family.default is None) and _plain(model) not in KEEP_MISSING
 
 
 def _family(model: Model) -> Any:

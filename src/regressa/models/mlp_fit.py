@@ -1,0 +1,134 @@
+"""The fits of a multilayer perceptron: with a family, and with the softmax."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from regressa.arrays import Array, Floats
+from regressa.data.source import Data
+from regressa.design.recipe import PerRow
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import Summary, figure
+from regressa.families.base import Family
+from regressa.families.links import Link
+from regressa.models.class_fit import ClassFit
+from regressa.models.network import NetworkFit
+from regressa.models.response import check_response, classified, require_threshold
+from regressa.models.storage import saveable
+from regressa.models.training import Unseen, require_choice
+from regressa.neural.mixtures import log_shares
+from regressa.solvers.multinomial import observed
+from regressa.threads import computing
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class MlpFit(NetworkFit):
+    """The networks' outputs are averaged on the scale of the link."""
+
+    family: Family
+    link: Link
+    _level: float
+    _spread: float
+    _dispersion: float  # at which the likelihood is evaluated
+    deviance: float
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's; None for another family."""
+        return getattr(self.family, "theta", None)
+
+    @computing
+    def predict(
+        self,
+        data: Data = None,
+        *,
+        scale: Literal["response", "link", "class"] = "response",
+        threshold: float = 0.5,
+        unseen: Unseen = "error",
+        offset: PerRow = None,
+    ) -> Array:
+        """For each row the mean response, the linear predictor, or success where its chance exceeds the threshold."""
+        require_choice("scale", scale, ("response", "link", "class"))
+        require_threshold(scale, threshold, self.family.mean_range == (0, 1))
+        values = self._to_predict(data, unseen, offset).tiles.per_row(self._eta if scale == "link" else self._mean)[0]
+        return classified(self._design, values, threshold) if scale == "class" else values
+
+    def summary(self) -> Summary:
+        response = self._design.response
+        own = [("Dispersion", figure(self._dispersion))] * (not self.family.fixed_dispersion)
+        own += [("Theta", figure(self.theta))] if self.theta else []
+        notes = [f"Success is {response.label} = '{response.levels[1]}'."] if response and response.factor else []
+        return self._summary(f"Multilayer perceptron: {self.family.name} family, {self.link.name} link", own, notes)
+
+    def _eta(self, tile: Tile) -> Floats:
+        eta = self._level + self._spread * self._network.outputs(tile)[:, 0].mean(axis=0)
+        return eta if tile.offset is None else eta + tile.offset
+
+    def _mean(self, tile: Tile) -> Floats:
+        return self.link.inverse(self._eta(tile))
+
+    def _deviance(self, tile: Tile) -> float:
+        return tile.total(self.family.terms(self.link, tile.y, self._eta(tile), None).deviance)
+
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        losses = self._loss(tile.y, mean)
+        if np.isfinite(losses).all():
+            return losses
+        return np.fmin(losses, self.family.terms(self.link, tile.y, self._eta(tile), None).deviance)  # a mean rounded
+
+    def _excess(self, tile: Tile) -> float:
+        excess = self.family.loglik_excess(tile, self._dispersion, self.link, lambda: self._eta(tile))
+        return float(np.broadcast_to(excess, tile.count).sum())
+
+    def _from_parts(self, deviance: float, excess: float) -> float:
+        if not self._dispersion:
+            return -np.inf if deviance else np.inf
+        return excess - deviance / (2 * self._dispersion)
+
+    def _loglik(self, tile: Tile) -> float:
+        return self._from_parts(self._deviance(tile), self._excess(tile))
+
+    def _observations(self, tile: Tile) -> float:
+        return float(tile.count_up(np.ones(tile.count)))
+
+    def _check_response(self, tiles: Tiles) -> None:
+        check_response(tiles, self.family)
+
+    def _statistics(self) -> dict[str, Any]:
+        own = {"deviance": self.deviance, "dispersion": self._dispersion}
+        return own | ({"theta": self.theta} if self.theta else {}) | super()._statistics()
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class MlpClassFit(NetworkFit, ClassFit):
+    """The networks' outputs are averaged before the softmax."""
+
+    @property
+    def deviance(self) -> float:
+        return -2 * self.loglik
+
+    def summary(self) -> Summary:
+        return self._summary(f"Multilayer perceptron: softmax of {len(self.levels)} levels", [], [])
+
+    def _log_chances(self, tile: Tile) -> Floats:
+        return log_shares(self._network.outputs(tile).mean(axis=0), 0)
+
+    def _mean(self, tile: Tile) -> Floats:
+        return np.exp(self._log_chances(tile))
+
+    def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
+        return -2 * np.where(observed(tile, len(mean)), self._log_chances(tile), 0).sum(axis=0)
+
+    def _loglik(self, tile: Tile) -> float:
+        return tile.total(np.where(observed(tile, len(self.levels)), self._log_chances(tile), 0).sum(axis=0))
+
+    def _statistics(self) -> dict[str, Any]:
+        return {"deviance": self.deviance} | super()._statistics()
+
+    def _verify(self) -> None:
+        if self._network.layers.outputs != len(self.levels):
+            raise ValueError("the outputs do not match the levels")
+        super()._verify()

@@ -1,0 +1,1 @@
+"""Neural networks in NumPy: layers, likelihoods for their outputs, and training."""

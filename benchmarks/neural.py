@@ -13,9 +13,12 @@ from benchmarks.race import Race
 
 PEER = "scikit-learn"
 SETTINGS = [
-    {"hidden_layer_sizes": (64, 64), "activation": "tanh", "batch_size": 512, "learning_rate_init": 0.003},
-    {"hidden_layer_sizes": (32, 32), "activation": "tanh", "batch_size": 1024, "learning_rate_init": 0.01},
-    {"hidden_layer_sizes": (64, 64), "activation": "relu", "batch_size": 1024, "learning_rate_init": 0.003},
+    {"hidden_layer_sizes": hidden, "activation": "tanh", "batch_size": rows, "learning_rate_init": rate, "alpha": alpha}
+    for hidden, rows, rate, alpha in (
+        ((16, 16), 1024, 0.005, 0.01),
+        ((32, 32), 2048, 0.005, 0.03),
+        ((12, 12), 2048, 0.01, 0.01),
+    )
 ]
 
 
@@ -24,6 +27,7 @@ def run(tools: list[str]) -> list[Race]:
 
     train, test, alone, told = friedman(200_000, 20, 0), friedman(20_000, 20, 1), {}, {}
     if OURS in tools:
+        rg.mlp("y ~ .", train, hidden=1, epochs=1)  # compiles the code that reads large data
         for results, options in ((alone, {}), (told, {"epochs": 1, "hidden": (32, 32), "validation": 0})):
             fits = [timed(partial(rg.mlp, "y ~ .", frame, **options)) for frame in (train.to_pandas(), train)]
             results[OURS] = [seconds for seconds, _ in fits], rmse(test["y"], fits[0][1].predict(test))
@@ -45,7 +49,7 @@ def run(tools: list[str]) -> list[Race]:
 
         def told_when(settings: dict) -> tuple[float, float]:
             model, seconds = MLPRegressor(**settings, random_state=0), 0.0
-            while not seconds or (seconds < 2 and error(model) > goal):
+            while not seconds or (seconds < 3 and error(model) > goal):
                 start = time.perf_counter()
                 model.partial_fit(x, y)
                 seconds += time.perf_counter() - start

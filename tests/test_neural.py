@@ -103,7 +103,7 @@ def test_without_hidden_layers_the_softmax_is_multinomial():
 
 def test_the_penalty_is_a_prior_on_standardised_slopes():
     fit, x = rg.mlp("y ~ x", DATA, hidden=(), penalty=50), (X - X.mean()) / X.std(ddof=1)
-    slope = x @ DATA["y"] / (x @ x + 50 * fit.score()["mse"])
+    slope = x @ DATA["y"] / (x @ x + 50 * fit.score()["mse"] / DATA["y"].var())
     assert_allclose(fit.predict(), DATA["y"].mean() + slope * x, atol=1e-6)
 
 
@@ -141,6 +141,11 @@ def test_weights_and_offsets_are_honoured(model):
     data = {"x": X, "o": 50 * Z, "y": 50 * Z + (W == 1) + 0.1 * DATA["y"], "w": np.where(W == 1, 20, 1)}
     fit = model("y ~ x", data, weights="w", offset="o", hidden=(8,))
     assert np.mean(fit.predict() - 50 * Z) == pytest.approx(np.average(W == 1, weights=data["w"]), abs=0.05)
+
+
+def test_a_table_of_trials_is_its_rows():
+    table = {"won": [10, 50, 90], "lost": [90, 50, 10], "g": list("abc")}
+    assert_allclose(rg.mlp("cbind(won, lost) ~ g", table).predict(), [0.1, 0.5, 0.9], atol=0.03)
 
 
 def test_mdn_finds_three_branches_and_beats_mlp(branches):

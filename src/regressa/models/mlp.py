@@ -11,8 +11,10 @@ from regressa.errors import DataError, FormulaError, OptionError
 from regressa.families.base import Family, eta_range, mean_range
 from regressa.families.catalogue import family_of, link_of
 from regressa.families.continuous import Gaussian
+from regressa.families.discrete import Binomial
 from regressa.families.links import Identity, Link, Power
 from regressa.families.overdispersed import NegativeBinomial
+from regressa.families.special import is_whole
 from regressa.models.features import Features, prepare_features
 from regressa.models.mlp_fit import MlpClassFit, MlpFit
 from regressa.models.multinomial import MAX_LEVELS, with_levels
@@ -22,6 +24,7 @@ from regressa.models.training import Training
 from regressa.neural.examples import Examples
 from regressa.neural.heads import FamilyHead, SoftmaxHead, ThetaHead
 from regressa.neural.layers import Activation
+from regressa.neural.training import FEW_ROWS
 from regressa.threads import computing
 
 _UNBOUNDED = (-np.inf, np.inf)
@@ -52,7 +55,7 @@ def mlp(
     Args:
         formula: An R formula, such as "price ~ .".
         data: A frame, a dict of columns, a path or a File.
-        family: Any of glm's, or softmax. By default gaussian for a number, binomial for two levels, and else softmax.
+        family: Any of glm's, or softmax. By default gaussian for a number, binomial or softmax for a factor.
         link: By default glm's; but with hidden layers, log for the gamma and inverse Gaussian families.
         hidden: The width of each hidden layer of a network, such as 32,32; or 0 for none.
         activation: The function of a network's hidden units.
@@ -110,6 +113,9 @@ def _of_family(training: Training, options: Options, family: Family, link: Link)
     check_response(tiles, family)
     features = Features.of(tiles, slice(0 if exact else None))
     rows = gathered(tiles, features, origin.census, options, 1, exact)
+    if type(family) is Binomial and not exact and len(rows.y) <= FEW_ROWS and rows.y.dot(1 - rows.y) > 0:
+        whole = is_whole(rows.precision) and is_whole(rows.precision * rows.y)
+        rows = rows.as_trials().merged() if whole else rows
     free = isinstance(family, NegativeBinomial) and family.theta is None
     start = NegativeBinomial(1.0) if free else family
     level, spread = _null_model(start, link, rows)

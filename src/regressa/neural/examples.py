@@ -21,6 +21,12 @@ class Examples(NamedTuple):
     def take(self, rows: Array | slice) -> "Examples":
         return Examples._make(each[rows] for each in self)
 
+    def as_trials(self) -> "Examples":
+        """Binomial shares as their successes and failures, of which some can be held out and the rest kept."""
+        counts = np.concatenate([self.weights * self.y, self.weights * (1 - self.y)]).round(9)
+        outcome, rows = np.divmod(kept := np.flatnonzero(counts), len(self.y))
+        return self.take(rows)._replace(y=1.0 - outcome, precision=np.ones(len(kept)), counts=counts[kept])
+
     def merged(self) -> "Examples":
         """Sorted by response, with equal rows as one. Then neither their order nor how repeats are written matters."""
         keys = np.column_stack([self.y, self.offset, self.precision, self.x.round(9) + 0.0])

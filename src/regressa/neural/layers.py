@@ -34,15 +34,22 @@ class Layers(NamedTuple):
     def size(self) -> int:
         return sum(rows * columns for rows, columns in self.shapes)
 
+    @property
+    def gain(self) -> float:
+        """The sigmoid is flatter than the others, so its weights must be about this much larger to do as much."""
+        return 3.0 if self.activation == "sigmoid" else 1.0
+
     def matrices(self, flat: Array) -> list[Array]:
         """Views, which share their memory with `flat`."""
         ends = np.cumsum([0, *(rows * columns for rows, columns in self.shapes)])
         return [flat[:, a:b].reshape(-1, *shape) for (a, b), shape in zip(pairwise(ends), self.shapes, strict=True)]
 
     def penalised(self) -> Array:
-        """One for a weight and zero for a bias."""
+        """How much of the penalty each weight bears. A bias bears none."""
         flat = np.ones((1, self.size), np.float32)
         matrices = self.matrices(flat)
+        for matrix in matrices[:-1]:
+            matrix /= self.gain**2
         for matrix in (*matrices[: len(self.hidden)], matrices[-1]):
             matrix[..., -1] = 0
         return flat
@@ -52,9 +59,8 @@ class Layers(NamedTuple):
         flat = np.zeros((networks, self.size))
         matrices = self.matrices(flat)
         for matrix in matrices[: len(self.hidden)]:
-            gain = {"tanh": 1.0, "sigmoid": 3.0, "relu": 1.0}[self.activation]
-            matrix[:] = random.normal(0, gain / (matrix.shape[2] - 1) ** 0.5, matrix.shape)
-            matrix[..., -1] = random.normal(0, gain / 2, matrix.shape[:2])
+            matrix[:] = random.normal(0, self.gain / (matrix.shape[2] - 1) ** 0.5, matrix.shape)
+            matrix[..., -1] = random.normal(0, self.gain / 2, matrix.shape[:2])
         matrices[-1][..., -1] = biases
         return flat
 

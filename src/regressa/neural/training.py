@@ -58,7 +58,7 @@ def train(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Float
     shares, shrinking = weights * (batches / sums), layers.penalised() * plan.penalty
     between = int(np.clip(batches // 4, 10, 250))  # steps from one check to the next
     most = plan.epochs * batches if plan.epochs else max(100 * batches, 5000)
-    turned = rows.counts.sum() > _TURNED_FROM
+    turned = rows.counts.sum() > _TURNED_FROM or layers.activation == "sigmoid"  # whose units are far from centred
     through, adam, average = Pass(layers, flat), Adam(layers, plan.networks, turned), flat.copy()
     rate, order, patience = plan.learning_rate, _batches(total, batches, random), _Patience(between)
     watch.check(average, 0.0)

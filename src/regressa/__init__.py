@@ -48,6 +48,10 @@ if TYPE_CHECKING:
     from regressa.models.mdn_fit import MdnFit
     from regressa.models.mlp import mlp
     from regressa.models.mlp_fit import MlpClassFit, MlpFit
+    from regressa.models.nls import nls
+    from regressa.models.nls_fit import NlsFit
+    from regressa.models.piecewise import piecewise
+    from regressa.models.piecewise_fit import PiecewiseFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.student import StudentFit, student
     from regressa.models.svr import svr

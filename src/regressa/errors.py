@@ -44,7 +44,8 @@ def suggestion(name: str, known: Iterable[str], plural: str) -> str:
 
     choices = list(known)
     folded = {choice.strip().casefold(): choice for choice in choices}
-    nearest = get_close_matches(name.strip().casefold(), folded, n=1)
+    close = get_close_matches(typed := name.strip().casefold(), folded)
+    nearest = [each for each in close if sorted(each) == sorted(typed)] or close  # letters are often swapped
     if nearest:
         return f"Did you mean '{folded[nearest[0]]}'?"
     return f"The {plural} are: {listing(choices, 20)}."

@@ -13,9 +13,9 @@ from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
-from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.network import NetworkFit
+from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel

@@ -8,6 +8,8 @@ from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+_FEW = 4  # functions, beyond which a flag's help names those that take it
+
 # Where several models take an option, each one's own words would tell of that model alone.
 _OF_SEVERAL = {
     "folds": "The number of folds by which a model tunes itself.",
@@ -39,6 +41,7 @@ def in_flags(message: str, functions: Sequence[Callable[..., Any]]) -> str:
 def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], without: Iterable[str] = ()) -> None:
     """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
     group, seen = parser.add_argument_group(title), dict[str, Any].fromkeys(without)
+    takers: dict[str, list[str]] = {}
     for function in functions:
         described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
         described |= _OF_SEVERAL if len(functions) > 1 else {}
@@ -48,6 +51,10 @@ def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], 
                 seen[name] = group.add_argument(flag(name), default=SUPPRESS, help=text, **reading)
             elif (known := seen[name]) and (more := [c for c in reading.get("choices", ()) if c not in known.choices]):
                 known.choices, known.help = known.choices + more, f"{known.help} For {function.__name__}: {text}"
+            takers.setdefault(name, []).append(function.__name__)
+    for name, own in takers.items():
+        if (known := seen[name]) and len(functions) > _FEW and len(own) < len(functions) / 2:
+            known.help = f"({', '.join(own)}) {known.help}"
 
 
 def given(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ TOPICS = (
     "gp",
     "curves",
     "neural",
+    "mixed",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from regressa.models.gp_fit import GpFit
     from regressa.models.kernel import KernelFit, kernel
     from regressa.models.loess import LoessFit, loess
+    from regressa.models.mixed import mixed
+    from regressa.models.mixed_fit import MixedFit
     from regressa.models.nls import nls
     from regressa.models.nls_fit import NlsFit
     from regressa.models.piecewise import piecewise
@@ -88,6 +90,7 @@ __all__ = [
     "MdnFit",
     "MlpClassFit",
     "MlpFit",
+    "MixedFit",
     "ModelFileError",
     "MultinomialFit",
     "NegativeBinomial",
@@ -123,6 +126,7 @@ __all__ = [
     "mdn",
     "metrics",
     "mlp",
+    "mixed",
     "multinomial",
     "nls",
     "options",
@@ -158,6 +162,8 @@ _LATER = {
     "density": "models.density",
     "kernel": "models.kernel",
     "loess": "models.loess",
+    "MixedFit": "models.mixed_fit",
+    "mixed": "models.mixed",
     "NlsFit": "models.nls_fit",
     "nls": "models.nls",
     "PiecewiseFit": "models.piecewise_fit",

@@ -56,6 +56,8 @@ CASES = {
     ),
     "quantile": Case("quantile", "y ~ x + g + I(2 * x)", {"q": 0.8, "weights": "w", "offset": "z"}),
     "student": Case("student", "I(y^3) ~ x + g + z", {"freq_weights": "w"}),
+    "mixed": Case("mixed", "I(y + w * x + count) ~ x + g + (x | w) + (1 | count)", {"weights": "positive"}),
+    "mixed-poisson": Case("mixed", "I(count * w) ~ x + g + offset(z) + (1 | w/flag)", {"family": "poisson"}),
     "loess": Case("loess", "y ~ x", {"span": "cv", "weights": "w"}),
     "loess-robust": Case("loess", "y ~ x + z + g", {"degree": 1, "family": "symmetric"}),
     "kernel": Case("kernel", "y ~ x + z + g", {"weights": "w"}),

@@ -14,6 +14,7 @@ from regressa.data.atomic import same_file, writable
 from regressa.data.files import File, csv_text, write_table
 from regressa.data.output import polars_frame
 from regressa.data.source import Source
+from regressa.design.recipe import has_random_terms
 from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing, suggestion
 from regressa.examples import EXAMPLES
@@ -22,6 +23,7 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
+from regressa.models.mixed_fit import MixedFit
 from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
@@ -32,7 +34,7 @@ def fit(arguments: Namespace) -> None:
         raise OptionError('The data comes first, then the formula: regressa fit cars.csv "dist ~ speed".')
     data = File(arguments.data, **given(arguments, File))
     options = {name: value for model in MODELS.values() for name, value in given(arguments, model).items()}
-    name = arguments.model or _usual_model(options, arguments.formula.lstrip().startswith("~"))
+    name = arguments.model or _usual_model(options, [arguments.formula], arguments.formula.lstrip().startswith("~"))
     if foreign := options.keys() - options_of(MODELS[name]).keys():
         raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
@@ -61,6 +63,7 @@ def predict(arguments: Namespace) -> None:
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
     _check_outputs([arguments.output], data, arguments.model)
     options = _accepted(arguments, GlmFit.predict, model.predict)
+    options |= _accepted(arguments, MixedFit.predict, model.predict)
     if arguments.output:
         predict_to(model, data, arguments.output, options)
         return
@@ -99,7 +102,8 @@ def compare(arguments: Namespace) -> None:
         for name, value in given(arguments, model).items()
         if name not in shared
     }
-    names = [_usual_model(options)] if arguments.models is None else list(map(str.strip, arguments.models.split(",")))
+    chosen = _usual_model(options, arguments.formulas) if arguments.models is None else arguments.models
+    names = list(map(str.strip, chosen.split(",")))
     for name in names:
         if name not in MODELS:
             raise OptionError(f"There is no model '{name}'. {suggestion(name, MODELS, 'models')}")
@@ -127,9 +131,11 @@ def example(arguments: Namespace) -> None:
     print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
 
 
-def _usual_model(options: dict[str, Any], one_sided: bool = False) -> str:
+def _usual_model(options: dict[str, Any], formulas: list[str], one_sided: bool = False) -> str:
     if isinstance(options.get("start"), dict) and options.keys() <= options_of(MODELS["nls"]).keys():
         return "nls"
+    if any(map(has_random_terms, formulas)):
+        return "mixed"
     suited = (name for name, model in MODELS.items() if estimates_density(model) == one_sided)
     return next((name for name in suited if options.keys() <= options_of(MODELS[name]).keys()), "glm")
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from regressa.design.absorbed import absorbed_factor, split_absorbed
 from regressa.errors import FormulaError, OptionError, listing, suggestion
 from regressa.formula import factors
 from regressa.formula.expressions import Expression, resolve
+from regressa.formula.random_terms import bars_of, split_random
 from regressa.formula.syntax import Node, name_node, parse_expression, parse_formula, quote
 from regressa.formula.terms import Term, expand
 
@@ -18,6 +19,14 @@ if TYPE_CHECKING:
 PerRow: TypeAlias = Any  # a column's name, a formula expression, or an array with a value for each row
 
 WEIGHTS, FREQUENCIES, OFFSET = "weights", "freq_weights", "offset"
+_GROUPS = "the groups of "
+
+
+class RandomTerm(NamedTuple):
+    label: str
+    grouping: int  # among the recipe's groupings
+    terms: tuple[Term, ...]
+    intercept: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +44,8 @@ class Recipe:
     absorbed: tuple[tuple[int, str], ...] = ()  # their places among the variables, and how they were written
     keeps_missing: bool = False  # a row counts though a predictor is missing
     curve: "Curve | None" = None  # a nonlinear right side, whose columns are then the variables
+    groupings: tuple[tuple[int, str], ...] = ()  # as `absorbed`, for random effects; a new level of these is no fault
+    random: tuple[RandomTerm, ...] = ()
 
     def for_trees(self) -> "Recipe":
         """Trees take the variables as they are, without columns for the terms."""
@@ -42,8 +53,8 @@ class Recipe:
 
     @property
     def regressors(self) -> tuple[Expression, ...]:
-        """The variables, without the absorbed factors."""
-        return self.variables[: len(self.variables) - len(self.absorbed)]
+        """The variables, without the absorbed and the grouping factors."""
+        return self.variables[: len(self.variables) - len(self.absorbed) - len(self.groupings)]
 
     @cached_property
     def for_prediction(self) -> tuple[Expression, ...]:
@@ -93,6 +104,49 @@ def recipe_for(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, st
     return _recipe(_text(formula), names, extras)
 
 
+def has_random_terms(formula: str) -> bool:
+    return bool(split_random(parse_formula(_text(formula))[1])[1])
+
+
+@lru_cache(maxsize=64)
+def mixed_recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str], ...] = ()) -> Recipe:
+    """Its variables are those of the fixed terms, any others that have random slopes, and the grouping factors."""
+    left, right = parse_formula(formula)
+    right, written = split_random(right)
+    if not written or split_absorbed(right)[1]:
+        raise FormulaError(
+            "mixed needs a random term in brackets, as in y ~ x + (1 | g), and absorbs no factors. Without random "
+            "effects, use lm or glm."
+        )
+    bars = [bar for term in written for bar in bars_of(term)]
+    groups: dict[frozenset[str], Expression] = {}
+    keys = [frozenset(node.label for node in bar.factors) for bar in bars]
+    for key, bar in zip(keys, bars, strict=True):
+        label = ":".join(node.label for node in bar.factors)
+        factor = absorbed_factor(Node("chain", "", label, bar.factors, (":",)), names)
+        groups.setdefault(key, replace(factor, label=_GROUPS + label))  # the same factor may be a predictor too
+    grouped = {name for factor in groups.values() for name in factor.columns()}
+    fixed = _resolved(formula, left, right, names, extras, grouped)
+    variables = {each.label: each for each in fixed.variables}
+    random: dict[object, RandomTerm] = {}
+    for key, (label, effects, _) in zip(keys, bars, strict=True):
+        nodes = [[effects.variables[place] for place in term] for term in effects.terms]
+        for node in (node for term in nodes for node in term):
+            variables.setdefault(node.label, resolve(node, names))
+        places = {name: place for place, name in enumerate(variables)}
+        terms = tuple(tuple(places[node.label] for node in term) for term in nodes)
+        found = RandomTerm(label, list(groups).index(key), terms, effects.intercept)
+        random.setdefault(found[1:], found)
+    seen = {*fixed.names, *grouped, *(name for each in variables.values() for name in each.columns())}
+    return replace(
+        fixed,
+        names=tuple(name for name in names if name in seen),
+        variables=(*variables.values(), *groups.values()),
+        groupings=tuple(enumerate((each.label.removeprefix(_GROUPS) for each in groups.values()), len(variables))),
+        random=tuple(random.values()),
+    )
+
+
 def _text(formula: str) -> str:
     if not isinstance(formula, str):
         raise FormulaError(f"The first argument is a formula, like 'y ~ x', not a {type(formula).__name__}.")
@@ -101,11 +155,21 @@ def _text(formula: str) -> str:
 
 @lru_cache(maxsize=64)
 def _recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, str], ...]) -> Recipe:
-    left, right = parse_formula(formula)
+    return _resolved(formula, *parse_formula(formula), names, extras, set())
+
+
+def _resolved(
+    formula: str,
+    left: Node | None,
+    right: Node,
+    names: tuple[str, ...],
+    extras: tuple[tuple[str, str], ...],
+    grouped: set[str],
+) -> Recipe:
     known = dict.fromkeys(names)
     options = {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
     response = resolve(left, known) if left else None
-    taken = set(response.columns() if response else ())
+    taken = grouped | set(response.columns() if response else ())
     if (frequencies := options.get(FREQUENCIES)) and frequencies.column:
         taken.add(frequencies.column)
     right, after_bar = split_absorbed(right)

@@ -38,6 +38,8 @@ def screen(tile: "Tile", tiles: "Tiles") -> Mask | None:
         if expression.column is None:
             missing &= _inputs_missing(expression, batch, tiles.design.learnt)
         faulty = values < 0 if factor else _any_column(~np.isfinite(values))
+        if any(expression is recipe.variables[place] for place, _ in recipe.groupings):
+            faulty &= values != UNSEEN
         if recipe.keeps_missing and not any(expression is each for each in needed):
             faulty &= ~missing
         else:

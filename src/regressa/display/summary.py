@@ -52,12 +52,14 @@ class Summary:
     facts: Sequence[tuple[str, str]]
     notes: Sequence[str]
     checks: Sequence[tuple[str, str, str]] = ()  # a verdict, an assumption, and what the result means
+    more: Sequence[Grid] = ()  # further tables, after the first
 
     def __repr__(self) -> str:
         width = max((len(label) for label, _ in self.facts), default=0)
         parts = [
             "\n".join([printable(self.title), *(f"{label}: {printable(value)}" for label, value in self.call)]),
             self.grid.text() if self.grid else "",
+            *(grid.text() for grid in self.more),
             "\n".join(f"{label:>{width}}: {printable(value)}" for label, value in self.facts),
             "\n".join(wrapped(note) for note in self.notes),
             "\n".join(f"{verdict.upper()}: {name}\n{wrapped(text, '    ')}" for verdict, name, text in self.checks),
@@ -69,7 +71,7 @@ class Summary:
         facts = "<br>".join(f"{label}: {as_html(value)}" for label, value in self.facts)
         notes = "".join(f"<p>{as_html(note)}</p>" for note in self.notes)
         notes += Grid(("Verdict", "Assumption", "Meaning"), self.checks, "lll").html() if self.checks else ""
-        grid = self.grid.html() if self.grid else ""
+        grid = "\n".join(each.html() for each in (self.grid, *self.more) if each)
         return as_plain_html(f"<p><strong>{as_html(self.title)}</strong>{call}</p>\n{grid}\n<p>{facts}</p>\n{notes}")
 
 

@@ -12,6 +12,8 @@ MAX_TERMS = 50_000
 MAX_ORDER = 100
 _MAX_WORK = 4_000_000  # terms made along the way, most of which may cancel or repeat
 
+NO_TERM = Node("word", "NULL", "")  # in place of one that was taken out
+
 Term = tuple[int, ...]  # places in the list of variables
 
 
@@ -102,6 +104,8 @@ class _Algebra:
         return 1 << self.places[node.label]
 
     def encode(self, node: Node, adding: bool) -> list[int]:
+        if node is NO_TERM:
+            return []
         if node.kind == "group":
             return self.encode(node.operands[0], adding)
         if node.label == ".":
@@ -122,8 +126,9 @@ class _Algebra:
             return [self.variable(node)]
         if node.tags[0] in ("|", "||"):
             raise FormulaError(
-                f"In {node.label}, | is not a term here: this model has no random effects. "
-                "Write y ~ x | g for a group's fixed effects, or I(a | b) for a logical or."
+                f"In {node.label}, | is not a term here. Random effects are fitted by rg.mixed (--model mixed), each "
+                "added in brackets: y ~ x + (1 | g). Write y ~ x | g for a group's fixed effects, or I(a | b) for a "
+                "logical or."
             )
         if node.tags[0] in ("+", "-"):
             return self.add(node, adding)

@@ -13,6 +13,7 @@ from regressa.models.lm import lm
 from regressa.models.loess import loess
 from regressa.models.mdn import mdn
 from regressa.models.mlp import mlp
+from regressa.models.mixed import mixed
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls
 from regressa.models.piecewise import piecewise
@@ -32,6 +33,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         elastic_net,
         quantile,
         student,
+        mixed,
         tree,
         forest,
         svr,

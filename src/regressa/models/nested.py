@@ -33,8 +33,10 @@ def anova(*fits: Any, data: Data = None) -> Frame:
         return fits[0].anova(data=data)
     if len(fits) > 1 and all(isinstance(fit, Fit) and fit._design.recipe.curve for fit in fits):
         return _of_curves(fits)
+    if len(fits) > 1 and any(isinstance(fit, Fit) and fit._design.recipe.random for fit in fits):
+        return _of_mixed(fits, data)
     if len(fits) < 2 or not all(isinstance(fit, CoefficientFit) for fit in fits):
-        raise OptionError("anova compares two or more fits of lm, glm, multinomial or nls, as in anova(small, large).")
+        raise OptionError("anova compares two or more fits of lm, glm, multinomial, mixed or nls: anova(small, large).")
     ordered = sorted(fits, key=lambda fit: fit.rank)
     for small, large in pairwise(ordered):
         _require_same_kind(small, large)
@@ -62,6 +64,33 @@ def _of_curves(fits: Sequence[Any]) -> Frame:
     return _table(ordered, falls, ordered[-1].df_residual)
 
 
+def _of_mixed(fits: Sequence[Any], data: Data) -> Frame:
+    """By their likelihoods, as in lme4: a fit by REML is first refitted by ML. The smallest may be of lm or glm."""
+    if not all(isinstance(fit, GlmCore) or (isinstance(fit, Fit) and fit._design.recipe.random) for fit in fits):
+        raise OptionError("anova compares a mixed fit with other fits of mixed, lm or glm.")
+
+    def varying(fit: Fit) -> set[str]:
+        recipe = fit._design.recipe
+        places = [place for place, _ in recipe.groupings] + [p for each in recipe.random for t in each.terms for p in t]
+        return {name for place in places for name in recipe.variables[place].columns()}
+
+    ordered = sorted(fits, key=lambda fit: fit._parameters)
+    for small, large in pairwise(ordered):
+        _require_same_kind(small, large)
+        _require_same_rows(small, large)
+        _require_nested(small, large, data)
+        if small._parameters == large._parameters or not varying(small) <= varying(large):
+            raise OptionError(
+                f"These fits are not nested: {large.formula} does not contain {small.formula}. Compare their AIC, "
+                "with reml=False."
+            )
+    ordered = [fit._by_ml(data) if getattr(fit, "reml", False) else fit for fit in ordered]
+    falls = [(2 * (b.loglik - a.loglik), b._parameters - a._parameters) for a, b in pairwise(ordered)]
+    own = {"term": [fit.formula for fit in ordered], "parameters": [fit._parameters for fit in ordered]}
+    own |= {name: [getattr(fit, name) for fit in ordered] for name in ("loglik", "aic", "bic")}
+    return ordered[-1]._table(own | deviance_tests([(np.nan, 0), *falls], 1.0, np.inf))
+
+
 def _table(ordered: Sequence[Any], falls: list[tuple[float, int]], df: float) -> Frame:
     largest = ordered[-1]
     tests = deviance_tests([(np.nan, 0), *falls], largest.dispersion if df < np.inf else 1.0, df)
@@ -70,12 +99,12 @@ def _table(ordered: Sequence[Any], falls: list[tuple[float, int]], df: float) ->
 
 
 def _require_same_kind(small: CoefficientFit, large: CoefficientFit) -> None:
-    def kind(fit: CoefficientFit) -> str:
+    def kind(fit: Any) -> str:
         if fit._loss_name.startswith("pinball"):
             raise OptionError("Quantile fits have no likelihood-ratio test. Use the larger fit's hypothesis().")
         if hasattr(fit, "_given_df"):
             return f"Student-t with {'estimated' if fit._given_df is None else format(fit._given_df, 'g')} df"
-        if not isinstance(fit, GlmCore):
+        if not (isinstance(fit, GlmCore) or fit._design.recipe.random):
             return "multinomial"
         if fit._method.firth:
             raise OptionError("Firth fits of different terms have different penalties. Use the larger fit's drop1().")

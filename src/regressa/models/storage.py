@@ -13,7 +13,7 @@ import numpy as np
 
 from regressa.data.atomic import replacing
 from regressa.design.design import Design
-from regressa.design.recipe import Recipe, curve_recipe, recipe_for
+from regressa.design.recipe import Recipe, curve_recipe, mixed_recipe, recipe_for
 from regressa.errors import ModelFileError, OptionError, OutputError, RegressaError
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES
@@ -51,7 +51,7 @@ def encode(value: Any, keep: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping):
         return {"type": "mapping", "items": {key: encode(item, keep) for key, item in value.items()}}
     if isinstance(value, Recipe):
-        kind = "recipe for trees" if value.keeps_missing else "recipe"
+        kind = "recipe for trees" if value.keeps_missing else "recipe with groups" if value.random else "recipe"
         entry = {"type": kind, "formula": value.formula, "names": value.names, "extras": value.extras}
         return entry | {"type": "recipe of a curve", "parameters": value.curve.parameters} if value.curve else entry
     if isinstance(value, Family) and type(FAMILIES.get(value.name)) is type(value):
@@ -81,6 +81,8 @@ def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
     if kind in ("recipe", "recipe for trees"):
         recipe = recipe_for(value["formula"], tuple(value["names"]), decode(value["extras"], fetch))
         return recipe if kind == "recipe" else recipe.for_trees()
+    if kind == "recipe with groups":
+        return mixed_recipe(*(decode(value[key], fetch) for key in ("formula", "names", "extras")))
     if kind == "recipe of a curve":
         return curve_recipe(*(decode(value[key], fetch) for key in ("formula", "names", "extras", "parameters")))
     if kind in ("family", "link"):

@@ -15,12 +15,14 @@ from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.network import NetworkFit
+from regressa.models.mixed_fit import MixedFit
 from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
 from regressa.plots.breaks import break_kinds
 from regressa.plots.canvas import Panel
+from regressa.plots.caterpillar import group_kinds
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
 from regressa.plots.densities import distribution_kinds
@@ -93,6 +95,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     ElasticNetFit: penalty_kinds,
     TreeFit: tree_kinds,
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
+    MixedFit: group_kinds,
     SvrFit: tube_kinds,
     PiecewiseFit: break_kinds,
     NetworkFit: network_kinds,

@@ -12,7 +12,6 @@ from regressa.design.layout import INTERCEPT
 from regressa.errors import OptionError, suggestion
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
-from regressa.models.glm_core import GlmCore
 from regressa.plots.canvas import BLUE, GREY, LITERAL, RED, Panel, Scale, dress, say, shown
 
 _MOST = 60
@@ -37,7 +36,7 @@ def coefficient_panel(fit: CoefficientFit, term: str | None = None, errors: Mapp
         chosen = np.sort(chosen[np.argsort(-evidence, kind="stable")[:_MOST]])
     names = [fit._names[place] for place in chosen.tolist()]
     estimate, lower, upper = (table[column][chosen] for column in ("estimate", "conf_low", "conf_high"))
-    link = fit.link.name if isinstance(fit, GlmCore) else "logit" if isinstance(fit, ClassFit) else "identity"
+    link = fit.link.name if hasattr(fit, "link") else "logit" if isinstance(fit, ClassFit) else "identity"
     x = "Estimate" if link == "identity" else f"Estimate ({link} scale)"
     draw = partial(draw_coefficients, names=names, estimate=estimate, lower=lower, upper=upper, x=x, note=note)
     width = 4.4 + 0.07 * max((len(shown(name)) for name in names), default=0)

@@ -10,7 +10,7 @@ from regressa.arrays import Floats, Mask
 from regressa.column import Column, spell
 from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
-from regressa.design.screening import usable_values
+from regressa.design.screening import UNSEEN, usable_values
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference import changes
 from regressa.models.fit import Fit
@@ -130,7 +130,9 @@ def tile_along(tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floa
     for expression in tiles.design.recipe.for_prediction:
         values = made.evaluate(expression, batch)
         usable &= usable_values(values, expression.label in made.factors, tiles.design.recipe.keeps_missing)
-    return Tile(made, batch, usable) if usable.any() else None
+    # The typical group of a mixed model is one without effects.
+    new = {tiles.design.variables[at].label: np.full(len(grid), UNSEEN) for at, _ in tiles.design.recipe.groupings}
+    return Tile(made, batch, usable).assigned(new) if usable.any() else None
 
 
 def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Floats:

@@ -38,6 +38,7 @@ def tiles_for(fit: Fit, data: Data, per_row: dict[str, PerRow]) -> Tiles:
 def predicted(fit: Fit, tiles: Tiles, training: Tiles) -> Predicted:
     """A row with a level that training lacked gets the average over the known levels, by their frequencies."""
     factors = [place for place, variable in enumerate(fit._design.variables) if variable.factor]
+    factors = factors[: len(factors) - len(fit._design.recipe.groupings)]  # a new group has the population's mean
     least = -fit._design.recipe.keeps_missing  # of the codes that the fit knows
 
     def work(tile: Tile) -> tuple[Array, ...]:

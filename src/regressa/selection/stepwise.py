@@ -156,7 +156,7 @@ class _Models:
         # A file is parsed once for all the candidates.
         self.rows = Whole(pool) if isinstance(pool.source.data, File) and not resources.current().scheduler else data
         self.largest = largest = model(formula, self.rows)
-        if not isinstance(largest, CoefficientFit):
+        if not isinstance(largest, CoefficientFit) or largest._design.recipe.random:
             raise OptionError("stepwise needs one fit with a likelihood: lm, glm or multinomial, without by.")
         if isinstance(largest, GlmCore) and largest._method.firth:
             raise OptionError("Firth fits of different terms have different penalties. Select without firth=True.")

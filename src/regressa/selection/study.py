@@ -24,6 +24,8 @@ from regressa.design.recipe import (
     array_name,
     curve_recipe,
     extra_expression,
+    has_random_terms,
+    mixed_recipe,
     parameters_of,
     recipe_for,
     split_extras,
@@ -32,6 +34,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
 from regressa.models.catalogue import KEEP_MISSING, MODELS
 from regressa.models.distribution import estimates_density
+from regressa.models.mixed import mixed
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls, require_named
 from regressa.models.training import require_response
@@ -103,6 +106,8 @@ def _recipe(candidate: Candidate, names: tuple[str, ...]) -> Recipe:
     if candidate.function is nls:
         started = tuple(require_named("start", candidate.options.get("start")))
         return curve_recipe(formula, names, extras, parameters_of(formula, names, started))
+    if candidate.function is mixed or (candidate.function not in MODELS.values() and has_random_terms(formula)):
+        return mixed_recipe(formula, names, extras)
     try:
         return recipe_for(formula, names, extras)
     except (DataError, FormulaError):

@@ -163,5 +163,9 @@ def _without(recipe: Recipe, places: Sequence[int]) -> str:
     terms = [":".join(recipe.variables[place].label for place in term if place not in places) for term in recipe.terms]
     offsets = recipe.offsets[:-1] if OFFSET in dict(recipe.extras) else recipe.offsets
     right = ["1" if recipe.intercept or "" in terms else "0", *filter(None, terms), *(each.label for each in offsets)]
+    for term in recipe.random:
+        own = [":".join(recipe.variables[place].label for place in each if place not in places) for each in term.terms]
+        left = " + ".join(["1" if term.intercept or "" in own else "0", *filter(None, own)])
+        right.append(f"({left} | {recipe.groupings[term.grouping][1]})")
     absorbed = " + ".join(text for _, text in recipe.absorbed)
     return f"{recipe.response.label} ~ {' + '.join(right)}" + f" | {absorbed}" * bool(absorbed)

@@ -1,0 +1,56 @@
+"""The columns of a mixed model's random terms, gathered by their grouping factors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from regressa.arrays import Floats, Integers
+from regressa.design.design import Design
+from regressa.design.layout import Layout, lay_out
+from regressa.design.matrix import BlockMatrix
+from regressa.design.tile import Tile
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """In the data's own units."""
+
+    layout: Layout
+    centre: Floats
+    scale: Floats
+    size: int
+
+
+class Grouped(NamedTuple):
+    name: str
+    place: int  # among the variables
+    levels: tuple[str, ...]
+    names: tuple[str, ...]  # of the columns
+    terms: tuple[tuple[str, slice], ...]  # their labels and columns
+    layouts: tuple[Layout, ...]
+
+    def codes(self, tile: Tile) -> Integers:
+        """Negative for a new group."""
+        return tile.of_kept(tile.variable(self.place))
+
+    def columns(self, tile: Tile) -> Floats:
+        """A row for each column."""
+        parts, rows = [], slice(None) if tile.kept is None else np.flatnonzero(tile.kept)
+        for layout in self.layouts:
+            plain = _Columns(layout, np.zeros(len(layout.products)), np.ones(len(layout.products)), len(layout.names))
+            parts.append(BlockMatrix(plain, tile.variable, len(tile.batch), tile.kept).expand(rows))
+        return np.vstack(parts)
+
+
+def groupings_of(design: Design) -> tuple[Grouped, ...]:
+    recipe, found = design.recipe, []
+    for index, (place, name) in enumerate(recipe.groupings):
+        names: tuple[str, ...] = ()
+        terms, layouts = [], []
+        for term in (each for each in recipe.random if each.grouping == index):
+            layouts.append(lay_out(design.variables[: len(recipe.regressors)], term.terms, term.intercept))
+            terms.append((term.label, slice(len(names), len(names) + len(layouts[-1].names))))
+            names += layouts[-1].names
+        found.append(Grouped(name, place, design.variables[place].levels, names, tuple(terms), tuple(layouts)))
+    return tuple(found)

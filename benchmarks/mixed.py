@@ -13,6 +13,7 @@ from benchmarks.race import Entry, Race
 
 ROWS, GROUPS = 200_000, 2_000
 _RATINGS = "cat(as.integer(InstEval$s), as.integer(InstEval$d), as.integer(InstEval$service) - 1, InstEval$y)"
+_CONTROL = "'bobyqa', calc.derivs = FALSE, optCtrl = list(rhobeg = {}, rhoend = 1e-3)"
 _SHORTFALL = 0.01  # of the log-likelihood, within which a peer counts as equally accurate
 
 
@@ -46,9 +47,9 @@ def run(tools: list[str]) -> list[Race]:
     races = []
     if printed := in_r("lme4", _RATINGS, {}):
         frame = pl.DataFrame(dict(zip(["s", "d", "service", "y"], np.reshape(printed, (4, -1)), strict=True)))
-        call = "lmer(formula, d, control = lmerControl(calc.derivs = FALSE))"
+        call = f"lmer(formula, d, control = lmerControl({_CONTROL.format(0.1)}))"
         formula = "y ~ service + (1 | s) + (1 | d)"
         races.append(_race("InstEval, two crossed factors", formula, frame, "gaussian", call, tools))
-    call = "glmer(formula, d, binomial, control = glmerControl('nloptwrap', calc.derivs = FALSE))"
+    call = f"glmer(formula, d, binomial, control = glmerControl({_CONTROL.format(0.05)}))"
     title = "logistic, random intercept and slope, 200,000 rows in 2,000 groups"
     return [*races, _race(title, "y ~ x + (1 + x | g)", logistic(ROWS, GROUPS), "binomial", call, tools)]

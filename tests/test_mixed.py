@@ -14,7 +14,7 @@ from scipy import stats
 
 import regressa as rg
 from regressa.cli import main
-from regressa.multilevel import structure
+from regressa.multilevel import elimination, structure
 from regressa.multilevel.elimination import Elimination
 from regressa.sklearn import Regressor
 
@@ -73,6 +73,11 @@ def test_a_balanced_design_has_the_analysis_of_variance_for_its_answer(between):
     assert fit.icc() == fit.icc("g") == pytest.approx(variance / (variance + within), 1e-4)
 
 
+def test_the_summary_says_when_a_variance_is_not_determined():
+    assert "do not determine" in str(rg.mixed("y ~ factor(c) + (1 | c) + (1 | a)", D))
+    assert "do not determine" not in str(rg.mixed("y ~ (1 | c) + (1 | a)", D))
+
+
 def test_a_variance_of_zero_gives_least_squares():
     data = {"y": [1.0, 2, 3, 1.1, 2, 3, 1, 2.1, 2.9], "g": list("aaabbbccc")}
     fit, plain = rg.mixed("y ~ (1 | g)", data, reml=False), rg.lm("y ~ 1", data)
@@ -84,7 +89,11 @@ def test_a_variance_of_zero_gives_least_squares():
 @pytest.mark.parametrize("widths", [[2], [1, 1], [2, 1, 3]])
 @pytest.mark.parametrize("design", ["crossed", "nested", "sparse"])
 def test_the_elimination_agrees_with_dense_algebra(design, widths, monkeypatch):
-    monkeypatch.setattr(structure, "_SCATTERED_COST", 0 if design == "sparse" else 120)
+    if design == "sparse":  # the ways of large models
+        monkeypatch.setattr(structure, "_SCATTERED_COST", 0)
+        monkeypatch.setattr(structure, "_KEPT_BYTES", 0)
+        monkeypatch.setattr(elimination, "_LARGE", 4)
+        monkeypatch.setattr(elimination, "_STRIP", 4)
     random = np.random.default_rng(2)
     first = random.integers(60, size=300)
     others = [first // 7, first // 21] if design == "nested" else random.integers([[9], [4]], size=(2, 300))
@@ -125,6 +134,8 @@ def test_a_new_group_gets_the_population_mean():
     effects = fit.group_effects().set_index("level")["estimate"]
     assert_allclose(fit.predict(new) - fixed, [0, effects["2"], effects["2"] + effects["p:2"], np.nan], atol=1e-12)
     assert_allclose(fit.predict(new[["x"]], population=True), fixed)
+    named = {"x": [0, 0], "a": ["new", "2"], "f": ["p", "p"]}
+    assert_array_equal(fit.predict(named), fit.predict(new)[[0, 2]])
     band = fit.predict(new[["x"]], population=True, interval="confidence")
     assert_allclose(band.iloc[0, 2:], fit.confint().iloc[0, 2:].astype(float), 1e-3)
 

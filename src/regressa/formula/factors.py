@@ -85,7 +85,9 @@ def _learn_factor(
 
 def _factor(state: State, x: Column) -> Column:
     """Values that training did not have come out as further levels, for the design to name or to pass over."""
-    codes = None if state["values"] is None else _known_codes(x.values, state["values"], state["codes"])
+    codes = (
+        None if state["values"] is None or x.kind == "text" else _known_codes(x.values, state["values"], state["codes"])
+    )
     text = as_text(x) if codes is None else Column("text", codes, state["found"], x.constant)
     levels = state["levels"]
     if text.levels != levels:

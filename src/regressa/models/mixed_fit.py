@@ -49,6 +49,7 @@ class MixedFit(CoefficientFit):
     _dispersion: float
     _effects: Effects
     _wobble: Floats
+    _identified: bool
 
     _has_checks: ClassVar[bool] = False
 
@@ -332,6 +333,11 @@ class MixedFit(CoefficientFit):
             notes.append(f"Success is {response.label} = {response.levels[1]}.")
         if found := components.singular_terms(self._both):
             notes.append(f"The fit is singular. {' '.join(found)} That is a valid estimate, on the boundary.")
+        if not self._identified:
+            notes.append(
+                "The data do not determine every variance, so others would fit as well as these. A random term may "
+                "repeat another, or a fixed one."
+            )
         return notes
 
     def _verify(self) -> None:

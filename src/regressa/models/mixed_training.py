@@ -76,7 +76,7 @@ def fit_mixed(kind: Callable[..., AnyFit], training: Training, family: Family, l
         deviance, excess = tiles.sum(sums).tolist()
         loglik = -found.criterion / 2 + (0.0 if free else excess)
     statistics = Statistics(deviance, null, np.nan, loglik, found.evaluations)
-    own = Method(family), reml, found.dispersion, found.effects, found.wobble
+    own = Method(family), reml, found.dispersion, found.effects, found.wobble, found.identified
     return kind(design, origin, model, statistics, *own, _source=source)
 
 

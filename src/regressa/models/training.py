@@ -228,7 +228,14 @@ def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Ma
         numeric = option in (WEIGHTS, FREQUENCIES, OFFSET)
         for name in expression.columns():
             wanted.setdefault(name, None if numeric or expression.column is None else "labels")
-    table: Table = source.read(wanted)
+    try:
+        table: Table = source.read(wanted)
+    except DataError:  # a new group may have a name, though the known ones have numbers
+        grouped = {name for place, _ in recipe.groupings for name in recipe.variables[place].columns()}
+        named = [name for name in grouped if wanted[name] == "number" and recipe.wanted[name] == "labels"]
+        if not (named and source.repeatable):
+            raise
+        table = source.read(wanted | dict.fromkeys(named, "labels"))
     if expressions:
         design = replace(design, learnt=learn_more(design.learnt, table, expressions))
     return Reread(ready(Tiles(design, table, rows, unseen=unseen).plan()), source, expressions)

@@ -128,12 +128,22 @@ class Linear(Criterion):
         def derive() -> tuple[Floats, Floats]:
             # Both the residual and REML's determinant move as sums of penalised squares of these combinations do.
             combinations = np.vstack([whitening[:-1][: self.reml * len(left)], whitening[-1] * np.sqrt(self.df)])
-            effects, moments = combinations @ absorbed, elimination.inverse.copy()
-            for own in (each[s.effects] for each in effects):
-                moments += own[:, :, None] * own[:, None, :]
-            return _trace_slope(self._products, root, moments) - 2 * s.outer(
-                combinations @ self._sums[0], effects
-            ), others
+            effects, slope = combinations @ absorbed, np.zeros(root.shape)
+            clear = [
+                factor
+                for factor, span in enumerate(s.spans)
+                if np.linalg.norm(root[span, span], -2) ** 2 * self.weight > 1e-2 * s.levels[factor]
+            ]
+            if len(clear) < len(s.spans):
+                slope = _trace_slope(self._products, root, elimination.inverse + s.within_cells(effects))
+                slope -= 2 * s.outer(combinations @ self._sums[0], effects)
+            # Dividing by the root is quicker, and keeps the digits where a variance is huge, but fails near zero.
+            squares = s.outer(effects, effects)
+            for factor in clear:
+                span = s.spans[factor]
+                expected = (np.eye(s.widths[factor]) - s.blocks(elimination.inverse, factor)).sum(axis=0)
+                slope[span, span] = 2 * np.linalg.solve(root[span, span].T, expected - squares[span, span])
+            return slope, others
 
         fixed = Fixed(-residual[:-1], left[:-1, :-1], absorbed[:-1])
         return Point(root, others, value, residual @ absorbed, last**2 / self.df, elimination, derive, lambda: fixed)

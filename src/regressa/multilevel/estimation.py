@@ -41,6 +41,7 @@ class Found(NamedTuple):
     dispersion: float
     criterion: float  # minus twice the log-likelihood, without the terms that no parameter changes
     evaluations: int
+    identified: bool  # false if some change of the variances leaves the likelihood as it is
 
 
 def estimate(observed: Observed, family: Family, link: Link, reml: bool) -> Found:
@@ -101,6 +102,7 @@ def estimate(observed: Observed, family: Family, link: Link, reml: bool) -> Foun
         float(point.dispersion * unit**2 * typical),
         float(point.value + constant),
         optimum.evaluations,
+        _uncertainty(optimum.hessian[: optimum.variances, : optimum.variances]).shape[1] == optimum.variances,
     )
 
 

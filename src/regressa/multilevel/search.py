@@ -118,22 +118,31 @@ class Search:
 
     def _approach(self, point: Point) -> Point:
         """Scale each covariance until its effects are as large as it expects, which crosses magnitudes in a step."""
-        s = self.criterion.structure
         for _ in range(40):
-            seen, root = s.outer(point.effects, point.effects) / point.dispersion, point.root.copy()
-            for _, span in self.terms:
-                gap = root[span, span].T @ point.slope[0][span, span]
-                half = _power((gap + gap.T) / 4 + seen[span, span], 0.5, 1e-12)
-                undo = np.linalg.inv(half)
-                root[span, span] @= _power(undo @ _power(half @ seen[span, span] @ half, 0.5) @ undo, 0.5, 0.1, 1e3)
             step = -np.linalg.solve(self.criterion.curvature(point), point.slope[1])
-            trial = self.at(root, point.others + step / abs(step).max(initial=1))
-            if trial is None or trial.value >= point.value:
+            step /= abs(step).max(initial=1)
+            # The whole ratio is Fellner and Schall's step. Its root is slower, but in a linear model never overshoots.
+            for share in (1.0, 0.5):
+                scaling = np.zeros(point.root.shape)
+                for _, span in self.terms:
+                    scaling[span, span] = _power(self._ratio(point, span), share, 0.2, 100)
+                trial = self.at(point.root @ scaling, point.others + share * step)
+                if trial and trial.value < point.value:
+                    break
+            else:
                 break
             point, gain = self._bounded(trial), point.value - trial.value
-            if gain < 1:
+            if gain < 1 or max(abs(scaling - np.eye(len(scaling))).max(), abs(step).max(initial=0)) < 0.25:
                 break
         return point
+
+    def _ratio(self, point: Point, span: slice) -> Floats:
+        """The T for which T E T is the sum of squares of a term's spherical effects, where E is what is expected."""
+        seen = self.criterion.structure.outer(point.effects, point.effects)[span, span] / point.dispersion
+        gap = point.root[span, span].T @ point.slope[0][span, span]
+        half = _power((gap + gap.T) / 4 + seen, 0.5, 1e-12)
+        undo = np.linalg.inv(half)
+        return undo @ _power(half @ seen @ half, 0.5) @ undo
 
     def _bounded(self, point: Point) -> Point:
         if (np.square(point.root).sum(axis=1) > _LARGEST * self.noise**2).any():

@@ -12,10 +12,11 @@ import numpy as np
 
 from regressa.arrays import Floats, Integers
 from regressa.errors import DataError
-from regressa.resources import require_memory_for
+from regressa.resources import current, require_memory_for
 
 MAX_LINKED = 15_000
 _AT_ONCE = 2**17
+_KEPT_BYTES = 2**28
 _SCATTERED_COST = 120  # of an entry that is added by its index, in multiplications of a matrix product
 REMEDY = "Use fewer random terms or levels"
 
@@ -25,6 +26,13 @@ class Sets(NamedTuple):
 
     effects: Integers  # a row for each set, counted from the second factor's first effect
     entries: slice
+
+
+class Batch(NamedTuple):
+    """Levels of the first factor that have equally many links."""
+
+    links: Integers  # a row for each level
+    entries: Integers | None  # for each pair of those links, if there is room to keep them
 
 
 class Structure:
@@ -92,15 +100,20 @@ class Structure:
         degrees, rest = np.bincount(self.link_level, minlength=self.levels[0]), self.size - self.lead
         firsts = np.append(0, np.cumsum(degrees))
         self.runs: list[slice] = []
-        self.batches: list[Integers] = []
+        self.batches: list[Batch] = []
         whole = len(self.sets) == 1 and len(self.sets[0].effects) == 1
         if whole and self.lead * rest**2 < _SCATTERED_COST * float(degrees @ degrees):
             step = max(8 * _AT_ONCE // (rest * self.widths[0]), 256)
             self.runs = [slice(*ends) for ends in pairwise([*firsts[:-1:step].tolist(), int(firsts[-1])])]
             return
+        keep = 8 * int(degrees @ degrees) <= min(_KEPT_BYTES, current().memory / 8)
         for degree in np.unique(degrees[degrees > 0]).tolist():
             links, step = firsts[:-1][degrees == degree, None] + np.arange(degree), max(_AT_ONCE // degree**2, 1)
-            self.batches += [links[at : at + step] for at in range(0, len(links), step)]
+            for some in np.split(links, range(step, len(links), step)):
+                self.batches.append(Batch(some, self.among(self.link_effect[some]) if keep else None))
+
+    def entries_of(self, batch: Batch) -> Integers:
+        return self.among(self.link_effect[batch.links]) if batch.entries is None else batch.entries
 
     def among(self, effects: Integers) -> Integers:
         """The entries for each pair in each row of effects, which must be of one set."""
@@ -140,6 +153,16 @@ class Structure:
         for i, column in enumerate(z):
             for j in range(i + 1):
                 result += column * z[j] * self.by_row(matrices[:, i, j] * (1 + (i != j)))
+        return result
+
+    def within_cells(self, vectors: Floats) -> Floats:
+        """The sum of some vectors' outer products, among each cell's effects."""
+        result, columns = np.empty(self.slots.shape), np.ascontiguousarray(vectors.T)
+        step = max(_AT_ONCE // (len(vectors) * self.width), 1)
+        for start in range(0, len(result), step):
+            own = columns.take(self.effects[start : start + step].T, axis=0)
+            for i in range(self.width):
+                result[start : start + step, i] = np.einsum("cr,jcr->cj", own[i], own)
         return result
 
     def by_level(self, vectors: Floats, factor: int) -> Floats:

@@ -163,6 +163,17 @@ def test_anova_refits_by_maximum_likelihood():
             rg.anova(fits[0], rg.mixed(other, D))
 
 
+@pytest.mark.parametrize(("left", "family"), [("y ~", "gaussian"), ("y ~ 0 +", "gaussian"), ("n ~", "poisson")])
+def test_the_tests_of_terms_are_those_of_plain_refits(left, family):
+    fit = rg.mixed(f"{left} x + z + (1 | a)", D, family=family)
+    none, x, z, both = (
+        2 * rg.mixed(f"{left} {terms} (1 | a)", D, family=family, reml=False).loglik
+        for terms in ("", "x +", "z +", "x + z +")
+    )
+    assert_allclose(rg.anova(fit)["statistic"], [x - none, both - x], atol=1e-5)
+    assert_allclose(fit.drop1()["statistic"], [both - z, both - x], atol=1e-5)
+
+
 def test_validation_predicts_new_groups_by_the_population():
     result = rg.cross_validate(rg.mixed, "y ~ x + (1 | c)", D, groups="c", folds=3)
     held = D["c"] == 0

@@ -38,22 +38,18 @@ if TYPE_CHECKING:
     from regressa.models.gp_fit import GpFit
     from regressa.models.kernel import KernelFit, kernel
     from regressa.models.loess import LoessFit, loess
-    from regressa.models.mixed import mixed
-    from regressa.models.mixed_fit import MixedFit
-    from regressa.models.nls import nls
-    from regressa.models.nls_fit import NlsFit
-    from regressa.models.piecewise import piecewise
-    from regressa.models.piecewise_fit import PiecewiseFit
-    from regressa.models.quantile import QuantilesFit, quantile
-    from regressa.models.quantile_fit import QuantileFit
     from regressa.models.mdn import mdn
     from regressa.models.mdn_fit import MdnFit
+    from regressa.models.mixed import mixed
+    from regressa.models.mixed_fit import MixedFit
     from regressa.models.mlp import mlp
     from regressa.models.mlp_fit import MlpClassFit, MlpFit
     from regressa.models.nls import nls
     from regressa.models.nls_fit import NlsFit
     from regressa.models.piecewise import piecewise
     from regressa.models.piecewise_fit import PiecewiseFit
+    from regressa.models.quantile import QuantilesFit, quantile
+    from regressa.models.quantile_fit import QuantileFit
     from regressa.models.rbf import RbfFit, rbf
     from regressa.models.student import StudentFit, student
     from regressa.models.svr import svr
@@ -88,9 +84,9 @@ __all__ = [
     "LmFit",
     "LoessFit",
     "MdnFit",
+    "MixedFit",
     "MlpClassFit",
     "MlpFit",
-    "MixedFit",
     "ModelFileError",
     "MultinomialFit",
     "NegativeBinomial",
@@ -125,8 +121,8 @@ __all__ = [
     "loess",
     "mdn",
     "metrics",
-    "mlp",
     "mixed",
+    "mlp",
     "multinomial",
     "nls",
     "options",

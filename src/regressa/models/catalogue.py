@@ -12,8 +12,8 @@ from regressa.models.kernel import kernel
 from regressa.models.lm import lm
 from regressa.models.loess import loess
 from regressa.models.mdn import mdn
-from regressa.models.mlp import mlp
 from regressa.models.mixed import mixed
+from regressa.models.mlp import mlp
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls
 from regressa.models.piecewise import piecewise

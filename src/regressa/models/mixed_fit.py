@@ -1,13 +1,14 @@
 """The fit of a mixed model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, Literal, NoReturn, Self, get_args
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.groupings import Grouped, groupings_of
@@ -17,7 +18,7 @@ from regressa.display.summary import Summary, coefficient_grid, figure
 from regressa.errors import OptionError, suggestion
 from regressa.families.base import Family
 from regressa.families.links import Link
-from regressa.inference.distributions import cutoff, wald_columns
+from regressa.inference.distributions import deviance_tests, wald_columns
 from regressa.inference.intervals import Band
 from regressa.inference.rows import Glm, Residual
 from regressa.models import variance_components as components
@@ -25,6 +26,7 @@ from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance,
 from regressa.models.coefficients import Coefficients
 from regressa.models.glm_fit import chosen_names
 from regressa.models.intervals import require_interval, weights_of
+from regressa.models.mixed_intervals import interval_of
 from regressa.models.mixed_training import fit_mixed, with_effects
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
@@ -196,7 +198,7 @@ class MixedFit(CoefficientFit):
 
         def work(tile: Tile) -> Band:
             noise = self.dispersion / weights_of(tile) if interval == "prediction" else None
-            return self._interval(tile, level, population, scale == "link", noise)
+            return interval_of(self, tile, level, population, scale == "link", noise)
 
         return self._row_table(dict(zip(Band._fields, tiles.per_row(work, 4), strict=True)), tiles, source)
 
@@ -211,6 +213,19 @@ class MixedFit(CoefficientFit):
         else:
             tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
         return tiles.per_row(lambda tile: self._model.residuals(self._shifted(tile), chosen, self.dispersion, seed))[0]
+
+    @computing
+    def anova(self, *, data: Data = None) -> Frame:
+        """A likelihood-ratio test of each fixed term as it is added to those before it, by ML."""
+        count, term_of = len(self._design.recipe.terms), self._design.layout.term_of
+        return self._ratio_tests(range(count), pairwise(self._by_ml(data, term_of < k) for k in range(count + 1)))
+
+    @computing
+    def drop1(self, *, data: Data = None) -> Frame:
+        """A likelihood-ratio test of each fixed term that no interaction contains, against the whole model, by ML."""
+        terms, term_of = [set(term) for term in self._design.recipe.terms], self._design.layout.term_of
+        free, whole = [k for k, term in enumerate(terms) if not any(term < each for each in terms)], self._by_ml(data)
+        return self._ratio_tests(free, ((self._by_ml(data, term_of != k), whole) for k in free))
 
     @cached_property
     def _groupings(self) -> tuple[Grouped, ...]:
@@ -242,9 +257,17 @@ class MixedFit(CoefficientFit):
         bare = replace(recipe, variables=recipe.regressors, groupings=(), random=())
         return replace(self, _design=replace(design, recipe=bare, variables=design.variables[: len(bare.variables)]))
 
-    def _by_ml(self, data: Data) -> Self:
+    def _by_ml(self, data: Data, columns: Mask | None = None) -> Self:
+        if not self.reml and (columns is None or columns.all()):
+            return self
         training = Training(self._training(data).tiles, self._origin, self._source)
-        return fit_mixed(type(self), training, self._method.family, self.link, False)
+        allowed = None if columns is None else np.flatnonzero(columns)
+        return fit_mixed(type(self), training, self._method.family, self.link, False, allowed)
+
+    def _ratio_tests(self, terms: Iterable[int], pairs: Iterable[tuple[Self, Self]]) -> Frame:
+        falls = [(2 * (large.loglik - small.loglik), large.rank - small.rank) for small, large in pairs]
+        labels = [self._design.recipe.term_labels[term] for term in terms]
+        return self._table({"term": labels} | deviance_tests(falls, 1.0, np.inf))
 
     def _tests(self, level: float) -> dict[str, Floats]:
         estimate, error = np.asarray(self.coef), np.asarray(self.se)
@@ -266,34 +289,9 @@ class MixedFit(CoefficientFit):
     def _mean(self, tile: Tile) -> Floats:
         return self.link.inverse(self._eta(tile))
 
-    def _interval(self, tile: Tile, level: float, population: bool, on_link: bool, noise: Floats | None) -> Band:
-        """With `noise` it is for a new response, whose group is new if there are none."""
-        eta, root = self._eta(tile, population), self._model.estimates.inverse.root * self.sigma
-        errors = np.vstack([np.empty((0, root.shape[1])), *(x.T @ root for _, x in tile.x.expanded())])
-        variance = np.vecdot(errors, errors)
-        df = np.maximum(np.nan_to_num(satterthwaite(self._wobble, errors), nan=np.inf, posinf=np.inf), 1)
-        if noise is not None or not population:
-            codes = [np.full(tile.count, -1) if population else each.codes(tile) for each in self._groupings]
-            whole = self._effects.variance(codes, [each.columns(tile) for each in self._groupings], errors)
-            spread = whole + (0.0 if noise is None else noise)
-            # What a known group's rows tell of its mean rests on the residual variance, which is well determined.
-            known = np.all([own >= 0 for own in codes], axis=0) & self._model.linear
-            variance, df = variance if population else whole, np.where(known, max(self.df_residual, 1), df)
-        else:
-            spread = variance
-        distinct, places = np.unique(
-            np.where(df < 100, df.round(2), np.where(df < 1e4, df.round(-1), np.inf)), False, True
-        )
-        reach = np.array([cutoff(level, each) for each in distinct.tolist()])[places] * np.sqrt(spread)
-        error, reach = (np.where(np.isfinite(eta), each, np.nan) for each in (np.sqrt(variance), reach))
-        if on_link:
-            return Band(eta, error, eta - reach, eta + reach)
-        mean, lower, upper = (self.link.inverse(each) for each in (eta, eta - reach, eta + reach))
-        return Band(mean, error * abs(self.link.slope(eta, mean)), lower, upper)
-
     def _band(self, tile: Tile) -> Floats:
         """For effect plots, which show the population."""
-        return np.array(self._interval(tile, 0.95, True, False, None)[2:])
+        return np.array(interval_of(self, tile, 0.95, True, False, None)[2:])
 
     def _check_response(self, tiles: Tiles) -> None:
         check_response(tiles, self.family)

@@ -30,7 +30,15 @@ AnyFit = TypeVar("AnyFit")
 MAX_WIDTH = 30
 
 
-def fit_mixed(kind: Callable[..., AnyFit], training: Training, family: Family, link: Link, reml: bool) -> AnyFit:
+def fit_mixed(
+    kind: Callable[..., AnyFit],
+    training: Training,
+    family: Family,
+    link: Link,
+    reml: bool,
+    allowed: Integers | None = None,
+) -> AnyFit:
+    """With the `allowed` columns for fixed effects, or all."""
     tiles, origin, source = training
     design, linear, rows = tiles.design, family.name == "gaussian", origin.census.observations
     check_response(tiles, family)
@@ -47,7 +55,7 @@ def fit_mixed(kind: Callable[..., AnyFit], training: Training, family: Family, l
     )
     # The fit without groups gives a start, and finds the columns that are aliased and the rows that separate.
     free = not Method(family).is_plain
-    plain = maximise(Likelihood(tiles, FAMILIES["poisson"] if free else family, link))
+    plain = maximise(Likelihood(tiles, FAMILIES["poisson"] if free else family, link), allowed)
     if plain.problem is None:
         raise DataError(
             "The fixed effects predict every response with certainty, so no variance is left for groups. Use glm."

@@ -14,8 +14,8 @@ from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.mdn_fit import MdnFit
-from regressa.models.network import NetworkFit
 from regressa.models.mixed_fit import MixedFit
+from regressa.models.network import NetworkFit
 from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit

@@ -14,7 +14,7 @@ from benchmarks.race import Entry, Race
 ROWS, GROUPS = 200_000, 2_000
 _RATINGS = "cat(as.integer(InstEval$s), as.integer(InstEval$d), as.integer(InstEval$service) - 1, InstEval$y)"
 _CONTROL = "'bobyqa', calc.derivs = FALSE, optCtrl = list(rhobeg = {}, rhoend = 1e-3)"
-_SHORTFALL = 0.01  # of the log-likelihood, within which a peer counts as equally accurate
+_SHORTFALL = 0.02  # of the log-likelihood: glmer's inner tolerance costs 0.012, however long it searches
 
 
 def logistic(rows: int, groups: int) -> pl.DataFrame:

@@ -77,8 +77,7 @@ def _parser() -> ArgumentParser:
         sub.add_argument("model", metavar="MODEL", help="a file written by fit --save")
         sub.add_argument("data", metavar="DATA", help=_DATA)
     predict.add_argument("--output", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file; by default CSV is printed")
-    kinds = regressa.GlmFit, regressa.DistributionFit, regressa.MdnFit, regressa.MixedFit
-    add_flags(predict, "the predictions", [kind.predict for kind in kinds])
+    add_flags(predict, "the predictions", commands.PREDICTS)
     score.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_flags(score, "the scores", [regressa.Fit.score])
 

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -23,10 +24,13 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
+from regressa.models.mdn_fit import MdnFit
 from regressa.models.mixed_fit import MixedFit
 from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
+
+PREDICTS = (GlmFit.predict, DistributionFit.predict, MdnFit.predict, MixedFit.predict, QuantilesFit.predict)
 
 
 def fit(arguments: Namespace) -> None:
@@ -62,8 +66,7 @@ def fit(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
     _check_outputs([arguments.output], data, arguments.model)
-    options = _accepted(arguments, GlmFit.predict, model.predict)
-    options |= _accepted(arguments, MixedFit.predict, model.predict)
+    options = _accepted(arguments, PREDICTS, model.predict)
     if arguments.output:
         predict_to(model, data, arguments.output, options)
         return
@@ -75,7 +78,7 @@ def score(arguments: Namespace) -> None:
     data = File(arguments.data, **given(arguments, File))
     if not isinstance(model := load(arguments.model), Fit | QuantilesFit):
         raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
-    scores = model.score(data, **_accepted(arguments, Fit.score, model.score))
+    scores = model.score(data, **_accepted(arguments, [Fit.score], model.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
     print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
 
@@ -154,8 +157,8 @@ def _inference_of(model: Any) -> set[str]:
     }
 
 
-def _accepted(arguments: Namespace, general: Any, own: Any) -> dict[str, Any]:
-    options = given(arguments, general)
+def _accepted(arguments: Namespace, general: Sequence[Any], own: Any) -> dict[str, Any]:
+    options = {name: value for each in general for name, value in given(arguments, each).items()}
     if foreign := options.keys() - options_of(own).keys():
         raise OptionError(f"This kind of model does not take {listing(map(flag, sorted(foreign)))}.")
     return options

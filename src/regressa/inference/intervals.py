@@ -9,7 +9,8 @@ from regressa.design.matrix import Form
 from regressa.design.tiles import Tile
 from regressa.families.base import mean_range
 from regressa.families.laws import Counts, Normal, Shares
-from regressa.inference.rows import Glm
+from regressa.families.links import Link
+from regressa.inference.rows import Glm, Noise
 
 
 class Band(NamedTuple):
@@ -42,24 +43,13 @@ def for_response(model: Glm, tile: Tile, form: Form, dispersion: float, reach: f
     `reach` is Student's cutoff where the dispersion is estimated. Its normal tail is the share that is cut off, which
     is exact for a linear model.
     """
-    from scipy.special import ndtr
-
     eta, error = on_link_scale(model, tile, form, dispersion, reach)[:2]
     mu = model.link.inverse(eta)
     error = error * abs(model.slope(eta))
     own = dispersion * model.family.variance(mu) / size
-    variance = own + error * error
+    lower, upper = law_ends(model, model.link, mu, own + error * error, reach, size)
     if isinstance(model.law, Normal):
-        ends = mu - reach * np.sqrt(variance), mu + reach * np.sqrt(variance)
-        return Band(mu, error, *(np.clip(end, *model.family.mean_range) for end in ends))
-    low, high = mean_range(model.family, model.link)
-    usable = (mu > low) & (mu < high) & (variance > 0) & (variance < np.inf)
-    lower, upper = np.where((variance == 0) & (mu >= low) & (mu <= high), mu, np.nan) * np.ones((2, 1))
-    tail = max(float(ndtr(-reach)), 1e-15)
-    if tail == tail:
-        lower[usable], upper[usable] = (
-            model.law.quantile(p, mu[usable], variance[usable], size[usable]) for p in (tail, 1 - tail)
-        )
+        return Band(mu, error, lower, upper)
     if (vague := error * error > own).any():
         # A law of so much variance piles up at zero. The interval must then reach as far as the mean itself may lie.
         reached = np.array(for_mean(model, tile, form, dispersion, reach)[2:])
@@ -67,3 +57,18 @@ def for_response(model: Glm, tile: Tile, form: Form, dispersion: float, reach: f
             reached = np.rint(reached * size) / size
         lower, upper = np.where(vague, [np.fmin(lower, reached[0]), np.fmax(upper, reached[1])], [lower, upper])
     return Band(mu, error, lower, upper)
+
+
+def law_ends(noise: Noise, link: Link, mu: Floats, variance: Floats, reach: float, size: Floats) -> Floats:
+    """The two quantiles that leave out the normal tails beyond `reach`."""
+    from scipy.special import ndtr
+
+    if isinstance(noise.law, Normal):
+        return np.clip(mu + np.outer([-reach, reach], np.sqrt(variance)), *noise.family.mean_range)
+    low, high = mean_range(noise.family, link)
+    usable = (mu > low) & (mu < high) & (variance > 0) & (variance < np.inf)
+    ends = np.where((variance == 0) & (mu >= low) & (mu <= high), mu, np.nan) * np.ones((2, 1))
+    tail = max(float(ndtr(-reach)), 1e-15)
+    if tail == tail:
+        ends[:, usable] = [noise.law.quantile(p, mu[usable], variance[usable], size[usable]) for p in (tail, 1 - tail)]
+    return ends

@@ -13,7 +13,8 @@ from regressa.design.design import Design
 from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError, FormulaError, OptionError, listing
+from regressa.errors import DataError, FormulaError, OptionError
+from regressa.models.response import require_one_number
 from regressa.models.storage import saveable
 from regressa.models.training import Training, trained, understand
 from regressa.resources import require_memory_for
@@ -134,12 +135,19 @@ def prepare_numeric(model: str, formula: str, data: Data, weights: PerRow, freq_
     design = training.tiles.design
     if design.recipe.offsets:
         raise FormulaError(f"{model} takes no offset(). Subtract it from the response, as in I(y - z) ~ x.")
-    if design.response and design.response.levels:
-        raise DataError(
-            f"{model} predicts one number, but the response {design.response.label} has the "
-            f"{'levels' if design.response.factor else 'columns'} {listing(design.response.levels)}. For classes, use "
-            "rg.glm, rg.multinomial or rg.forest."
-        )
+    require_one_number(model, design)
+    return training
+
+
+def prepare_linear(
+    model: str, formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow
+) -> Training:
+    """For a model of one numeric response on the columns of lm, without absorbed factors."""
+    recipe, source = understand(formula, data, weights, freq_weights, offset)
+    if recipe.absorbed:
+        raise FormulaError(f"{model} absorbs no factors, so it takes no |. Write them as terms: + factor(g).")
+    training = trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
+    require_one_number(model, training.tiles.design)
     return training
 
 

@@ -228,6 +228,12 @@ class Fit(ABC):
             return read_new(self._design, data, "complete predictors", unseen, {OFFSET: offset})
         return self._with_response(None, "complete", unseen, {OFFSET: offset})
 
+    def _responding(self, data: Data) -> Tiles:
+        """The rows whose residuals are wanted."""
+        if self._had_arrays:  # they belong to the training rows alone
+            return self._training(data, "complete").tiles
+        return self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
+
     def _for_interval(self, kind: str, data: Data, unseen: Unseen, offset: PerRow, weights: PerRow) -> Reread:
         """The rows to predict; for a prediction interval, with their weights."""
         if kind == "confidence" or (data is None and weights is None):

@@ -8,7 +8,7 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
+from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
 from regressa.errors import OptionError
@@ -110,10 +110,7 @@ class GlmCore(CoefficientFit):
         kind = self._usual_residual if kind is None else kind
         require_choice("kind", kind, get_args(Residual))
         require_count("seed", seed, 0)
-        if self._had_arrays:  # they belong to the training rows alone
-            tiles = self._training(data, "complete").tiles
-        else:
-            tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
+        tiles = self._responding(data)
         return tiles.per_row(lambda tile: self._model.residuals(tile, kind, self.dispersion, seed))[0]
 
     @computing

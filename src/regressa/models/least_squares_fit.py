@@ -10,17 +10,15 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
-from regressa.errors import DataError, OptionError, listing
 from regressa.inference.distributions import cutoff, wald_columns
 from regressa.inference.intervals import Band
 from regressa.models.coefficient_fit import Vcov
 from regressa.models.coefficients import Coefficients
-from regressa.models.fit import Fit
+from regressa.models.interval_fit import IntervalFit
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, read_new, require_choice, weights_in
+from regressa.models.training import require_choice
 from regressa.threads import computing
 
 
@@ -46,16 +44,8 @@ def null_sums(tiles: Tiles, near: float) -> tuple[float, float]:
     return max(float(second - first * (first / weight)), 0.0), float(logs)
 
 
-def require_one_number(model: str, tiles: Tiles) -> None:
-    if (response := tiles.design.response) and response.levels:
-        raise DataError(
-            f"{model} needs one column of numbers as its response, but {response.label} has the "
-            f"{'levels' if response.factor else 'columns'} {listing(response.levels)}. Use rg.glm or rg.multinomial."
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class LeastSquaresFit(Fit):
+class LeastSquaresFit(IntervalFit):
     """Errors come from the linear approximation at the optimum, and statistics follow R's conventions."""
 
     _found: LeastSquares
@@ -143,70 +133,15 @@ class LeastSquaresFit(Fit):
     def residuals(self, kind: Literal["response", "pearson", "deviance"] = "response", *, data: Data = None) -> Floats:
         """The response less the fit. The other kinds are that times the root of the prior weight."""
         require_choice("kind", kind, ("response", "pearson", "deviance"))
-        if self._had_arrays:  # they belong to the training rows alone
-            tiles = self._training(data, "complete").tiles
-        else:
-            tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
-        return tiles.per_row(lambda tile: (tile.y - self._mean(tile)) * tile.precision ** (0.5 * (kind != "response")))[
-            0
-        ]
+        power = 0.0 if kind == "response" else 0.5
+        return self._responding(data).per_row(lambda tile: (tile.y - self._mean(tile)) * tile.precision**power)[0]
 
-    @computing
-    def predict(
-        self,
-        data: Data = None,
-        *,
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-        weights: PerRow = None,
-    ) -> Any:
-        """An array with a prediction for each row, NaN where a predictor is missing; with an interval, a table.
-
-        Args:
-            data: Rows with the predictors; by default the training rows, which gives the fitted values.
-            interval: Add an interval for the mean, or for a new response.
-            level: The interval's confidence level.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
-        """
-        require_choice("interval", interval, (None, "confidence", "prediction"))
-        if weights is not None and interval != "prediction":
-            raise OptionError('weights matter only to interval="prediction".')
-        if interval is None:
-            return super().predict(data, unseen=unseen, offset=offset)
-        reach = cutoff(level, self.df_residual)
-        if interval == "confidence" or (data is None and weights is None):
-            tiles, source, _ = self._to_predict(data, unseen, offset)
-        else:
-            data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
-            if offset is None and self._source and data is self._source.data:  # its own offsets still apply
-                offset = self._source.arrays.get(array_name(OFFSET))
-            replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
-            tiles, source, _ = read_new(self._design, data, "complete predictors", unseen, replaced)
-
-        def work(tile: Tile) -> Band:
-            if interval == "confidence":
-                return self._interval(tile, reach, 0.0)
-            given = tiles.design.recipe.weights
-            size = tile.of_kept(tile.value(given)) if given and data is not None else tile.precision
-            if (size < 0).any():
-                row = tile.row_number(int((size < 0).argmax()))
-                raise DataError(f"weights must be zero or more, but row {row:,} is not.")
-            return self._interval(tile, reach, self.dispersion / size)
-
-        return self._row_table(dict(zip(Band._fields, tiles.per_row(work, 4), strict=True)), tiles, source)
-
-    def _interval(self, tile: Tile, reach: float, noise: Floats | float) -> Band:
+    def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
         mean, whitened = self._mean(tile), self._found.root.T @ self._jacobian(tile)
         error = self.sigma * np.sqrt(np.einsum("ij,ij->j", whitened, whitened)) + 0 * mean
-        half = reach * np.sqrt(error**2 + noise)
+        spread = error if weights is None else np.hypot(error, self.sigma / np.sqrt(weights))
+        half = cutoff(level, self.df_residual) * spread
         return Band(mean, error, mean - half, mean + half)
-
-    def _band(self, tile: Tile) -> Floats | None:
-        return np.array(self._interval(tile, cutoff(0.95, self.df_residual), 0.0)[2:])
 
     def _columns(self, level: float, vcov: Vcov | None, data: Data) -> dict[str, Floats]:
         errors = np.hypot.reduce(self._spread(vcov, data), axis=1, initial=0.0)

@@ -8,10 +8,11 @@ import numpy as np
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
-from regressa.errors import DataError, listing
+from regressa.errors import DataError
 from regressa.models.features import Features, prepare_features, standardised
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.network import Options, gathered, in_units, rounded, trained_network, widths_of
+from regressa.models.response import require_one_number
 from regressa.models.training import require_count
 from regressa.neural.heads import MixtureHead
 from regressa.neural.layers import Activation
@@ -65,11 +66,7 @@ def mdn(
     tiles, origin, source = prepare_features(formula, data, weights, freq_weights, offset)
     response = tiles.design.response
     assert response is not None
-    if response.levels:
-        raise DataError(
-            f"mdn gives the density of one number, but the response {response.label} has the "
-            f"{'levels' if response.factor else 'columns'} {listing(response.levels)}. For classes, use rg.mlp."
-        )
+    require_one_number("mdn", tiles.design)
     features = Features.of(tiles)
     rows = gathered(tiles, features, origin.census, options, 3 * components, False)
     scaled, level, spread = standardised(

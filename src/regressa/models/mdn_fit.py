@@ -180,6 +180,9 @@ class MdnFit(NetworkFit):
     def _log_density(self, tile: Tile) -> Floats:
         return self._log_at(self._mixture(tile), tile, tile.y)
 
+    def _quantile_residuals(self, tile: Tile) -> Floats:
+        return self._mixture(tile).deviate((tile.y - self._in_units(tile, np.zeros(tile.count))) / self._spread)
+
     def _at_each(self, tiles: Tiles, values: Floats, find: Callable[[Mixture, Tile, float], Floats]) -> Floats:
         _require_room(tiles, 3 * values.size)
 

@@ -124,12 +124,17 @@ def _of_family(training: Training, options: Options, family: Family, link: Link)
     head = (ThetaHead if free else FamilyHead)(start, link, *((0.0, 1.0) if plain else (level, spread)))
     network = trained_network(features, head, rows, origin.census, options, exact)
     network = in_units(network, spread * spread if plain else 1.0, 0.0)
-    fit = MlpFit(tiles.design, origin, network, np.nan, head.family, link, level, spread, 1.0, np.nan, _source=source)
+    fit = MlpFit(
+        tiles.design, origin, network, np.nan, head.family, link, level, spread, 1.0, np.nan, 1.0, _source=source
+    )
     deviance, weight = tiles.sum(fit._deviance), rows.weights.sum()
     if not family.fixed_dispersion:
         # Training residuals are too small to say how new responses will vary.
-        expected = np.nan_to_num(2 * weight * network.curves.validation[network.curves.best], nan=deviance)
-        fit = replace(fit, _dispersion=float(family.loglik_dispersion(expected, origin.census.observations, weight)))
+        count, held_out = origin.census.observations, 2 * weight * network.curves.validation[network.curves.best]
+        dispersion = family.loglik_dispersion(np.nan_to_num(held_out, nan=deviance), count, weight)
+        left = count - network.layers.size
+        growth = (count / left if left > 0 else np.nan) if exact else held_out / deviance if deviance else 1.0
+        fit = replace(fit, _dispersion=float(dispersion), _noise=float(growth * tiles.sum(fit._pearson) / count))
     return replace(fit, deviance=deviance, loglik=fit._from_parts(deviance, tiles.sum(fit._excess)))
 
 

@@ -5,18 +5,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from regressa.arrays import Array, Floats
+from regressa.arrays import Floats
+from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Summary, figure
+from regressa.errors import OptionError
 from regressa.families.base import Family
 from regressa.families.links import Link
+from regressa.inference.distributions import cutoff
+from regressa.inference.intervals import Band, law_ends
+from regressa.inference.rows import Noise
 from regressa.models.class_fit import ClassFit
+from regressa.models.intervals import require_interval, weights_of
 from regressa.models.network import NetworkFit
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, require_choice
+from regressa.models.training import Reread, Unseen, require_choice
 from regressa.neural.mixtures import log_shares
 from regressa.solvers.multinomial import observed
 from regressa.threads import computing
@@ -33,6 +39,7 @@ class MlpFit(NetworkFit):
     _spread: float
     _dispersion: float  # at which the likelihood is evaluated
     deviance: float
+    _noise: float  # Pearson's dispersion of new responses; NaN if no row could show it
 
     @property
     def theta(self) -> float | None:
@@ -45,12 +52,24 @@ class MlpFit(NetworkFit):
         data: Data = None,
         *,
         scale: Literal["response", "link", "class"] = "response",
+        interval: Literal["prediction"] | None = None,
+        level: float = 0.95,
         threshold: float = 0.5,
         unseen: Unseen = "error",
         offset: PerRow = None,
-    ) -> Array:
-        """For each row the mean response, the linear predictor, or success where its chance exceeds the threshold."""
+        weights: PerRow = None,
+    ) -> Any:
+        """For each row the mean response, the linear predictor, or success where its chance exceeds the threshold.
+
+        With an interval for new responses it is a table, whose `std_error` is their spread. See `GlmFit.predict`.
+        """
         require_choice("scale", scale, ("response", "link", "class"))
+        require_choice("interval", interval, (None, "prediction"))
+        require_interval(interval, weights)
+        if interval:
+            if scale != "response":
+                raise OptionError(f'There is no prediction interval for scale="{scale}". Use scale="response".')
+            return self._with_interval(self._for_interval(interval, data, unseen, offset, weights), level)
         require_threshold(scale, threshold, self.family.mean_range == (0, 1))
         values = self._to_predict(data, unseen, offset).tiles.per_row(self._eta if scale == "link" else self._mean)[0]
         return classified(self._design, values, threshold) if scale == "class" else values
@@ -61,6 +80,24 @@ class MlpFit(NetworkFit):
         own += [("Theta", figure(self.theta))] if self.theta else []
         notes = [f"Success is {response.label} = '{response.levels[1]}'."] if response and response.factor else []
         return self._summary(f"Multilayer perceptron: {self.family.name} family, {self.link.name} link", own, notes)
+
+    def _with_interval(self, rows: Reread, level: float) -> Frame:
+        if np.isnan(self._noise):
+            raise OptionError("No row was held out to show how new responses vary. Fit with validation above 0.")
+        fixed = self.family.fixed_dispersion
+        reach = cutoff(level, np.inf if fixed else self.nobs - self._network.layers.size * (not self.hidden))
+
+        def work(tile: Tile) -> Band:
+            mean, size = self._mean(tile), weights_of(tile)
+            variance = self._noise * self.family.variance(mean) / size + 0 * mean
+            return Band(mean, np.sqrt(variance), *law_ends(Noise(self.family), self.link, mean, variance, reach, size))
+
+        values = rows.tiles.per_row(work, len(Band._fields))
+        return self._row_table(dict(zip(Band._fields, values, strict=True)), rows.tiles, rows.source)
+
+    def _pearson(self, tile: Tile) -> float:
+        mean = self._mean(tile)
+        return tile.total(np.nan_to_num((tile.y - mean) ** 2 / self.family.variance(mean)))
 
     def _eta(self, tile: Tile) -> Floats:
         eta = self._level + self._spread * self._network.outputs(tile)[:, 0].mean(axis=0)

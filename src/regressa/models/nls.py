@@ -17,8 +17,9 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError, DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.curves import Curve
 from regressa.linalg.gram import triangle_of
-from regressa.models.least_squares_fit import LeastSquares, null_sums, require_one_number
+from regressa.models.least_squares_fit import LeastSquares, null_sums
 from regressa.models.nls_fit import NlsFit, inputs_of, points_of, squares_of
+from regressa.models.response import require_one_number
 from regressa.models.training import Training, require_count, require_order, require_response, trained
 from regressa.resources import current, require_memory_for
 from regressa.solvers.curve_search import Outcome, follow, self_start, solve, spread_rows
@@ -100,7 +101,7 @@ def _prepare(
     training = trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
     tiles, curve = training.tiles, recipe.curve
     assert curve is not None
-    require_one_number("nls", tiles)
+    require_one_number("nls", tiles.design)
     if computed := {f"input {each.label}": each for each in curve.inputs if each.column is None}:
         learnt = learn_more(tiles.design.learnt, tiles.table, computed, recipe.frequencies)
         tiles.design = replace(tiles.design, learnt=learnt)

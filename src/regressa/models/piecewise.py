@@ -20,9 +20,10 @@ from regressa.formula.syntax import parse_expression, quote
 from regressa.inference.break_intervals import HEIGHTS, profiles
 from regressa.linalg.gram import Triangle, triangle_of
 from regressa.linalg.rank import dependence
-from regressa.models.least_squares_fit import LeastSquares, null_sums, require_one_number
+from regressa.models.features import prepare_linear
+from regressa.models.least_squares_fit import LeastSquares, null_sums
 from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of, kind_of
-from regressa.models.training import require_count, trained, understand
+from regressa.models.training import require_count
 from regressa.resources import current, require_memory_for
 from regressa.solvers.breaks import Search
 from regressa.solvers.hinges import Hinges
@@ -62,20 +63,14 @@ def piecewise(
         weights: R's prior weights, inversely proportional to each row's variance: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
         offset: A known part of the mean: a column or an expression.
-        seed: Sets some of the starts in the search for three breaks or more.
+        seed: Sets some of the starts in the search for four breaks or more.
     """
     if breaks is not None and n_breaks is not None:
         raise OptionError("Give the places as breaks, or their number as n_breaks, but not both.")
     require_count("n_breaks", 0 if n_breaks is None else n_breaks, 0, MOST_BREAKS)
     require_count("max_breaks", max_breaks, 1, MOST_BREAKS)
     require_count("seed", seed, 0)
-    recipe, source = understand(formula, data, weights, freq_weights, offset)
-    if recipe.absorbed:
-        raise FormulaError("piecewise takes no |. Write the factors as terms.")
-    tiles, origin, own = trained(
-        recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas
-    )
-    require_one_number("piecewise", tiles)
+    tiles, origin, own = prepare_linear("piecewise", formula, data, weights, freq_weights, offset)
     design, census, column = tiles.design, origin.census, _column(tiles.design, along)
     places = _places(breaks, kind_of(design, column))
     width = design.size + 2 * (len(places) if breaks is not None else max_breaks if n_breaks is None else n_breaks)
@@ -92,7 +87,7 @@ def piecewise(
             f"A break must lie inside the range of {label}, {line.ends[0]:.7g} to {line.ends[1]:.7g}, and "
             f"{outside[0]:.7g} does not. Move it; for a number of breaks use n_breaks."
         )
-    centre = level * recipe.intercept  # taken from the response, to keep the digits of one that is far from zero
+    centre = level * design.recipe.intercept  # taken from the response, to keep the digits of one that is far from zero
     if breaks is None and n_breaks != 0:
         line = _searched(tiles, line, centre, census.observations, n_breaks, max_breaks, seed)
     found, working = _fitted(tiles, line, centre, level)

@@ -20,9 +20,10 @@ from regressa.inference.sparsity import spread_of
 from regressa.models import storage
 from regressa.models.coefficient_fit import Cluster, Statistics, Vcov
 from regressa.models.coefficients import Coefficients, UnknownTerm
+from regressa.models.features import prepare_linear
 from regressa.models.predicting import predict_to, protect
 from regressa.models.quantile_fit import QuantileFit, QuantileModel
-from regressa.models.robust_fit import estimates_at, least_squares, prepare_robust
+from regressa.models.robust_fit import estimates_at, least_squares
 from regressa.models.training import Unseen
 from regressa.solvers.quantile import Quantiles
 from regressa.threads import computing
@@ -97,7 +98,14 @@ class QuantilesFit(Mapping[float, QuantileFit]):
     def predict(
         self, data: Data = None, *, ordered: bool = False, unseen: Unseen = "error", offset: PerRow = None
     ) -> Floats:
-        """A column for each quantile. Separate lines may cross; `ordered` sorts each row's values to mend that."""
+        """A column for each quantile.
+
+        Args:
+            data: Rows with the predictors; by default the training rows.
+            ordered: Sort each row's quantiles, since separate lines may cross.
+            unseen: With nan, a level that training did not have gives NaN, and is no error.
+            offset: In place of the offset that the fit was given as an option.
+        """
         tiles = self._fits[0]._to_predict(data, unseen, offset).tiles
         values = tiles.per_row(lambda tile: [fit._mean(tile) for fit in self._fits], len(self)).T
         return np.sort(values, axis=1)[:, np.argsort(np.argsort(list(self)))] if ordered else values
@@ -222,7 +230,7 @@ def quantile(
         offset: A known part of the quantile: a column or an expression.
     """
     wanted = _quantiles(q)
-    tiles, origin, source = prepare_robust("quantile", formula, data, weights, freq_weights, offset)
+    tiles, origin, source = prepare_linear("quantile", formula, data, weights, freq_weights, offset)
     rank, rows = least_squares(tiles).rank, int(origin.census.observations)
     solver, fits = Quantiles(tiles, rank), []
     for each in progress.track(wanted, len(wanted), "quantiles") if len(wanted) > 1 else wanted:

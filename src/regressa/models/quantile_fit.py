@@ -8,6 +8,7 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
+from regressa.errors import OptionError
 from regressa.inference.rows import Model
 from regressa.inference.sparsity import residuals
 from regressa.models.robust_fit import RobustFit, estimates_at, least_squares
@@ -54,6 +55,13 @@ class QuantileFit(RobustFit):
     @property
     def _test_df(self) -> float:
         return self._df
+
+    def _noise(self, level: float) -> float:
+        tail = (1 - level) / 2
+        raise OptionError(
+            f"A quantile fit has no prediction interval. For a range that holds {100 * level:g}% of new responses, fit "
+            f"and predict q=[{tail:g}, {1 - tail:g}]."
+        )
 
     def _loss(self, y: Floats, mean: Floats) -> Floats:
         return pinball(y - mean, self.q)

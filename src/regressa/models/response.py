@@ -75,3 +75,12 @@ def loss_name(family: Family) -> str:
     """The same for two families whose deviances are the same function."""
     theta = getattr(family, "theta", None)
     return f"{family.name} {theta}" if theta else family.name.removeprefix("quasi")
+
+
+def require_one_number(model: str, design: Design) -> None:
+    if (response := design.response) and response.levels:
+        raise DataError(
+            f"{model} predicts one number, but the response {response.label} has the "
+            f"{'levels' if response.factor else 'columns'} {listing(response.levels)}. For classes, use rg.glm, "
+            "rg.multinomial, rg.forest or rg.mlp."
+        )

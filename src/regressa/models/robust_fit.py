@@ -1,9 +1,10 @@
 """What the fits that withstand outliers share: a linear predictor, with a covariance of its own."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -11,9 +12,8 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.matrix import Form
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError, FormulaError, OptionError, listing
+from regressa.errors import OptionError
 from regressa.families.catalogue import FAMILIES
 from regressa.families.links import LINKS
 from regressa.inference.checks import Check
@@ -24,7 +24,8 @@ from regressa.linalg.gram import Inverse
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance, Vcov
 from regressa.models.coefficients import Coefficients
 from regressa.models.glm_fit import chosen_names
-from regressa.models.training import Training, Unseen, for_inference, require_choice, trained, understand
+from regressa.models.interval_fit import IntervalFit
+from regressa.models.training import require_choice
 from regressa.solvers.aliasing import Rank
 from regressa.solvers.glm import Estimates
 from regressa.solvers.likelihood import Likelihood
@@ -33,7 +34,7 @@ from regressa.threads import computing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustFit(CoefficientFit):
+class RobustFit(IntervalFit, CoefficientFit):
     """The inverse in its estimates is the bread of any other sandwich."""
 
     _own: Inverse  # the covariance of the working coefficients
@@ -44,34 +45,6 @@ class RobustFit(CoefficientFit):
     @cached_property
     def se(self) -> Coefficients:
         return Coefficients(self._names, self._errors(self._own))
-
-    @computing
-    def predict(
-        self,
-        data: Data = None,
-        *,
-        interval: Literal["confidence"] | None = None,
-        level: float = 0.95,
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-    ) -> Any:
-        """An array with a prediction for each row, NaN where a predictor is missing; with an interval, a table.
-
-        Args:
-            data: Rows with the predictors; by default the training rows, which gives the fitted values.
-            interval: Add an interval for the fitted line.
-            level: The interval's confidence level.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-        """
-        if interval == "prediction":  # type: ignore[comparison-overlap]
-            raise OptionError("For a range that holds 90% of new responses, fit and predict q=[0.05, 0.95].")
-        require_choice("interval", interval, (None, "confidence"))
-        tiles, source, _ = self._to_predict(data, unseen, offset)
-        if interval is None:
-            return tiles.per_row(self._mean)[0]
-        values = for_inference(tiles).per_row(lambda tile: self._interval(tile, level), len(Band._fields))
-        return self._row_table(dict(zip(Band._fields, values, strict=True)), tiles, source)
 
     @computing
     def confint(
@@ -102,11 +75,6 @@ class RobustFit(CoefficientFit):
         """The response less the prediction."""
         return self._responding(data).per_row(lambda tile: tile.y - self._mean(tile))[0]
 
-    def _responding(self, data: Data) -> Tiles:
-        if self._had_arrays:  # they belong to the training rows alone
-            return self._training(data, "complete").tiles
-        return self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
-
     def _mean(self, tile: Tile) -> Floats:
         mean = tile.eta(self._model.estimates.working)
         if len(self._model.estimates.probes):
@@ -117,13 +85,17 @@ class RobustFit(CoefficientFit):
     def _form(self) -> Form:
         return Form(self._design.layout, self._own, self._model.estimates.condition > DELICATE)
 
-    def _interval(self, tile: Tile, level: float) -> Band:
-        mean, reach = self._mean(tile), cutoff(level, self._test_df)
-        error = np.where(np.isnan(mean), np.nan, np.sqrt(np.maximum(tile.x.quadratic(self._form), 0)))
-        return Band(mean, error, mean - reach * error, mean + reach * error)
+    @abstractmethod
+    def _noise(self, level: float) -> float:
+        """Half the width of the interval for the error of a new response of weight one."""
 
-    def _band(self, tile: Tile) -> Floats:
-        return np.array(self._interval(tile, 0.95)[2:])
+    def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
+        mean = self._mean(tile)
+        error = np.where(np.isnan(mean), np.nan, np.sqrt(np.maximum(tile.x.quadratic(self._form), 0)))
+        half = cutoff(level, self._test_df) * error
+        if weights is not None:
+            half = np.hypot(half, self._noise(level) / np.sqrt(weights))
+        return Band(mean, error, mean - half, mean + half)
 
     def _covariance(self, kind: Vcov | None, cluster: Cluster, data: Data) -> Covariance:
         if cluster is None and kind in (None, "classical"):
@@ -146,22 +118,6 @@ class RobustFit(CoefficientFit):
         }:
             raise ValueError("the coefficients do not fit the terms")
         super()._verify()
-
-
-def prepare_robust(
-    model: str, formula: str, data: Data, weights: PerRow, freq_weights: PerRow, offset: PerRow
-) -> Training:
-    recipe, source = understand(formula, data, weights, freq_weights, offset)
-    if recipe.absorbed:
-        raise FormulaError(f"{model} absorbs no factors. Write them as terms, which may have many levels: + factor(g).")
-    training = trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
-    if (response := training.tiles.design.response) and response.levels:
-        raise DataError(
-            f"{model} needs one number for a response, but {response.label} has the "
-            f"{'levels' if response.factor else 'columns'} {listing(response.levels)}. For classes, use rg.glm or "
-            "rg.multinomial."
-        )
-    return training
 
 
 def least_squares(tiles: Tiles) -> Problem:

@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Floats
 from regressa.data.source import Data, Source
-from regressa.design.recipe import OFFSET, WEIGHTS, PerRow, array_name
+from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
-from regressa.errors import DataError, OptionError
+from regressa.errors import OptionError
 from regressa.inference.distributions import cutoff
-from regressa.inference.intervals import Band
 from regressa.inference.rows import Model
 from regressa.models.coefficient_fit import Statistics
-from regressa.models.robust_fit import RobustFit, estimates_at, least_squares, prepare_robust
+from regressa.models.features import prepare_linear
+from regressa.models.robust_fit import RobustFit, estimates_at, least_squares
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, for_inference, read_new, require_choice, weights_in
+from regressa.models.training import Unseen
 from regressa.solvers.glm import Estimates
 from regressa.solvers.student import Search, row_weights, squares
 from regressa.threads import computing
@@ -69,57 +69,16 @@ class StudentFit(RobustFit):
         """What each row counted for, beside its prior weight: about one, and near zero for an outlier."""
         return self._responding(data).per_row(self._model.weights)[0]
 
-    @computing
-    def predict(
-        self,
-        data: Data = None,
-        *,
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-        weights: PerRow = None,
-    ) -> Any:
-        """An array with a prediction for each row, NaN where a predictor is missing; with an interval, a table.
-
-        Args:
-            data: Rows with the predictors; by default the training rows, which gives the fitted values.
-            interval: Add an interval for the fitted line, or for a new response.
-            level: The interval's confidence level.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
-        """
-        require_choice("interval", interval, (None, "confidence", "prediction"))
-        if interval != "prediction":
-            if weights is not None:
-                raise OptionError('weights matter only to interval="prediction".')
-            return super().predict(data, interval=interval, level=level, unseen=unseen, offset=offset)
-        if data is None and weights is None:
-            tiles, source, _ = self._to_predict(data, unseen, offset)
-        else:
-            data, own = weights_in(self._design, self._training(None).source.data if data is None else data)
-            if offset is None and self._source and data is self._source.data:  # its own offsets still apply
-                offset = self._source.arrays.get(array_name(OFFSET))
-            replaced = {OFFSET: offset, WEIGHTS: own if weights is None else weights}
-            tiles, source, _ = read_new(self._design, data, "complete predictors", unseen, replaced)
-        # The estimated scale adds to the tails; with infinite df this is the interval of least squares.
+    def _noise(self, level: float) -> float:
+        """The estimated scale adds to the tails; with infinite df this gives the interval of least squares."""
         free = self.df_residual or np.nan
-        spread = cutoff(level, 1 / (1 / self.df + 1 / free)) * self.scale * np.sqrt(self.nobs / free)
+        return float(cutoff(level, 1 / (1 / self.df + 1 / free)) * self.scale * np.sqrt(self.nobs / free))
 
-        def work(tile: Tile) -> Band:
-            given = tiles.design.recipe.weights
-            size = tile.of_kept(tile.value(given)) if given else 1.0
-            if np.any(size < 0):
-                raise DataError(
-                    f"weights must be zero or more, but row {tile.row_number(int(np.argmin(size))):,} is not."
-                )
-            mean, error, _, upper = self._interval(tile, level)
-            reach = np.hypot(upper - mean, spread / np.sqrt(size))
-            return Band(mean, error, mean - reach, mean + reach)
+    def _quantile_residuals(self, tile: Tile) -> Floats:
+        from scipy.special import ndtri, stdtr
 
-        values = for_inference(tiles).per_row(work, len(Band._fields))
-        return self._row_table(dict(zip(Band._fields, values, strict=True)), tiles, source)
+        z = (tile.y - self._mean(tile)) * np.sqrt(tile.precision) / self.scale
+        return z if self.df == np.inf else np.copysign(ndtri(np.maximum(stdtr(self.df, -abs(z)), 1e-300)), z)
 
     @property
     def _given_df(self) -> float | None:
@@ -204,7 +163,7 @@ def student(
         raise OptionError(
             f"df must be a number of at least 0.01, such as 4, or be left out to estimate it; not {df!r}."
         )
-    tiles, origin, source = prepare_robust("student", formula, data, weights, freq_weights, offset)
+    tiles, origin, source = prepare_linear("student", formula, data, weights, freq_weights, offset)
     problem = least_squares(tiles)
     rank = problem.rank
     search = Search(tiles, rank, None if df is None else float(df) if df < 1e15 else np.inf)

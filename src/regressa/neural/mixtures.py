@@ -49,6 +49,14 @@ class Mixture(NamedTuple):
         top = np.maximum(joint.max(axis=0), -1e300)
         return top + np.log(np.exp(joint - top).sum(axis=0)) - LOG_ROOT_TWO_PI
 
+    def deviate(self, y: Floats) -> Floats:
+        """The standard normal value with the same tail areas."""
+        from scipy.special import ndtr, ndtri
+
+        z = (y - self.means) / self.sds
+        below, above = ((np.exp(self.log_weights) * ndtr(each)).sum(axis=0) for each in (z, -z))
+        return np.copysign(ndtri(np.maximum(np.minimum(below, above), 1e-300)), below - above)
+
     def quantile(self, share: float) -> Floats:
         """Newton's method, inside a bracket that starts from the components' own quantiles."""
         from scipy.special import ndtr, ndtri

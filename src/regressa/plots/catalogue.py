@@ -17,6 +17,7 @@ from regressa.models.mdn_fit import MdnFit
 from regressa.models.mixed_fit import MixedFit
 from regressa.models.network import NetworkFit
 from regressa.models.piecewise_fit import PiecewiseFit
+from regressa.models.quantile_fit import QuantileFit
 from regressa.models.svr_fit import SvrFit
 from regressa.models.tree import TreeFit
 from regressa.plots.accuracy import actual_expected_panel, actual_predicted_panel, calibration_panel, roc_panel
@@ -76,6 +77,15 @@ def _of_coefficients(fit: CoefficientFit) -> Kinds:
     return {"coefficients": Kind(lambda asked: [coefficient_panel(fit, asked.term, asked.errors)], section, True)}
 
 
+def _of_quantile(fit: QuantileFit) -> Kinds:
+    actual, residuals = Kind(partial(_single, actual_predicted_panel)), _residuals("residuals")
+    return {
+        "diagnostics": Kind(lambda asked: actual.panels(asked) + residuals.panels(asked)),
+        **dict.fromkeys(("qq", "scale_location"), "A quantile fit assumes nothing of the errors' law or spread."),
+        **dict.fromkeys(("calibration", "actual_expected"), "It compares means, and this fit predicts a quantile."),
+    }
+
+
 def _of_glm(fit: GlmCore) -> Kinds:
     names, history = (*_RESIDUALS, "leverage"), fit._history
     no_cost = 'Only a gradient solver keeps its cost. Fit with solver="gd" or solver="sgd".'
@@ -91,6 +101,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     ClassFit: _of_classes,
     DistributionFit: distribution_kinds,
     CoefficientFit: _of_coefficients,
+    QuantileFit: _of_quantile,
     GlmCore: _of_glm,
     ElasticNetFit: penalty_kinds,
     TreeFit: tree_kinds,

@@ -13,6 +13,7 @@ from regressa.inference.distributions import cutoff
 from regressa.inference.rows import Noise
 from regressa.models.class_fit import ClassFit
 from regressa.models.fit import Fit
+from regressa.models.robust_fit import RobustFit
 from regressa.plots.canvas import Scale
 from regressa.solvers.multinomial import observed
 
@@ -28,8 +29,8 @@ def predicts_chances(fit: Fit) -> bool:
 
 
 def dispersion_of(fit: Fit, tiles: Tiles) -> float:
-    """The fit's own if it has one, else the mean square of Pearson's residuals."""
-    if (own := getattr(fit, "dispersion", None)) is not None:
+    """The fit's own if it has one that is a variance, else the mean square of Pearson's residuals."""
+    if (own := getattr(fit, "dispersion", None)) is not None and not isinstance(fit, RobustFit):
         return float(own)
     if fit._family.fixed_dispersion:
         return 1.0

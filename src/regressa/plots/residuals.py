@@ -21,9 +21,13 @@ _ROOT_OF_NORMAL = 0.8222  # the mean of the root of a standard normal's size
 
 
 def residual_panels(fit: Fit, tiles: Tiles, kinds: Sequence[str]) -> list[Panel]:
-    """Only a GLM has leverages and a linear predictor. Another fit's residuals are scaled by their spread alone."""
+    """Only a GLM has leverages and a linear predictor. Another fit's residuals are scaled by their spread alone.
+
+    A fit with a law of its own has `_quantile_residuals`: the normal deviates with the same tail areas.
+    """
     glm, family = fit if isinstance(fit, GlmCore) else None, fit._family
     dispersion, discrete, rank = dispersion_of(fit, tiles), is_discrete(fit), glm.rank if glm else 0
+    own_law = getattr(fit, "_quantile_residuals", None) if getattr(fit, "dispersion", 1) else None
     on_link = glm and glm.link.name != "identity" and not (glm.separated or glm.on_boundary)  # else some are infinite
     log_leverage = tiles.table.rows > FEW  # among many rows, a few have far more than the rest
     needs_leverage = "leverage" in kinds or (not discrete and list(kinds) != ["residuals"])
@@ -41,6 +45,8 @@ def residual_panels(fit: Fit, tiles: Tiles, kinds: Sequence[str]) -> list[Panel]
             deviance = fit._tile_loss(tile, mu) if glm else family.deviance(tile.y, mu)
             residual = np.copysign(np.sqrt(np.maximum(deviance, 0) * tile.precision), tile.y - mu)
             standard, x, numbers, shares = residual / unit, eta if on_link else mu, rows, count
+            if own_law:
+                standard = own_law(tile)
         parts: list[Any] = []
         for kind in kinds:
             if kind == "qq":
@@ -61,6 +67,7 @@ def residual_panels(fit: Fit, tiles: Tiles, kinds: Sequence[str]) -> list[Panel]
     plain = "Weighted residual" if tiles.design.recipe.weights else "Residual"
     raw = "Quantile residual (randomised)" if discrete else plain if gaussian else "Deviance residual"
     standard = raw if discrete else "Standardized residual" if gaussian else "Standardized deviance residual"
+    standard = "Quantile residual" if own_law else standard
     panels = []
     for kind in kinds:
         if kind == "qq":
@@ -79,7 +86,7 @@ def residual_panels(fit: Fit, tiles: Tiles, kinds: Sequence[str]) -> list[Panel]
                 "residuals": ("Residuals against fitted", raw, 0.0, "A bend in the trend suggests a missing term."),
                 "scale_location": (
                     "Scale-location",
-                    f"√|{'quantile' if discrete else 'standardized'} residual|",
+                    f"√|{'quantile' if discrete or own_law else 'standardized'} residual|",
                     _ROOT_OF_NORMAL,
                     "A slope in the trend suggests that the variance is wrong.",
                 ),

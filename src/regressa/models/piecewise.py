@@ -25,6 +25,7 @@ from regressa.models.least_squares_fit import LeastSquares, null_sums
 from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of, kind_of
 from regressa.models.training import require_count
 from regressa.resources import current, require_memory_for
+from regressa.solvers.break_count import Choice
 from regressa.solvers.breaks import Search
 from regressa.solvers.hinges import Hinges
 from regressa.sweep import add_up
@@ -75,7 +76,7 @@ def piecewise(
     places = _places(breaks, kind_of(design, column))
     width = design.size + 2 * (len(places) if breaks is not None else max_breaks if n_breaks is None else n_breaks)
     needed = 8.0 * (3 * width + 8) * (min(tiles.size * current().threads, census.counted) + 3 * width)
-    needed += 8.0 * (5 * design.size + 16) * census.counted * (breaks is None)
+    needed += 8.0 * (5 * design.size + 18) * census.counted * (breaks is None)
     remedy = "Find the breaks on a sample and give their places as breaks"
     require_memory_for(f"A broken line on {census.counted:,} rows of {design.size:,} columns", needed, remedy)
 
@@ -166,12 +167,13 @@ def _solved(triangle: Triangle) -> _Solved:
 def _searched(tiles: Tiles, line: Line, centre: float, rows: float, count: int | None, most: int, seed: int) -> Line:
     design, label = tiles.design, tiles.design.layout.names[line.column]
 
-    def gather(tile: Tile) -> tuple[Floats, Floats, Floats, Triangle]:
+    def gather(tile: Tile) -> tuple[Floats, Floats, Floats, Floats, Triangle]:
         own = _rows(tile, line, centre)
-        return along_of(design, line.column, tile), tile.weigh(np.ones(tile.count)), own, _triangle(own)
+        copies = np.ones(tile.count) if tile.frequency is None else tile.frequency
+        return along_of(design, line.column, tile), tile.weigh(np.ones(tile.count)), copies, own, _triangle(own)
 
     *parts, triangles = zip(*tiles.each(gather), strict=True)
-    x, weights, columns = (np.concatenate(each, axis=-1) for each in parts)
+    x, weights, copies, columns = (np.concatenate(each, axis=-1) for each in parts)
     del parts
     kept, upper = _solved(add_up(triangles))
     _require_slope(label, line, kept)
@@ -179,9 +181,9 @@ def _searched(tiles: Tiles, line: Line, centre: float, rows: float, count: int |
     upper[-1, -1], mixture = 1.0, np.zeros((len(upper), len(columns)))
     mixture[:, [*kept, -1]] = np.linalg.inv(upper).T
     order, unit = x.argsort(), design.column_scale[line.column]  # a power of two, so that places come back exactly
-    weights, columns = weights.take(order), (mixture @ columns).take(order, axis=1)
+    x, weights, columns = x.take(order) * unit, weights.take(order), (mixture @ columns).take(order, axis=1)
     columns *= np.sqrt(weights)
-    hinges = Hinges(x.take(order) * unit, weights, columns, design.recipe.intercept)
+    hinges = Hinges(x, weights, columns, design.recipe.intercept)
     distinct = len(hinges.values)
     possible = int(min((distinct - 2) // 2, (rows - len(kept) - (count is None)) // 2))
     if count is not None and count > possible:
@@ -192,16 +194,16 @@ def _searched(tiles: Tiles, line: Line, centre: float, rows: float, count: int |
     floor = 1e-12 * squares + 1e-28 * whole + 1e-300  # what is left below this is rounding
     # With few rows, a line through nearly all of them would always have the least BIC.
     most = count or min(most, possible, max(int(rows - len(kept)) // 5, 1))
-    found, criteria = [], [rows * np.log(max(squares, floor))]
+    choice = None if count else Choice(x, weights, copies.take(order), columns, squares, floor)
+    found = []
     for each in progress.track(Search(hinges, squares, seed).each(most), most, "breaks") if most > 0 else ():
         found.append(each)
-        criteria.append(rows * np.log(max(squares - each.gain, floor)) + 2 * len(found) * np.log(rows))
-        if count is None and len(found) >= np.argmin(criteria) + _PATIENCE:
+        if choice and len(found) >= choice.offer(each) + _PATIENCE:
             break
-    if count is None:
-        line = line._replace(criteria=np.array(criteria) - min(criteria))
-        if not (count := int(np.argmin(criteria))):
-            return line
+    if choice:
+        line, count = line._replace(criteria=np.array(choice.criteria) - choice.criteria[choice.count]), choice.count
+    if not count:
+        return line
     best = found[count - 1]
     variance = max(squares - best.gain, floor) / max(rows - len(kept) - 2 * count, 1)
     below = hinges.values[best.gaps] / unit

@@ -42,7 +42,7 @@ class Line(NamedTuple):
     places: Floats
     below: Floats  # the last value of each break's left segment
     profiles: Floats
-    criteria: Floats  # the BIC of 0, 1, ... breaks, less the least
+    criteria: Floats  # the BIC of 0, 1, ... breaks, less that of the number chosen
 
     def hinges(self, tile: Tile) -> Floats:
         design = tile.tiles.design
@@ -131,6 +131,7 @@ class PiecewiseFit(LeastSquaresFit):
         if len(line.criteria) > 1:
             excess = listing((f"{k}: {value:.1f}" for k, value in enumerate(line.criteria)), 21)
             more = " More may fit better, if the rows and max_breaks allow." * bool(line.criteria[-1] == 0)
+            more += " A number with less was passed over, as it owes that to outliers." * bool(min(line.criteria) < 0)
             notes.append(f"BIC chose the number of breaks. Its excess for each number is {excess}.{more}")
         if aliased := listing(compress(names, np.isnan(self._found.values))):
             notes.append(f"Not estimated (aliased), as earlier columns determine them: {aliased}.")

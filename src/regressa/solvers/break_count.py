@@ -1,0 +1,61 @@
+"""The number of a broken line's breaks, by BIC, except that none is spent on reaching an outlier."""
+
+from collections.abc import Iterator
+from math import log
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.solvers.hinges import Breaks
+
+_BLOCK = 4096
+
+
+class Choice:
+    """The rows are those of `Hinges`, and `copies` their frequencies. `squares` is the straight line's sum."""
+
+    def __init__(self, x: Floats, weights: Floats, copies: Floats, columns: Floats, squares: float, floor: float):
+        self.x, self.weights, self.copies, self.columns = x, weights, copies, columns
+        self.squares, self.floor, self.rows = squares, floor, float(copies.sum())
+        self.count, self.left, self.losses = 0, squares, self._losses(np.empty(0))
+        self.criteria = [self._bic(squares, 0)]
+
+    def offer(self, breaks: Breaks) -> int:
+        """Take the best set of one more break than the last, and give the number that is now preferred.
+
+        Three breaks can reach any single row and return. So for each added break, one row that gains more than normal
+        noise could is left out, and the rest must still prefer the new set.
+        """
+        count, left = len(breaks.places), self.squares - breaks.gain
+        self.criteria.append(self._bic(left, count))
+        if self.criteria[-1] < self.criteria[self.count]:
+            losses = self._losses(breaks.places)
+            gains = self.losses - losses
+            far = np.flatnonzero(gains > (2 * log(self.rows) + 4) * max(left, self.floor) / self.rows)
+            far = far[np.argsort(-gains[far], kind="stable")]
+            dropped = np.diff(np.minimum(np.cumsum(self.copies[far]), count - self.count), prepend=0)
+            if self._bic(left - dropped @ losses[far], count) < self._bic(
+                self.left - dropped @ self.losses[far], self.count
+            ):
+                self.count, self.left, self.losses = count, left, losses
+        return self.count
+
+    def _bic(self, squares: float, count: int) -> float:
+        return self.rows * log(max(squares, self.floor)) + 2 * count * log(self.rows)
+
+    def _losses(self, places: Floats) -> Floats:
+        """The weighted squared residual of one copy of each row."""
+
+        def blocks() -> Iterator[tuple[Floats, Floats]]:
+            for start in range(0, len(self.x), _BLOCK):
+                rows = slice(start, start + _BLOCK)
+                roots = np.sqrt(self.weights[rows])
+                yield np.maximum(self.x[rows] - places[:, None], 0) * roots, self.columns[:, rows] / roots
+
+        shared = sum(hinges @ own[:-1].T for hinges, own in blocks())
+        upper = np.zeros((len(places) + 1,) * 2)
+        for hinges, own in blocks():
+            upper = np.linalg.qr(np.hstack([upper.T, np.vstack([hinges - shared @ own[:-1], own[-1]])]).T, "r")
+        changes = np.linalg.lstsq(upper[:-1, :-1], upper[:-1, -1])[0]
+        residuals = [own[-1] - changes @ hinges + changes @ shared @ own[:-1] for hinges, own in blocks()]
+        return np.square(np.concatenate(residuals)) / self.copies

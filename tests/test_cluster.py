@@ -224,3 +224,32 @@ def test_the_workers_grow_the_loaded_datas_forest(client, data, tmp_path, monkey
     assert_allclose(fit.oob_predictions(), loaded.oob_predictions())
     drawn = [each.plot("actual_predicted").axes[0].get_xlim() for each in (fit, loaded)]
     assert_allclose(*drawn)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        (rg.quantile, "y ~ x + z + g", {"q": 0.8}),
+        (rg.student, "y ~ x + z + g", {"df": 5}),
+        (rg.piecewise, "y ~ x + z + g", {"along": "x", "breaks": [0.5]}),
+        (rg.nls, 'y ~ a * x + z * exp(b * t) + d * (g == "a")', {"start": {"a": 0, "b": 1, "d": 0}}),
+    ],
+)
+def test_robust_and_nonlinear_fits_on_a_cluster_and_streamed(client, data, tmp_path, model, formula, options):
+    options, frame = options | {"weights": "k"}, spread(data, tmp_path)
+    loaded = model(formula, data, **options)
+    with rg.options(memory="32MB", threads=1):
+        streamed = model(formula, str(tmp_path / "*.parquet"), **options)
+    for fit in (streamed, model(formula, frame, **options)):
+        assert_allclose(fit.coef, loaded.coef, rtol=1e-7, atol=1e-7)
+        assert_allclose(fit.deviance, loaded.deviance, rtol=1e-10)
+        # A quantile's window is set from a sample, which depends on the partitions, and few rows of level a lie in it.
+        for name in loaded.se:
+            rtol = 1e-6 if model is not rg.quantile else 0.02 if name in ("x", "z") else 0.1
+            assert_allclose(fit.se[name], loaded.se[name], rtol=rtol)
+        assert_allclose(fit.residuals(), loaded.residuals(), atol=1e-6)
+
+
+def test_breaks_are_found_on_a_cluster(client, data, tmp_path):
+    bent = data[-30_000:].assign(y=lambda rows: rows["y"] + abs(rows["z"] - 6))
+    assert_same(*(rg.piecewise("y ~ x + z + g", each, along="z") for each in (spread(bent, tmp_path), bent)))

@@ -237,3 +237,11 @@ def test_the_command_line_takes_starts_and_bounds(tmp_path, capsys):
     estimates = [row["estimate"] for row in json.loads(capsys.readouterr().out)["coefficients"]]
     assert_allclose(estimates, rg.nls(DECAY, rows(), start=START, upper={"c": 0.9}).coef, rtol=1e-7)
     assert main(["fit", str(path), DECAY, "--model", "nls", "--start", "1,2,3"]) == 2
+
+
+def test_a_parameter_that_overflows_far_from_zero_has_its_remedy():
+    seconds = np.linspace(0, 3e6, 40)
+    data = {"x": 1.7e9 + seconds, "y": 5 - 4 * np.exp(-seconds / 8e5)}
+    with pytest.raises(rg.ConvergenceError, match=r"R0 would be too large.*far from zero"):
+        rg.nls("y ~ SSasymp(x, A, R0, lrc)", data)
+    assert_allclose(rg.nls("y ~ SSasymp(x - 1.7e9, A, R0, lrc)", data).coef, [5, 1, -np.log(8e5)])

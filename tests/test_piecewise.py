@@ -157,7 +157,7 @@ def test_it_bends_along_a_computed_term_and_draws_its_breaks():
         ("y ~ x + g", {"along": "g"}, "'g' is not"),
         ("y ~ g", {}, "needs a numeric term"),
         ("y ~ x | g", {}, r"takes no \|"),
-        ("g ~ x", {}, "one column of numbers"),
+        ("g ~ x", {}, "predicts one number"),
         ("y ~ x", {"breaks": [3], "n_breaks": 1}, "not both"),
         ("y ~ x", {"breaks": [3, 3]}, "different numbers"),
         ("y ~ x", {"breaks": 12}, "inside the range of x"),
@@ -175,3 +175,13 @@ def test_refusals_name_the_cause(formula, options, message):
 def test_a_search_beyond_memory_is_refused():
     with rg.options(memory="8MB"), pytest.raises(rg.DataError, match="give their places"):
         rg.piecewise("y ~ x", rows(60_000), n_breaks=1)
+
+
+@pytest.mark.parametrize("row", [0, 25, 70, 99])
+def test_bic_spends_no_break_on_an_outlier(row):
+    random, x = np.random.default_rng(0), np.linspace(0, 10, 100)
+    w = np.where(np.arange(100) == row, 1, random.integers(1, 3, 100))
+    y = random.normal(abs(x - 4), 0.3 / w**0.5) + 5 * (np.arange(100) == row)
+    fit = rg.piecewise("y ~ x", {"x": x, "y": y}, weights=w)
+    assert_allclose(fit.breaks, [4], atol=0.4)
+    assert "outliers" in str(fit)

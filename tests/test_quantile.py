@@ -215,3 +215,18 @@ def test_what_these_models_cannot_do_is_refused(model):
             model(formula, data)
     with pytest.raises(rg.OptionError, match="HC3"):
         model("y ~ x", data).tidy(vcov="HC3")
+
+
+def test_no_plot_takes_a_quantile_for_a_mean_and_the_command_line_orders_them(tmp_path, capsys):
+    x = np.linspace(0, 1, 100)
+    data = {"x": x, "y": np.random.default_rng(0).normal(0, 1.1 - x)}
+    fits = rg.quantile("y ~ x", data, q=[0.1, 0.9])
+    for kind in ("qq", "scale_location", "calibration", "actual_expected"):
+        with pytest.raises(rg.OptionError, match="quantile"):
+            fits[0.9].plot(kind)
+    fits.save(tmp_path / "model")
+    (tmp_path / "new.csv").write_text("x\n5\n")
+    assert main(["predict", str(tmp_path / "model"), str(tmp_path / "new.csv"), "--ordered"]) == 0
+    crossed = fits.predict({"x": [5]})[0]
+    assert crossed[0] > crossed[1]
+    assert_allclose([float(each) for each in capsys.readouterr().out.split()[1].split(",")[1:]], crossed[::-1])

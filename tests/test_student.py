@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
@@ -132,3 +133,11 @@ def test_nested_fits_are_tested_by_their_likelihoods():
 def test_bad_degrees_of_freedom_are_refused(df):
     with pytest.raises(rg.OptionError, match="df must"):
         rg.student("y ~ x", sample(20), df=df)
+
+
+def test_the_qq_plot_is_by_the_fitted_law():
+    fit = rg.student("y ~ x", data := sample(200, df=1.5), weights="w")
+    figure = fit.plot("qq")
+    pyplot.close(figure)
+    expected = stats.norm.ppf(stats.t.cdf(fit.residuals() * data["w"] ** 0.5 / fit.scale, fit.df))
+    assert_allclose(figure.axes[0].collections[0].get_offsets()[:, 1], np.sort(expected), atol=1e-8)

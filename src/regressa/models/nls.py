@@ -187,8 +187,8 @@ def _refuse(squares: Squares, found: Outcome, start: Floats, bounds: Bounds) -> 
     names, end = squares.curve.parameters, found.descent.end
     if huge := listing(compress(names, found.lost & (abs(end.theta) > 1e100))):
         raise ConvergenceError(
-            f"{huge} would be too large to compute with, as happens where a predictor lies far from zero. Count it from "
-            "its first value, as in (year - 2000)."
+            f"{huge} would be too large to compute with, as happens where a predictor lies far from zero. Count it "
+            "from its first value, as in (year - 2000)."
         )
     if lost := list(compress(names, found.lost)):
         change = "it can change" if len(lost) == 1 else "they can change together"

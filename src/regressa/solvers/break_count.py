@@ -6,6 +6,7 @@ from math import log
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.linalg.gram import triangle_of
 from regressa.solvers.hinges import Breaks
 
 _BLOCK = 4096
@@ -34,9 +35,8 @@ class Choice:
             far = np.flatnonzero(gains > (2 * log(self.rows) + 4) * max(left, self.floor) / self.rows)
             far = far[np.argsort(-gains[far], kind="stable")]
             dropped = np.diff(np.minimum(np.cumsum(self.copies[far]), count - self.count), prepend=0)
-            if self._bic(left - dropped @ losses[far], count) < self._bic(
-                self.left - dropped @ self.losses[far], self.count
-            ):
+            new, old = left - float(dropped @ losses[far]), self.left - float(dropped @ self.losses[far])
+            if self._bic(new, count) < self._bic(old, self.count):
                 self.count, self.left, self.losses = count, left, losses
         return self.count
 
@@ -53,9 +53,9 @@ class Choice:
                 yield np.maximum(self.x[rows] - places[:, None], 0) * roots, self.columns[:, rows] / roots
 
         shared = sum(hinges @ own[:-1].T for hinges, own in blocks())
-        upper = np.zeros((len(places) + 1,) * 2)
+        upper: Floats = np.zeros((len(places) + 1,) * 2)
         for hinges, own in blocks():
-            upper = np.linalg.qr(np.hstack([upper.T, np.vstack([hinges - shared @ own[:-1], own[-1]])]).T, "r")
+            upper = triangle_of(np.hstack([upper.T, np.vstack([hinges - shared @ own[:-1], own[-1]])]).T)
         changes = np.linalg.lstsq(upper[:-1, :-1], upper[:-1, -1])[0]
         residuals = [own[-1] - changes @ hinges + changes @ shared @ own[:-1] for hinges, own in blocks()]
         return np.square(np.concatenate(residuals)) / self.copies

@@ -223,3 +223,55 @@ def test_the_command_line(tmp_path, capsys):
 def test_refusals(model, formula, options, words):
     with rg.options(memory="1GB"), pytest.raises(rg.RegressaError, match=words):
         model(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("model", [rg.mlp, rg.mdn])
+def test_the_default_penalty_yields_to_a_curve_that_turns_quickly(model):
+    random, grid = np.random.default_rng(0), np.linspace(-3, 3, 200)
+    x = random.uniform(-3, 3, 200)
+    fit = model("y ~ x", {"x": x, "y": random.normal(np.sin(4 * x), 0.3)})
+    assert rg.metrics.rmse(np.sin(4 * grid), fit.predict({"x": grid})) < 0.25  # a flat line has 0.7
+
+
+@pytest.mark.parametrize(
+    ("family", "draw"),
+    [
+        ("gaussian", lambda random, mean, w: random.normal(mean, 0.5 / w**0.5)),
+        ("gamma", lambda random, mean, w: random.gamma(4 * w, mean / 4 / w)),
+        ("poisson", lambda random, mean, w: random.poisson(20 * mean * w) / w),
+    ],
+)
+def test_prediction_intervals_hold_their_share_of_new_responses(family, draw):
+    random = np.random.default_rng(0)
+    x, w = random.uniform(-3, 3, 5600), random.choice([1, 9], 5600)
+    data = pl.DataFrame({"x": x, "w": w, "y": draw(random, np.exp(np.sin(x)), w)})
+    fit, new = rg.mlp("y ~ x", data[:600], family=family, weights="w", hidden=16, penalty=1), data[600:]
+    found = fit.predict(new, interval="prediction", level=0.8)
+    held = new["y"].is_between(found["lower"], found["upper"])
+    assert_allclose([held.filter(new["w"] == each).mean() for each in (1, 9)], 0.81, atol=0.05)
+    assert_array_equal(found["estimate"], fit.predict(new))
+
+
+def test_a_prediction_interval_needs_rows_that_were_not_fitted():
+    with pytest.raises(rg.OptionError, match="held out"):
+        rg.mlp("y ~ x", DATA, validation=0, **QUICK).predict(interval="prediction")
+    found = rg.mlp("y ~ x", DATA, hidden=(), penalty=0).predict(interval="prediction")
+    assert_allclose(found["std_error"], rg.lm("y ~ x", DATA).sigma)
+
+
+def test_the_command_line_predicts_the_statistic_asked_for(tmp_path, capsys):
+    fit = rg.mdn("y ~ x", DATA, **QUICK)
+    fit.save(tmp_path / "model")
+    pl.DataFrame({"x": X}).write_csv(tmp_path / "new.csv")
+    assert main(["predict", str(tmp_path / "model"), str(tmp_path / "new.csv"), "--statistic", "median"]) == 0
+    assert_allclose(pl.read_csv(capsys.readouterr().out.encode())["estimate"], fit.quantiles(q=0.5))
+
+
+def test_the_qq_plot_of_mdn_is_by_its_own_density():
+    fit = rg.mdn("y ~ x", DATA, offset="z", **QUICK)
+    parts = fit.mixture()
+    shares = parts["weight"].to_numpy() * stats.norm.cdf(DATA["y"][parts["row"]], parts["mean"], parts["sd"])
+    figure = fit.plot("qq")
+    pyplot.close(figure)
+    drawn = figure.axes[0].collections[0].get_offsets()[:, 1]
+    assert_allclose(drawn, np.sort(stats.norm.ppf(np.bincount(parts["row"], shares))), atol=1e-8)

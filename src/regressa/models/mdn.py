@@ -19,6 +19,7 @@ from regressa.neural.layers import Activation
 from regressa.threads import computing
 
 MOST_COMPONENTS = 50
+_PENALTY = 0.5
 _FLOORS = (1e-4, 0.1)  # of a component's standard deviation, in those of the response
 
 
@@ -30,7 +31,7 @@ def mdn(
     components: int = 3,
     hidden: Sequence[int] | int = (32, 32),
     activation: Activation = "tanh",
-    penalty: float = 0.5,
+    penalty: float | None = None,
     networks: int | None = None,
     validation: float | None = None,
     epochs: int | None = None,
@@ -49,7 +50,7 @@ def mdn(
         components: The number of components in the mixture.
         hidden: The width of each hidden layer of a network, such as 32,32; or 0 for none.
         activation: The function of a network's hidden units.
-        penalty: The precision of a normal prior on each weight.
+        penalty: The precision of a normal prior on each weight; by default 0.5, or less if held-out rows prefer.
         networks: How many networks to average; by default 5 up to 20,000 rows, and then 1.
         validation: The share of the rows that each network holds out, to decide when to stop.
         epochs: The most passes of a network over the rows.
@@ -79,6 +80,7 @@ def mdn(
     floor = float(np.clip(np.diff(distinct).min() / 12**0.5, *_FLOORS))
     means = np.quantile(rows.y, (np.arange(components) + 0.5) / components, method="inverted_cdf", weights=rows.counts)
     head = MixtureHead(means + np.linspace(-0.05, 0.05, components), floor)  # equal components would never part
-    network = in_units(trained_network(features, head, rows, origin.census, options, False), 1.0, np.log(spread))
+    network = trained_network(features, head, rows, origin.census, options, False, _PENALTY)
+    network = in_units(network, 1.0, np.log(spread))
     fit = MdnFit(tiles.design, origin, network, np.nan, level, spread, floor, _source=source)
     return replace(fit, loglik=tiles.sum(fit._loglik))

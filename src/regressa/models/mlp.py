@@ -27,6 +27,7 @@ from regressa.neural.layers import Activation
 from regressa.neural.training import FEW_ROWS
 from regressa.threads import computing
 
+_PENALTY = 3.0
 _UNBOUNDED = (-np.inf, np.inf)
 
 
@@ -39,7 +40,7 @@ def mlp(
     link: str | Link | None = None,
     hidden: Sequence[int] | int = (64, 64),
     activation: Activation = "tanh",
-    penalty: float = 3.0,
+    penalty: float | None = None,
     networks: int | None = None,
     validation: float | None = None,
     epochs: int | None = None,
@@ -59,7 +60,7 @@ def mlp(
         link: By default glm's; but with hidden layers, log for the gamma and inverse Gaussian families.
         hidden: The width of each hidden layer of a network, such as 32,32; or 0 for none.
         activation: The function of a network's hidden units.
-        penalty: The precision of a normal prior on each weight.
+        penalty: The precision of a normal prior on each weight; by default 3, or less if held-out rows prefer.
         networks: How many networks to average; by default 5 up to 20,000 rows, and then 1.
         validation: The share of the rows that each network holds out, to decide when to stop.
         epochs: The most passes of a network over the rows.
@@ -122,7 +123,7 @@ def _of_family(training: Training, options: Options, family: Family, link: Link)
     if plain := type(family) is Gaussian and type(link) is Identity:
         rows = rows._replace(y=rounded((rows.y - rows.offset - level) / spread, exact), offset=np.zeros(len(rows.y)))
     head = (ThetaHead if free else FamilyHead)(start, link, *((0.0, 1.0) if plain else (level, spread)))
-    network = trained_network(features, head, rows, origin.census, options, exact)
+    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)
     network = in_units(network, spread * spread if plain else 1.0, 0.0)
     fit = MlpFit(
         tiles.design, origin, network, np.nan, head.family, link, level, spread, 1.0, np.nan, 1.0, _source=source
@@ -175,6 +176,6 @@ def _of_classes(training: Training, options: Options) -> MlpClassFit:
     features = Features.of(tiles, slice(0 if exact else None))
     rows = gathered(tiles, features, origin.census, options, count, exact)
     head = SoftmaxHead(np.bincount(rows.y.astype(np.intp), rows.weights, count).astype(float))
-    network = trained_network(features, head, rows, origin.census, options, exact)
+    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)
     fit = MlpClassFit(tiles.design, origin, network, np.nan, _source=source)
     return replace(fit, loglik=tiles.sum(fit._loglik))

@@ -22,12 +22,13 @@ from regressa.neural.examples import Examples
 from regressa.neural.heads import Head
 from regressa.neural.layers import Activation, Layers
 from regressa.neural.linear import solve
-from regressa.neural.training import FEW_ROWS, Curves, Plan, train
+from regressa.neural.training import FEW_ROWS, Curves, Plan, train, tuned
 from regressa.resources import require_memory_for
 
 MOST_LAYERS, MOST_UNITS, MOST_NETWORKS = 20, 10_000, 100
 _FOLDS = 5
 _HELD_OUT = 10_000
+_TUNED_TO = 5000  # observations; more of them outweigh the usual penalty
 
 for _part in (Layers, Plan, Curves):
     saveable(_part)
@@ -51,7 +52,7 @@ class Options(NamedTuple):
 
     hidden: tuple[int, ...]
     activation: Activation
-    penalty: float
+    penalty: float | None
     networks: int | None
     validation: float | None
     epochs: int | None
@@ -61,12 +62,11 @@ class Options(NamedTuple):
 
     def checked(self) -> "Options":
         require_choice("activation", self.activation, get_args(Activation))
-        require_between("penalty", self.penalty, 0, 1e12)
         require_count("seed", self.seed, 0)
         for option, most in (("networks", MOST_NETWORKS), ("epochs", np.inf), ("batch_size", np.inf)):
             if (value := getattr(self, option)) is not None:
                 require_count(option, value, 1, most)
-        for option, *ends in (("validation", 0, 0.9), ("learning_rate", 1e-9, 10)):
+        for option, *ends in (("penalty", 0, 1e12), ("validation", 0, 0.9), ("learning_rate", 1e-9, 10)):
             if (value := getattr(self, option)) is not None:
                 require_between(option, value, *ends)
         return self
@@ -76,7 +76,7 @@ class Options(NamedTuple):
         held = 1 / _FOLDS if few else np.clip(_HELD_OUT / census.observations, 0.02, 0.1)
         return Plan(
             int(self.networks or (_FOLDS if few and self.validation != 0 else 1)),
-            float(self.penalty),
+            float(self.penalty or 0),
             float(held if self.validation is None else self.validation),
             self.epochs and int(self.epochs),
             int(min(self.batch_size or (128 if few else 512), rows)),
@@ -133,13 +133,19 @@ def rounded(values: Floats, exact: bool) -> Floats:
 
 
 def trained_network(
-    features: Features, head: Head, rows: Examples, census: Census, options: Options, exact: bool
+    features: Features, head: Head, rows: Examples, census: Census, options: Options, exact: bool, usual: float
 ) -> Network:
+    """Unless a penalty is given it is the `usual` one, or on small data a lighter one if the held-out rows say so."""
     layers = Layers(len(features.names), options.hidden, len(head.biases), options.activation)
     plan = options.plan(census, len(rows.y))
+    if options.penalty is None:
+        plan = plan._replace(penalty=usual)
     if exact:
         plan = plan._replace(networks=1, validation=0.0)
-    return Network(features, layers, plan, *(solve if exact else train)(layers, head, rows, plan))
+        return Network(features, layers, plan, *solve(layers, head, rows, plan))
+    if options.penalty is None and census.observations <= _TUNED_TO:
+        return Network(features, layers, *tuned(layers, head, rows, plan))
+    return Network(features, layers, plan, *train(layers, head, rows, plan))
 
 
 def in_units(network: Network, factor: float, shift: float) -> Network:

@@ -17,6 +17,7 @@ _NUDGE = 1e-3
 
 class Head(ABC):
     biases: Floats  # the outputs that suit a row about which nothing is known
+    patience = 100  # the fewest steps without progress that make a plateau
 
     @abstractmethod
     def terms(self, outputs: Array, y: Floats, offset: Floats) -> tuple[Array, Array]:
@@ -107,6 +108,8 @@ class SoftmaxHead(Head):
 
 class MixtureHead(Head):
     """Normal components: first the logits of all, then the means, then what `deviations` takes."""
+
+    patience = 400  # a few fixed components explain a curve's spread, and it takes long to leave them for its shape
 
     def __init__(self, means: Floats, floor: float) -> None:
         self.floor, count = floor, len(means)

@@ -18,6 +18,7 @@ FEW_ROWS = 20_000  # up to here, rows are merged and sorted
 _WATCHED = 3000  # training rows whose loss is recorded
 _WARM_UP = 20
 _GAIN = 5e-4  # in log-likelihood for each observation: less is no progress
+_WORSE = 0.015  # in the same units: a lighter penalty that loses more ends the search
 _SLOWINGS = 2
 _TURNED_FROM = 1000  # observations; with fewer, the quicker steps fit noise sooner too
 
@@ -60,7 +61,7 @@ def train(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Float
     most = plan.epochs * batches if plan.epochs else max(100 * batches, 5000)
     turned = rows.counts.sum() > _TURNED_FROM or layers.activation == "sigmoid"  # whose units are far from centred
     through, adam, average = Pass(layers, flat), Adam(layers, plan.networks, turned), flat.copy()
-    rate, order, patience = plan.learning_rate, _batches(total, batches, random), _Patience(between)
+    rate, order, patience = plan.learning_rate, _batches(total, batches, random), _Patience(between, head.patience)
     watch.check(average, 0.0)
     kept, state, best, steps, unit = average.copy(), dict(vars(head)), 0, 0, watch.dispersion / watch.precision
     for _ in progress.track(count(), None, "checks of the network"):
@@ -91,6 +92,23 @@ def train(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Float
     return kept.astype(float), Curves(epochs, training, validation, best, patience.spent > _SLOWINGS)
 
 
+def tuned(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Plan, Floats, Curves]:
+    """The best of the plan's penalty, a tenth and a hundredth of it, all holding out the same rows.
+
+    A penalty that suits noisy data can hold a network flat where the truth turns quickly.
+    """
+    precision, first, found = float(rows.weights.sum() / rows.counts.sum()), dict(vars(head)), []
+    for divisor in (1, 10, 100):
+        vars(head).update(first)
+        weights, curves = train(layers, head, rows, tried := plan._replace(penalty=plan.penalty / divisor))
+        found.append((loss := curves.validation[curves.best], (tried, weights, curves), dict(vars(head))))
+        least, best, state = min(found, key=lambda each: each[0])
+        if not loss <= least + _WORSE * head.dispersion(least * precision, precision) / precision:
+            break
+    vars(head).update(state)
+    return best
+
+
 def _batches(total: int, batches: int, random: np.random.Generator) -> Iterator[Array]:
     while True:
         yield from np.array_split(random.permutation(total), batches)
@@ -99,8 +117,8 @@ def _batches(total: int, batches: int, random: np.random.Generator) -> Iterator[
 class _Patience:
     """It grows with the steps so far, since slow progress over a long time adds up."""
 
-    def __init__(self, between: int) -> None:
-        self.least, self.mark, self.since, self.spent = max(2 * between, 100), np.inf, 0, 0
+    def __init__(self, between: int, least: int) -> None:
+        self.least, self.mark, self.since, self.spent = max(2 * between, least), np.inf, 0, 0
 
     def is_spent(self, steps: int, loss: float, gain: float) -> bool:
         if loss < self.mark - gain:

@@ -182,7 +182,7 @@ def test_a_parameter_that_the_data_cannot_identify_is_named(right, y, named):
         ("y ~ x", {}, "no parameters"),
         ("y ~ SSlogis(x, A, m)", {}, r"SSlogis\(input, Asym, xmid, scal\)"),
         ("y ~ a * g", {"start": {"a": 1}}, "g is a factor"),
-        ("g ~ a * x", {"start": {"a": 1}}, "one column of numbers"),
+        ("g ~ a * x", {"start": {"a": 1}}, "predicts one number"),
         ("y ~ a * poly(x, 2)", {"start": {"a": 1}}, "several values"),
         ("y ~ round(a * x)", {"start": {"a": 1}}, "round cannot take a parameter"),
         ("y ~ x %% a", {"start": {"a": 1}}, "%% has no derivative"),

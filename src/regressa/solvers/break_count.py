@@ -31,11 +31,11 @@ class Choice:
         self.criteria.append(self._bic(left, count))
         if self.criteria[-1] < self.criteria[self.count]:
             losses = self._losses(breaks.places)
-            gains = self.losses - losses
+            gains = self.losses[0] - losses[0]
             far = np.flatnonzero(gains > (2 * log(self.rows) + 4) * max(left, self.floor) / self.rows)
             far = far[np.argsort(-gains[far], kind="stable")]
             dropped = np.diff(np.minimum(np.cumsum(self.copies[far]), count - self.count), prepend=0)
-            new, old = left - float(dropped @ losses[far]), self.left - float(dropped @ self.losses[far])
+            new, old = left - _removed(losses[:, far], dropped), self.left - _removed(self.losses[:, far], dropped)
             if self._bic(new, count) < self._bic(old, self.count):
                 self.count, self.left, self.losses = count, left, losses
         return self.count
@@ -44,7 +44,7 @@ class Choice:
         return self.rows * log(max(squares, self.floor)) + 2 * count * log(self.rows)
 
     def _losses(self, places: Floats) -> Floats:
-        """The weighted squared residual of one copy of each row."""
+        """For one copy of each row: its weighted squared residual, and its leverage."""
 
         def blocks() -> Iterator[tuple[Floats, Floats]]:
             for start in range(0, len(self.x), _BLOCK):
@@ -56,6 +56,15 @@ class Choice:
         upper: Floats = np.zeros((len(places) + 1,) * 2)
         for hinges, own in blocks():
             upper = triangle_of(np.hstack([upper.T, np.vstack([hinges - shared @ own[:-1], own[-1]])]).T)
-        changes = np.linalg.lstsq(upper[:-1, :-1], upper[:-1, -1])[0]
-        residuals = [own[-1] - changes @ hinges + changes @ shared @ own[:-1] for hinges, own in blocks()]
-        return np.square(np.concatenate(residuals)) / self.copies
+        inverse, found = np.linalg.pinv(upper[:-1, :-1]), []
+        for hinges, own in blocks():
+            white = inverse.T @ (hinges - shared @ own[:-1])
+            leverage = np.square(own[:-1]).sum(axis=0) + np.square(white).sum(axis=0)
+            found.append([np.square(own[-1] - upper[:-1, -1] @ white), leverage])
+        return np.concatenate(found, axis=1) / self.copies
+
+
+def _removed(losses: Floats, copies: Floats) -> float:
+    """The fall in the sum of squares without these rows. That of the first includes its pull on the others."""
+    (squares, leverage), first = losses, slice(1)
+    return float(copies @ squares + squares[first] @ (leverage[first] / np.maximum(1 - leverage[first], 1e-6)))

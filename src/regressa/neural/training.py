@@ -18,7 +18,7 @@ FEW_ROWS = 20_000  # up to here, rows are merged and sorted
 _WATCHED = 3000  # training rows whose loss is recorded
 _WARM_UP = 20
 _GAIN = 5e-4  # in log-likelihood for each observation: less is no progress
-_WORSE = 0.015  # in the same units: a lighter penalty that loses more ends the search
+_CLEAR = 0.015  # in the same units: what a lighter penalty must gain to be taken, or lose to end the search
 _SLOWINGS = 2
 _TURNED_FROM = 1000  # observations; with fewer, the quicker steps fit noise sooner too
 
@@ -97,13 +97,18 @@ def tuned(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Plan,
 
     A penalty that suits noisy data can hold a network flat where the truth turns quickly.
     """
-    precision, first, found = float(rows.weights.sum() / rows.counts.sum()), dict(vars(head)), []
-    for divisor in (1, 10, 100):
+    precision, first = float(rows.weights.sum() / rows.counts.sum()), dict(vars(head))
+    best = plan, *train(layers, head, rows, plan)
+    state, clear = dict(vars(head)), max(_CLEAR, 4 / rows.counts.sum())  # few rows judge noisily
+    for lighter in (plan._replace(penalty=plan.penalty / divisor) for divisor in (10, 100)):
+        if np.isnan(least := best[2].validation[best[2].best]):
+            break
         vars(head).update(first)
-        weights, curves = train(layers, head, rows, tried := plan._replace(penalty=plan.penalty / divisor))
-        found.append((loss := curves.validation[curves.best], (tried, weights, curves), dict(vars(head))))
-        least, best, state = min(found, key=lambda each: each[0])
-        if not loss <= least + _WORSE * head.dispersion(least * precision, precision) / precision:
+        weights, curves = train(layers, head, rows, lighter)
+        gain = (least - curves.validation[curves.best]) * precision / head.dispersion(least * precision, precision)
+        if gain > clear:
+            best, state = (lighter, weights, curves), dict(vars(head))
+        elif not gain > -clear:
             break
     vars(head).update(state)
     return best

@@ -14,10 +14,11 @@ from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError, RegressaError
 from regressa.formula.expressions import Expression
+from regressa.resources import require_memory_for
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.losses import Loss, Moments, Squares
 from regressa.solvers.path import Net, loss_of
-from regressa.solvers.wide import Wide, require_room
+from regressa.solvers.wide import Wide
 from regressa.sweep import add_up, is_spread
 from regressa.threads import import_aside, ordered_map
 
@@ -46,7 +47,7 @@ def deal(likelihood: Likelihood, folds: int, seed: int) -> Integers:
     tiles = likelihood.tiles
     if is_spread(tiles.table):
         raise OptionError("The penalty cannot be cross-validated on a cluster. Give penalty=.")
-    require_room(48 * tiles.table.rows, "Cross-validation holds each row's fold", "Give penalty=")
+    require_memory_for("Holding each row's fold", 48 * tiles.table.rows, "Give penalty=")
     y = tiles.per_row(lambda tile: tile.y)[0]
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(y)))
     if len(rows) < 3:
@@ -65,7 +66,7 @@ def validate(loss: Loss, l1_ratio: float, penalties: Floats, fold: Integers) -> 
     shortcut = _shortcut(loss, fold, count) if ordinary.any() else None
     needed = tiles.table.rows * (2 * tiles.table.row_bytes + 48)
     if copies := not (shortcut and ordinary.all()):
-        require_room(needed, "Cross-validation copies the rows", "Give penalty=")
+        require_memory_for("Copying the rows for cross-validation", needed, "Give penalty=")
 
     def follow(training: Loss) -> Floats:
         return np.array([each.working for each in Net(training, l1_ratio).follow(penalties)])

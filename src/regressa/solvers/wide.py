@@ -4,10 +4,9 @@ from copy import copy
 
 import numpy as np
 
-from regressa import resources
 from regressa.arrays import Array, Floats, Mask, aligned_zeros
 from regressa.design.tiles import Tile, Tiles
-from regressa.errors import DataError
+from regressa.resources import require_memory_for
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.losses import Loss, Spot, convex_terms
 from regressa.solvers.quadratic import Factored, Penalty, padded_like
@@ -142,9 +141,8 @@ class Wide(Loss):
 
 def in_memory(tiles: Tiles) -> tuple[Floats, Floats, Floats, Floats]:
     """The model matrix with a row for each column, and the responses, offsets and weights."""
-    require_room(
-        24 * tiles.table.rows * tiles.design.size, "This fit holds the model matrix", "Use fewer terms or rows"
-    )
+    needed = 24 * tiles.table.rows * tiles.design.size
+    require_memory_for("Holding this fit's model matrix", needed, "Use fewer terms or rows")
 
     def work(tile: Tile) -> tuple[list[Floats], Floats]:
         offset = np.zeros(tile.count) if tile.offset is None else tile.offset
@@ -154,11 +152,3 @@ def in_memory(tiles: Tiles) -> tuple[Floats, Floats, Floats, Floats]:
     y, offset, weights = np.concatenate([known for _, known in parts], axis=1)
     pieces = [x for own, _ in parts for x in own]
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1), y, offset, weights
-
-
-def require_room(needed: float, cause: str, remedy: str) -> None:
-    if needed > (allowed := resources.current().memory):
-        raise DataError(
-            f"{cause} in memory, which needs about {needed / 2**30:,.2f} GB, and {allowed / 2**30:,.2f} GB is allowed. "
-            f"{remedy}, or raise options(memory=)."
-        )

@@ -22,6 +22,7 @@ TOPICS = (
     "smoothers",
     "gp",
     "curves",
+    "bayes",
     "neural",
     "mixed",
 )

@@ -30,6 +30,10 @@ from regressa.report.side_by_side import table
 from regressa.resources import options
 
 if TYPE_CHECKING:
+    from regressa.bayesian.laws import Exponential, InverseGamma, Normal, StudentT
+    from regressa.models.bayes import bayes
+    from regressa.models.bayes_comparison import compare_bayes
+    from regressa.models.bayes_fit import BayesFit
     from regressa.models.density import HistogramFit, ParzenFit, density
     from regressa.models.distribution import DistributionFit
     from regressa.models.forest import forest
@@ -66,10 +70,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BayesFit",
     "ConvergenceError",
     "DataError",
     "DistributionFit",
     "ElasticNetFit",
+    "Exponential",
     "Family",
     "File",
     "Fit",
@@ -79,6 +85,7 @@ __all__ = [
     "GpFit",
     "GroupedFits",
     "HistogramFit",
+    "InverseGamma",
     "KernelFit",
     "Link",
     "LmFit",
@@ -91,6 +98,7 @@ __all__ = [
     "MultinomialFit",
     "NegativeBinomial",
     "NlsFit",
+    "Normal",
     "OptionError",
     "OutputError",
     "ParzenFit",
@@ -100,11 +108,14 @@ __all__ = [
     "RbfFit",
     "RegressaError",
     "StudentFit",
+    "StudentT",
     "SvrFit",
     "TreeFit",
     "Tweedie",
     "anova",
+    "bayes",
     "compare",
+    "compare_bayes",
     "cross_validate",
     "density",
     "elastic_net",
@@ -140,6 +151,13 @@ __all__ = [
 
 # Imported on first use, so that a single fit starts quickly.
 _LATER = {
+    "BayesFit": "models.bayes_fit",
+    "bayes": "models.bayes",
+    "compare_bayes": "models.bayes_comparison",
+    "Exponential": "bayesian.laws",
+    "InverseGamma": "bayesian.laws",
+    "Normal": "bayesian.laws",
+    "StudentT": "bayesian.laws",
     "ForestFit": "models.forest_fit",
     "TreeFit": "models.tree",
     "forest": "models.forest",

@@ -58,6 +58,10 @@ CASES = {
     "student": Case("student", "I(y^3) ~ x + g + z", {"freq_weights": "w"}),
     "mixed": Case("mixed", "I(y + w * x + count) ~ x + g + (x | w) + (1 | count)", {"weights": "positive"}),
     "mixed-poisson": Case("mixed", "I(count * w) ~ x + g + offset(z) + (1 | w/flag)", {"family": "poisson"}),
+    "bayes": Case("bayes", "y ~ x + z + g + day", {"weights": "w", "prior": "x = normal(1, 0.5)"}),
+    "bayes-variational": Case(
+        "bayes", "I(count^2) ~ x + g", {"family": "negative_binomial", "method": "variational", "freq_weights": "w"}
+    ),
     "loess": Case("loess", "y ~ x", {"span": "cv", "weights": "w"}),
     "loess-robust": Case("loess", "y ~ x + z + g", {"degree": 1, "family": "symmetric"}),
     "kernel": Case("kernel", "y ~ x + z + g", {"weights": "w"}),

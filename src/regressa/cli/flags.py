@@ -65,7 +65,7 @@ def _reading(annotation: Any) -> dict[str, Any]:
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     kinds = tuple(kind for kind in kinds if kind is not NoneType)
     if any(get_origin(kind) is Mapping for kind in kinds):
-        return {"type": named_or_numbers, "metavar": "NAME=A,..."}
+        return {"type": str} if str in kinds else {"type": named_or_numbers, "metavar": "NAME=A,..."}
     if kinds == (bool,):
         return {"action": BooleanOptionalAction}
     if get_origin(kinds[0]) is Literal:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from regressa.models.bayes import bayes
 from regressa.models.density import density
 from regressa.models.elastic_net import elastic_net
 from regressa.models.forest import forest
@@ -44,6 +45,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         gp,
         nls,
         piecewise,
+        bayes,
         mlp,
         mdn,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from regressa.errors import OptionError
 from regressa.inference.changes import predictors, require_predictor
+from regressa.models.bayes_fit import BayesFit
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit
@@ -32,6 +33,7 @@ from regressa.plots.kinds import Kind, Kinds, Request
 from regressa.plots.networks import mdn_kinds, network_kinds
 from regressa.plots.outcomes import predicts_chances
 from regressa.plots.penalties import penalty_kinds
+from regressa.plots.posteriors import bayes_kinds
 from regressa.plots.residuals import residual_panels
 from regressa.plots.trees import forest_kinds, tree_kinds
 from regressa.plots.tube import tube_kinds
@@ -108,6 +110,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
     MixedFit: group_kinds,
     SvrFit: tube_kinds,
+    BayesFit: bayes_kinds,
     PiecewiseFit: break_kinds,
     NetworkFit: network_kinds,
     MdnFit: mdn_kinds,

@@ -1,0 +1,1 @@
+"""Priors, posterior densities, and the ways to a posterior: exact, Laplace, variational and MCMC."""

@@ -260,3 +260,16 @@ def test_priors_from_the_command_line(tmp_path, capsys):
 def test_refusals(options, words):
     with pytest.raises(rg.OptionError, match=words):
         rg.bayes("count ~ x", rows(), **options)
+
+
+def test_a_mode_on_the_edge_is_sampled():
+    fit = rg.bayes("y ~ 1", {"y": [1] * 5}, family="binomial", link="log", chains=2)
+    grid = np.linspace(-5, 0, 5001)
+    mean = np.average(grid, weights=stats.norm.pdf(grid, 0, 2.5) * np.exp(5 * grid))
+    assert (fit.method, fit.coef["(Intercept)"]) == ("mcmc", pytest.approx(mean, abs=0.04))
+
+
+def test_a_perfect_fit_is_exact_or_refused():
+    assert rg.bayes("I(2 * x) ~ x", rows()).coef["x"] == pytest.approx(2)
+    with pytest.raises(rg.ConvergenceError, match="fits every row exactly"):
+        rg.bayes("I(2 * x) ~ x", rows(), prior="cauchy(0, 1)")

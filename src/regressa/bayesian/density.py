@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 
 from regressa.arrays import Floats
 from regressa.bayesian.observations import Observed, Sampling
-from regressa.bayesian.priors import Standard
+from regressa.bayesian.priors import THETA, Standard
 from regressa.design.tiles import Tile, Tiles
 from regressa.sweep import add_up
 
@@ -63,8 +63,11 @@ class Density:
         sampling = self.sampling
 
         def work(tile: Tile) -> Floats:
-            rows = Observed.of(tile)
-            return np.array([tile.count_up(sampling.constant(rows, np.array([[each]]))[0]) for each in log_sigma])
+            rows, counts = Observed.of(tile), np.ones(tile.count) if tile.frequency is None else tile.frequency
+            if sampling.spread_name == THETA:  # counts repeat, and their weights add
+                y, places = np.unique(tile.y, return_inverse=True)
+                rows, counts = Observed(y, np.ones(len(y)), None), np.bincount(places, tile.weights, len(y)) * 1.0
+            return np.array([sampling.constant(rows, np.array([[each]]))[0] @ counts for each in log_sigma])
 
         return self.tiles.sum(work)
 

@@ -103,6 +103,22 @@ def weigh(density: Density, proposal: Ellipse, count: int, random: np.random.Gen
     return Weighted(proposal, z, np.exp(logs[0]), float(k[0]), float(log_sum(ratios)) - math.log(len(z)))
 
 
+def explored(density: Density, law: Ellipse, seed: int) -> Ellipse:
+    """Rough moments of a posterior that its curvature does not describe, by rounds of flattened weights."""
+    random, size = np.random.default_rng(seed), len(law.centre)
+    for _ in range(12):
+        found = weigh(density, law, max(affordable(density, DRAWS), 20 * size), random, 5.0)
+        weights = np.nan_to_num(found.weights)
+        for _ in range(20):
+            if weights.sum() ** 2 < 5 * size * weights.dot(weights):
+                weights = np.sqrt(weights)
+        if np.count_nonzero(weights) > 2 * size:
+            law = found._replace(weights=weights / weights.sum()).moments()
+        else:
+            law = Ellipse(law.centre, law.root / 2)
+    return law
+
+
 def normal_posterior(method: str, density: Density, law: Ellipse, peak: Ellipse, found: Weighted) -> GlmPosterior:
     prior, diagnostics = density.prior, {"pareto_k": found.k, "ess": found.effective, "reliable": found.reliable}
     mean, mode = prior.parameters(law.centre), prior.parameters(peak.centre)[: density.size]

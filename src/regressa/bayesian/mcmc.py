@@ -50,7 +50,7 @@ def mcmc(density: Density, peak: Ellipse, draws: int, chains: int, seed: int, pu
     edged = density.sampling.bounds != (-np.inf, np.inf)
     for times, tune, acceptance in _ATTEMPTS:
         gradient = _whitened(density, held, law)
-        settings = {"draws": times * draws, "tune": tune, "chains": chains, "target_accept": acceptance}
+        settings = {"draws": times * draws, "tune": tune, "chains": chains, "target_accept": acceptance, "maxdepth": 8}
         if edged:  # a path that leaves the domain is rightly rejected, and is no sign of a bad step
             settings["target_accept"] = min(acceptance, 0.7)
         z, values, diverged, outside = _run(nutpie, gradient, size, settings, random, _is_compiled(density, held))

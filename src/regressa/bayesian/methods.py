@@ -7,7 +7,7 @@ import numpy as np
 
 from regressa import resources
 from regressa.bayesian.density import Density
-from regressa.bayesian.importance import laplace
+from regressa.bayesian.importance import explored, laplace
 from regressa.bayesian.mcmc import mcmc
 from regressa.bayesian.mode import find_peak, first_point
 from regressa.bayesian.observations import Sampling
@@ -62,7 +62,10 @@ def approximate(density: Density, whole: Outline, sums: Squares, plan: BayesPlan
         if found and (plan.method or found.diagnostics["reliable"]):
             return found
         purpose = "Laplace's approximation is too far from this posterior to correct, so the fit"
-    return mcmc(density, peak, plan.draws, plan.chains, plan.seed, purpose)
+    edged = density.sampling.bounds != (-np.inf, np.inf)
+    start = explored(density, peak, plan.seed) if edged else peak
+    found = mcmc(density, start, plan.draws, plan.chains, plan.seed, purpose)
+    return replace(found, mode=density.prior.parameters(peak.centre)[: density.size])
 
 
 def widened(posterior: GlmPosterior, old: Design, new: Design, scale: float) -> GlmPosterior:

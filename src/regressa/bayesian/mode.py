@@ -10,7 +10,7 @@ from regressa.bayesian.density import Density
 from regressa.bayesian.priors import SIGMA
 from regressa.errors import ConvergenceError
 from regressa.families.base import Curvature
-from regressa.linalg.gram import Gram, inverse_root
+from regressa.linalg.gram import Gram
 from regressa.solvers.aliasing import no_rank
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.newton import Point, Space, examine, newton
@@ -18,6 +18,7 @@ from regressa.solvers.start import Outline, safe_start, space_for
 
 _ROUNDS = 100
 _NUDGE = 1e-4
+_VANISHED = 25  # the fall in log(sigma) at which only rounding is left
 
 
 class Ellipse(NamedTuple):
@@ -93,15 +94,17 @@ def first_point(density: Density, whole: Outline, deviation: float) -> Floats:
     )
 
 
-def find_peak(density: Density, u: Floats) -> Peak:
+def find_peak(density: Density, first: Floats) -> Peak:
     """The coefficients and sigma are nearly orthogonal, so they are found in turns.
 
     Sigma is at the mode of its marginal posterior: the joint mode has it too small, and at zero with many columns.
     """
-    u, name = u.copy(), density.sampling.spread_name
+    u, name = first.copy(), density.sampling.spread_name
     count, bend = len(u) - bool(name), 1.0
     space = Space(np.arange(count), 1.0, 1e10, 1.0, 1.0, np.inf, False)
     for _ in range(_ROUNDS):
+        if name == SIGMA and density.prior.basis[-1, -1] * (first[-1] - u[-1]) > _VANISHED:
+            raise _no_mode(name)
         objective = Conditional(density, u[count:])
         found = newton(objective, u[:count], space, tolerance=1e-8, polish=False)
         u[:count], inverse = found.coefficients, found.inverse or examine(objective, found.coefficients, space)[1]
@@ -123,13 +126,13 @@ def find_peak(density: Density, u: Floats) -> Peak:
             break
         u[-1] += np.clip(slope / bend, -1 / unit, 1 / unit)
     else:
-        raise ConvergenceError(
-            f"The posterior of {name} has no mode, most likely because the model fits every row exactly. Give it an "
-            "inverse_gamma prior."
-        )
+        raise _no_mode(name)
     inside = density(u[None])[0][0] > -np.inf
     if not (found.inverse and inside) or not (density(Ellipse(u, root).at(_axes(len(u), density)))[0] > -np.inf).all():
-        return Peak(_inside(density, u, root), False)
+        # The information is unbounded at an edge, so the shape is taken on the way there.
+        inner = examine(objective, (0.8 * u + 0.2 * first)[:count], space)[1]
+        root[:count, :count] = inner.whole_root() if inner else root[:count, :count]
+        return Peak(Ellipse(u, root), False)
     return Peak(Ellipse(u, root), True)
 
 
@@ -139,13 +142,8 @@ def _axes(size: int, density: Density) -> Floats:
     return np.vstack([np.eye(size), -np.eye(size)]) * 1e-3
 
 
-def _inside(density: Density, u: Floats, root: Floats) -> Ellipse:
-    """The expected information is unbounded at an edge, so the observed one gives the start for sampling."""
-    count = len(u) - bool(density.sampling.spread_name)
-    information = Conditional(density, u[count:]).evaluate(u[:count], "observed").information
-    try:
-        if information:
-            root[:count, :count] = inverse_root(information.dense())
-    except np.linalg.LinAlgError:
-        pass
-    return Ellipse(u, root)
+def _no_mode(name: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"The posterior of {name} has no mode, most likely because the model fits every row exactly. Give it an "
+        "inverse_gamma prior."
+    )

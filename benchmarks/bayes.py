@@ -22,7 +22,9 @@ from benchmarks.race import Entry, Race
 
 _PER = 1000  # effective draws
 _BAMBI = """
-import json, sys, time
+import contextlib, json, sys, time
+with contextlib.suppress(ImportError):
+    import matplotlib.style.core  # arviz_plots uses it without importing it
 import arviz, bambi, pandas
 data = pandas.read_parquet(sys.argv[1])
 formula, runs = "y ~ " + " + ".join(data.columns[:-1]), []

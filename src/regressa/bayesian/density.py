@@ -66,7 +66,7 @@ class Density:
             rows, counts = Observed.of(tile), np.ones(tile.count) if tile.frequency is None else tile.frequency
             if sampling.spread_name == THETA:  # counts repeat, and their weights add
                 y, places = np.unique(tile.y, return_inverse=True)
-                rows, counts = Observed(y, np.ones(len(y)), None), np.bincount(places, tile.weights, len(y)) * 1.0
+                rows, counts = Observed(y, np.ones(len(y)), None), np.bincount(places, tile.weights).astype(float)
             return np.array([sampling.constant(rows, np.array([[each]]))[0] @ counts for each in log_sigma])
 
         return self.tiles.sum(work)

@@ -216,7 +216,8 @@ class BayesCore(Fit):
             corrected = "Laplace" + ", corrected by importance sampling" * bool(found.get("reliable"))
             facts.append(("Method", _METHODS.get(self.method, corrected)))
             if found:
-                facts.append(("Pareto k", f"{found['pareto_k']:.2f}, with {found['ess']:,.0f} effective draws"))
+                even = "; the weights are even, so k is harmless" * bool(found["reliable"] and found["pareto_k"] >= 0.7)
+                facts.append(("Pareto k", f"{found['pareto_k']:.2f}, with {found['ess']:,.0f} effective draws{even}"))
         return [*facts, ("Log evidence", figure(self.log_evidence, 7)), ("Observations", str(self.nobs))]
 
     def _notes(self) -> list[str]:

@@ -190,3 +190,10 @@ def test_own_code_is_asked_for_again(option, part, path):
             rg.load(path, **{option: wrong})
     assert_array_equal(rg.load(path, **{option: part}).predict(rows()), fit.predict())
     assert_array_equal(pickle.loads(pickle.dumps(fit)).predict(rows()), fit.predict())
+
+
+def test_two_saved_classes_cannot_share_a_name():
+    from regressa.models.storage import saveable
+
+    with pytest.raises(TypeError, match="another name"):
+        saveable(type("Design", (), {}))

@@ -31,6 +31,8 @@ _classes: dict[str, Any] = {}
 
 def saveable(cls: Saved) -> Saved:
     """Allow a dataclass or named tuple in model files. Its name and its fields' names become part of the format."""
+    if (known := _classes.get(cls.__name__)) and known.__module__ != cls.__module__:
+        raise TypeError(f"Model files have a {cls.__name__} already, from {known.__module__}. Choose another name.")
     _classes[cls.__name__] = cls
     return cls
 

@@ -13,14 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.families.base import Family, Terms
-from regressa.families.links import Link, derivative
-from regressa.families.overdispersed import NegativeBinomial
 from regressa.multilevel.elimination import Elimination
-from regressa.multilevel.structure import Structure, sandwiched
-
-_MOST_STEPS = 200
-_NUDGE = 1e-5
+from regressa.multilevel.structure import Structure
 
 
 class Sample(NamedTuple):
@@ -99,7 +93,7 @@ class Criterion(ABC):
         return left, absorbed
 
 
-def _trace_slope(products: Floats, root: Floats, matrices: Floats) -> Floats:
+def trace_slope(products: Floats, root: Floats, matrices: Floats) -> Floats:
     """Of the sum over cells of tr(L'Z'WZL M), in L."""
     width = len(root)
     mapped = products.reshape(-1, width).dot(root).reshape(products.shape)
@@ -135,7 +129,7 @@ class Linear(Criterion):
                 if np.linalg.norm(root[span, span], -2) ** 2 * self.weight > 1e-2 * s.levels[factor]
             ]
             if len(clear) < len(s.spans):
-                slope = _trace_slope(self._products, root, elimination.inverse + s.within_cells(effects))
+                slope = trace_slope(self._products, root, elimination.inverse + s.within_cells(effects))
                 slope -= 2 * s.outer(combinations @ self._sums[0], effects)
             # Dividing by the root is quicker, and keeps the digits where a variance is huge, but fails near zero.
             squares = s.outer(effects, effects)
@@ -147,118 +141,3 @@ class Linear(Criterion):
 
         fixed = Fixed(-residual[:-1], left[:-1, :-1], absorbed[:-1])
         return Point(root, others, value, residual @ absorbed, last**2 / self.df, elimination, derive, lambda: fixed)
-
-
-class Laplace(Criterion):
-    """Laplace's approximation, less the saturated model's. As in lme4, its determinant has the expected information.
-
-    The other parameters are the fixed effects, and then one for a negative binomial's theta if that is not given.
-    """
-
-    def __init__(self, structure: Structure, sample: Sample, family: Family, link: Link) -> None:
-        super().__init__(structure, sample)
-        self._family, self.link = family, link
-        self.free = isinstance(family, NegativeBinomial) and family.theta is None
-        self.start = np.append(np.zeros(len(sample.x)), [1.0] * self.free)
-        self._typical = float(np.average(sample.y, weights=sample.weights))
-        self._effects = np.zeros(structure.size)
-        self.weight = float(self._terms(self.family(self.start), sample.offset, False)[2].sum())
-
-    def family(self, others: Floats) -> Family:
-        """Theta's parameter is zero at the Poisson limit, and a logarithm far from it."""
-        if not self.free:
-            return self._family
-        return NegativeBinomial(float(self._typical / np.sinh(np.clip(others[-1], -30, 30)) ** 2))
-
-    def _terms(self, family: Family, eta: Floats, observed: bool) -> tuple[Floats, Floats, Floats]:
-        found: Terms = family.terms(self.link, self.sample.y, eta, "observed" if observed else "expected")
-        assert found.curvature is not None
-        weights = self.sample.weights
-        return found.deviance * weights, found.score * weights, found.curvature * weights
-
-    def _saturated(self, family: Family) -> Floats:
-        return -2 * self.sample.weights * family.saturated_loglik(self.sample.y, 1.0)
-
-    def _mode(
-        self, family: Family, known: Floats, root: Floats
-    ) -> tuple[Floats, Floats, tuple[Floats, Floats, Floats], Floats, Elimination] | None:
-        """Newton's method for the effects, from the last that were found."""
-        s, z = self.structure, self.sample.z
-
-        def tried(effects: Floats) -> tuple[float, Floats, tuple[Floats, Floats, Floats]]:
-            eta = known + s.times(z, s.mapped(root, effects))
-            terms = self._terms(family, eta, True)
-            return float(terms[0].sum() + effects @ effects), eta, terms
-
-        effects, before = np.empty(s.size), np.inf
-        for factor, span in enumerate(s.spans):
-            own = s.by_level(self._effects, factor) @ np.linalg.pinv(root[span, span], 1e-6).T
-            effects[s.ranges[factor]] = own.ravel()
-        if not effects @ effects < 100 * s.size:
-            effects[:] = 0
-        value, eta, terms = tried(effects)
-        for _ in range(_MOST_STEPS if np.isfinite(value) else 0):
-            products = s.products(z, np.maximum(terms[2], 0) if self.link.name == "cauchit" else terms[2])
-            elimination = Elimination(s, products, root)
-            step = elimination.solve(s.mapped(root.T, s.transposed_times(z, terms[1]))[None] - effects)[0]
-            size = abs(step).max()
-            if size < 1e-10 or before <= size < 1e-6:
-                self._effects = s.mapped(root, effects)
-                return effects, eta, terms, products, elimination
-            before = size
-            for _ in range(60):
-                if (trial := tried(effects + step))[0] <= value + 1e-9 * (1 + value):
-                    break
-                step /= 2
-            else:
-                break
-            effects, (value, eta, terms) = effects + step, trial
-        return None
-
-    def _at(self, root: Floats, others: Floats) -> Point | None:
-        s, (x, z, _, _, offset), family = self.structure, self.sample, self.family(others)
-        if not (found := self._mode(family, offset + others[: len(x)] @ x, root)):
-            return None
-        effects, eta, (deviance, score, observed), products, newton = found
-        canonical, weights, elimination = self.link.name == family.canonical_link, observed, newton
-        if not canonical:
-            weights = self._terms(family, eta, False)[2]
-            elimination = Elimination(s, products := s.products(z, weights), root)
-        value = deviance.sum() + effects @ effects + elimination.logdet
-        value += self._saturated(family).sum() if self.free else 0.0
-
-        def derive() -> tuple[Floats, Floats]:
-            # The determinant also moves through the weights, and so through the mode: one solve accounts for that.
-            leverage = s.quadratic(z, sandwiched(root, elimination.inverse))
-            if canonical:
-                rise = weights * self.link.bend(eta, self.link.inverse(eta))
-            else:
-                rise = derivative(lambda at: self._terms(family, at, False)[2], eta, np.array(_NUDGE))
-            pull = rise * leverage
-            adjoint = newton.solve(s.mapped(root.T, s.transposed_times(z, pull))[None])[0]
-            moved = s.times(z, s.mapped(root, adjoint))
-            pull -= 2 * score + observed * moved
-            slope = _trace_slope(products, root, elimination.inverse)
-            slope += s.outer(s.transposed_times(z, pull), effects) + s.outer(s.transposed_times(z, score), adjoint)
-
-            def with_theta(last: Floats) -> Floats:
-                deviance, score, weights = self._terms(nearby := self.family(last), eta, False)
-                return np.array([(deviance + self._saturated(nearby) + leverage * weights + moved * score).sum()])
-
-            own = derivative(with_theta, others[-1:], np.array(10 * _NUDGE)) if self.free else np.empty(0)
-            return slope, np.append(x @ pull, own)
-
-        def fixed() -> Fixed:
-            return Fixed(others[: len(x)], *self._projected(x, weights, self._crossed(x, weights), root, elimination))
-
-        return Point(root, others, float(value), effects, 1.0, elimination, derive, fixed)
-
-    def curvature(self, point: Point) -> Floats:
-        size = len(self.sample.x)
-        result = np.zeros((len(point.others),) * 2)
-        result[:size, :size] = 2 * point.fixed().information
-        if self.free:
-            result[-1, -1] = (
-                4 * self.sample.weights.sum() * np.tanh(point.others[-1]) ** 2 + abs(point.slope[1][-1]) + 1
-            )
-        return result

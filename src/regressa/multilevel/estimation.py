@@ -10,8 +10,9 @@ from regressa.arrays import Floats, Integers
 from regressa.errors import DataError
 from regressa.families.base import Family
 from regressa.families.links import Link
-from regressa.multilevel.criteria import Criterion, Laplace, Linear, Sample
+from regressa.multilevel.criteria import Criterion, Linear, Sample
 from regressa.multilevel.effects import Effects, Grouping, Pairs
+from regressa.multilevel.laplace import Laplace
 from regressa.multilevel.search import Optimum, Search, Term
 from regressa.multilevel.structure import Structure, sandwiched
 
@@ -129,7 +130,7 @@ def _basis(factor: Factor, counts: Floats) -> Floats:
         if len(upper) < upper.shape[1] or (abs(upper.diagonal()) <= 1e-12 * abs(upper).max(axis=0)).any():
             raise DataError(
                 f"In {label}, a column is constant or follows from the others, so its variance cannot be told from "
-                "theirs. Leave it out."
+                "theirs. Leave it out. Rows of weight zero, and rows that the fixed effects separate, do not count."
             )
         basis[own, own] = np.linalg.inv(upper)
     return basis

@@ -11,7 +11,8 @@ from regressa import progress
 from regressa.arrays import Floats
 from regressa.errors import ConvergenceError
 from regressa.kernels.climbing import Summit, climb
-from regressa.multilevel.criteria import Criterion, Laplace, Point
+from regressa.multilevel.criteria import Criterion, Point
+from regressa.multilevel.laplace import Laplace
 
 _TOLERANCE = 1e-7
 _STEP = 1e-4
@@ -80,10 +81,21 @@ class Optimum(NamedTuple):
 
 class Search:
     def __init__(self, criterion: Criterion, terms: Sequence[Term]) -> None:
-        self.criterion, self.terms, s = criterion, terms, criterion.structure
-        self.noise = np.sqrt(np.repeat(s.levels, s.widths) / criterion.weight)  # the error of a typical level's mean
+        self.criterion, self.terms = criterion, terms
+        self.noise = self._noise(criterion.weight)
         self.evaluations = 0
         self._ticks: Iterator[int] = count(1)
+
+    def _noise(self, weight: float) -> Floats:
+        """The error of a typical level's mean."""
+        s = self.criterion.structure
+        return np.sqrt(np.repeat(s.levels, s.widths) / weight)
+
+    def _settled(self, point: Point) -> Point:
+        """The smaller that theta has become, the less large counts tell of their group."""
+        if isinstance(self.criterion, Laplace) and self.criterion.free:
+            self.noise = self._noise(self.criterion.weight_at(point.others))
+        return point
 
     def at(self, root: Floats, others: Floats) -> Point | None:
         self.evaluations = next(self._ticks)
@@ -95,11 +107,11 @@ class Search:
             start = self.at(np.eye(len(self.noise)), self.criterion.start)
             if start is None:
                 raise ConvergenceError("The likelihood cannot be computed. Check the response and offset for outliers.")
-            point = self._approach(start)
+            point = self._settled(self._approach(start))
             chart = Chart(self, point)
             curvature = chart.guess(point)
             for _ in range(20):
-                point = self._snapped(self._descend(chart, point, curvature))
+                point = self._snapped(self._settled(self._descend(chart, point, curvature)))
                 chart = Chart(self, point)
                 hessian, changes = self._hessian(chart, point)
                 values, vectors = np.linalg.eigh(hessian)

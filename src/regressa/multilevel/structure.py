@@ -12,6 +12,7 @@ import numpy as np
 
 from regressa.arrays import Floats, Integers
 from regressa.errors import DataError
+from regressa.multilevel.pieces import cut
 from regressa.resources import current, require_memory_for
 
 MAX_LINKED = 15_000
@@ -52,7 +53,6 @@ class Structure:
         self.order = np.lexsort(narrow[::-1])
         ordered = np.array([each[self.order] for each in narrow])
         self.starts = np.flatnonzero(np.append(True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)))
-        self.counts = np.diff(self.starts, append=len(self.order))
         self.cells = ordered[:, self.starts].astype(np.intp)
         self._held = 8 * 8 * len(self.starts) * self.width**2
         require_memory_for(f"A model of {self.width:,} random effects in each row", self._held, REMEDY)
@@ -62,6 +62,7 @@ class Structure:
                 for own, level, width in zip(self.ranges, self.cells, widths, strict=True)
             ]
         )
+        self.pieces = cut(self.starts, len(self.order), self.effects)
         width, rest = widths[0], max(self.size - self.lead, 1)
         others = self.effects[:, width:] - self.lead
         keys, links = np.unique((self.cells[0][:, None] * rest + others).ravel(), return_inverse=True)
@@ -119,41 +120,27 @@ class Structure:
         """The entries for each pair in each row of effects, which must be of one set."""
         return self._row[effects][:, :, None] + self._column[effects][:, None, :]
 
-    def by_cell(self, values: Floats) -> Floats:
-        return values if len(self.starts) == len(self.order) else np.add.reduceat(values, self.starts)
+    def joined(self, parts: Sequence[Floats]) -> Floats:
+        """Sums for each cell, from those of each piece."""
+        if len(parts) == 1:
+            return parts[0]
+        result = np.zeros((len(self.starts), *parts[0].shape[1:]))
+        for piece, part in zip(self.pieces, parts, strict=True):
+            result[piece.cells] += part
+        return result
 
-    def by_row(self, values: Floats) -> Floats:
-        return values if len(self.starts) == len(self.order) else values.repeat(self.counts)
+    def by_effect(self, parts: Sequence[Floats]) -> Floats:
+        """Z'v, from each piece's `transposed_times`."""
+        return np.bincount(self.effects.ravel(), self.joined(parts).ravel(), self.size).astype(float, copy=False)
 
     def times(self, z: Floats, effects: Floats) -> Floats:
-        """Zb, where `z` has a row for each of a cell's effects."""
-        result = z[0] * self.by_row(effects[self.effects[:, 0]])
-        for column, own in zip(z[1:], self.effects.T[1:], strict=True):
-            result += column * self.by_row(effects[own])
-        return result
+        return np.concatenate([piece.times(z, effects) for piece in self.pieces])
 
     def transposed_times(self, z: Floats, values: Floats) -> Floats:
-        result = np.zeros(self.size)
-        for column, own in zip(z, self.effects.T, strict=True):
-            result += np.bincount(own, self.by_cell(column * values), self.size)
-        return result
+        return self.by_effect([piece.transposed_times(z, values[piece.rows]) for piece in self.pieces])
 
     def products(self, z: Floats, weights: Floats) -> Floats:
-        """Z'WZ for each cell."""
-        result = np.empty(self.slots.shape)
-        for i, column in enumerate(z):
-            weighted = column * weights
-            for j in range(i + 1):
-                result[:, i, j] = result[:, j, i] = self.by_cell(weighted * z[j])
-        return result
-
-    def quadratic(self, z: Floats, matrices: Floats) -> Floats:
-        """z'Mz for each row, with its cell's matrix."""
-        result = np.zeros(z.shape[1])
-        for i, column in enumerate(z):
-            for j in range(i + 1):
-                result += column * z[j] * self.by_row(matrices[:, i, j] * (1 + (i != j)))
-        return result
+        return self.joined([piece.products(z, weights[piece.rows]) for piece in self.pieces])
 
     def within_cells(self, vectors: Floats) -> Floats:
         """The sum of some vectors' outer products, among each cell's effects."""

@@ -14,8 +14,11 @@ from scipy import stats
 
 import regressa as rg
 from regressa.cli import main
-from regressa.multilevel import elimination, structure
+from regressa.families.catalogue import family_of, link_of
+from regressa.multilevel import elimination, pieces, structure
+from regressa.multilevel.criteria import Sample
 from regressa.multilevel.elimination import Elimination
+from regressa.multilevel.laplace import Laplace
 from regressa.sklearn import Regressor
 
 ANSWERS = json.loads((Path(__file__).parent / "answers" / "mixed.json").read_text())
@@ -102,7 +105,7 @@ def test_the_elimination_agrees_with_dense_algebra(design, widths, monkeypatch):
     z, root, whole = random.normal(size=(s.width, 300)), np.zeros((s.width, s.width)), np.zeros((300, s.size))
     for span, width in zip(s.spans, widths, strict=True):
         root[span, span] = random.normal(size=(width, width))
-    np.put_along_axis(whole, s.effects.repeat(s.counts, axis=0), z.T @ root, 1)
+    np.put_along_axis(whole, s.effects.repeat(np.diff(s.starts, append=300), axis=0), z.T @ root, 1)
     matrix, found = whole.T @ whole + np.eye(s.size), Elimination(s, s.products(z, np.ones(300)), root)
     assert found.logdet == pytest.approx(np.linalg.slogdet(matrix)[1], 1e-12)
     assert_allclose(found.solve(matrix[-3:]), np.eye(s.size)[-3:], atol=1e-11)
@@ -226,6 +229,98 @@ def test_limits(monkeypatch):
     with pytest.raises(rg.DataError, match="7 random effects are linked"):
         rg.mixed("y ~ (1 | a) + (1 | b)", D)
     assert rg.mixed("y ~ (1 | a/c)", D).nobs == 360
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + (x | a) + (1 | b)", {"weights": "w"}),
+        ("hit ~ x + (x | a)", {"family": "binomial", "link": "probit"}),
+        ("n ~ x + (1 | a/c)", {"family": "negative_binomial"}),
+    ],
+)
+def test_groups_may_straddle_pieces_of_rows(formula, options, monkeypatch):
+    whole = rg.mixed(formula, D, **options)
+    monkeypatch.setattr(pieces, "ROWS", 50)
+    with rg.options(threads=1):
+        alone = rg.mixed(formula, D, **options)
+    with rg.options(threads=2):
+        assert_array_equal(rg.mixed(formula, D, **options).predict(), alone.predict())
+    assert_allclose(alone.loglik, whole.loglik, 0, 1e-6)
+    assert_allclose([alone.coef, alone.se], [whole.coef, whole.se], 1e-4)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
+def test_the_gradient_is_that_of_the_criterion(link):
+    s, family = structure.Structure([D["a"].to_numpy().astype(int)], [1]), family_of("binomial")
+    x, y = (D[name].to_numpy()[s.order] for name in ("x", "hit"))
+    sample = Sample(np.array([x]), np.ones((1, len(x))), y, np.ones(len(x)), np.full(len(x), -1.0))
+    criterion, place = Laplace(s, sample, family, link_of(link, family)), np.array([1.5, 2.0])
+
+    def at(place):
+        return criterion.at(place[None, :1], place[1:])
+
+    values = [[at(place + k * step).value for k in (-2, -1, 1, 2)] for step in 1e-2 * np.eye(2)]
+    slope = np.dot(values, [1, -8, 8, -1]) / 12e-2
+    assert_allclose(np.append(*at(place).slope), slope, 1e-6)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.5])
+def test_huge_overdispersed_counts_have_the_fit_of_their_gamma_limit(spread):
+    random, g = np.random.default_rng(1), np.arange(200) % 20
+    noise = random.gamma(4, size=(10, 20))
+    means = (noise / noise.mean(axis=0)).ravel() * np.exp(spread * random.normal(size=20)[g])
+    small, large = (
+        rg.mixed("n ~ (1 | g)", {"n": (means * unit).round(), "g": g}, family="negative_binomial")
+        for unit in (1e4, 1e8)
+    )
+    assert_allclose(
+        [large.theta, large.icc(), *np.asarray(large.se)], [small.theta, small.icc(), *np.asarray(small.se)], 2e-3
+    )
+    assert large.singular == (spread == 0)
+    assert "do not determine" not in str(large)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+@pytest.mark.parametrize("unit", [1e5, 1e7])
+def test_huge_poisson_counts_show_each_groups_mean(family, unit):
+    g = np.arange(180) % 18
+    fit = rg.mixed("n ~ (1 | g)", {"n": np.random.default_rng(0).poisson(unit * np.exp(g % 5)), "g": g}, family=family)
+    assert_allclose(fit.se["(Intercept)"], np.std(g % 5) / np.sqrt(18), 2e-3)
+    assert "do not determine" not in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [
+        ("(x || a)", "(x | a)", True),
+        ("(1 | a/f)", "(0 + f | a)", True),
+        ("(x | a)", "(poly(x, 2) | a)", True),
+        ("(x | a)", "f + (x || a)", False),
+        ("(1 | a)", "f + (1 | a:c)", False),
+        ("(1 | a)", "f + (0 + x | a)", False),
+        ("(0 + x | a)", "(1 | a) + (0 + x | b)", False),
+    ],
+)
+def test_anova_needs_nested_random_terms(small, large, nested):
+    fits = [rg.mixed(f"y ~ x + {each}", D, reml=False) for each in (small, large)]
+    if nested:
+        assert_allclose(rg.anova(*fits)["statistic"][1], 2 * (fits[1].loglik - fits[0].loglik))
+    else:
+        with pytest.raises(rg.OptionError, match="not nested"):
+            rg.anova(*fits)
+
+
+def test_the_population_needs_only_the_fixed_columns():
+    fit = rg.mixed("y ~ x + (z | a)", D)
+    assert_allclose(fit.predict({"x": [0, 1]}, population=True), np.cumsum(np.asarray(fit.coef)))
+    assert_allclose(fit.predict({"x": [0]}, population=True, interval="confidence")["std_error"], fit.se["(Intercept)"])
+
+
+def test_a_combination_is_named_in_either_order_and_intervals_give_ratios():
+    fit = rg.mixed("n ~ x + (1 | a/c)", D, family="poisson")
+    assert fit.icc("a:c") == fit.icc("c:a") != fit.icc("a")
+    assert_allclose(fit.confint(exponentiate=True)["conf_low"], np.exp(fit.tidy()["conf_low"]))
 
 
 def test_threads_change_no_bit():

@@ -1,6 +1,8 @@
 """The columns of a mixed model's random terms, gathered by their grouping factors."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -54,3 +56,27 @@ def groupings_of(design: Design) -> tuple[Grouped, ...]:
             names += layouts[-1].names
         found.append(Grouped(name, place, design.variables[place].levels, names, tuple(terms), tuple(layouts)))
     return tuple(found)
+
+
+def random_within(small: Design, large: Design) -> bool:
+    """Whether each random term of one model is a special case of some term of another, judged by the columns used."""
+
+    def described(design: Design) -> Iterator[tuple[set[str], set[str], set[str], bool]]:
+        recipe = design.recipe
+
+        def used(places: Iterable[int]) -> set[str]:
+            return {name for place in places for name in recipe.variables[place].columns()}
+
+        for term in recipe.random:
+            factors = [each for each in term.terms if all(design.variables[place].factor for place in each)]
+            groups = used([recipe.groupings[term.grouping][0]])
+            yield groups, used(chain(*term.terms)), used(chain(*factors)), term.intercept or bool(factors)
+
+    # (1 | g:f) is the case of (0 + f | g) with equal variances and no correlation.
+    return all(
+        any(
+            outer <= groups <= outer | factors and slopes <= more and constant <= has_constant
+            for outer, more, factors, has_constant in described(large)
+        )
+        for groups, slopes, _, constant in described(small)
+    )

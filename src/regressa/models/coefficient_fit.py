@@ -170,8 +170,7 @@ class CoefficientFit(Fit):
             exponentiate: Give the estimates and intervals as odds or rate ratios. The errors stay on the link scale.
             data: The training rows, if the fit can no longer read them.
         """
-        matrix, df = self._covariance(vcov, cluster, data)
-        columns = wald_columns(np.asarray(self.coef), self._errors(matrix), df, level)
+        columns = self._wald(self._covariance(vcov, cluster, data), level)
         if exponentiate:
             columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
         return self._table(self._labels() | columns)
@@ -278,6 +277,9 @@ class CoefficientFit(Fit):
     def _natural(self, estimates: Estimates) -> Floats:
         values = np.where(estimates.estimated, self._design.to_natural(estimates.working), np.nan)
         return (values + estimates.limit.ends if estimates.limit else values)[self._hidden :]
+
+    def _wald(self, covariance: Covariance, level: float) -> dict[str, Floats]:
+        return wald_columns(np.asarray(self.coef), self._errors(covariance.matrix), covariance.df, level)
 
     def _errors(self, matrix: Inverse | Symmetric, dispersion: float = 1.0) -> Floats:
         estimates = self._model.estimates

@@ -1,147 +1,47 @@
-"""The fit of a mixed model."""
+"""The fit of a mixed model, with its tests and its summary."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Literal, NoReturn, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 
 from regressa.arrays import Floats, Mask
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.groupings import Grouped, groupings_of
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
-from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Summary, coefficient_grid, figure
-from regressa.errors import OptionError, suggestion
-from regressa.families.base import Family
-from regressa.families.links import Link
 from regressa.inference.distributions import deviance_tests, wald_columns
-from regressa.inference.intervals import Band
-from regressa.inference.rows import Glm, Residual
 from regressa.models import variance_components as components
-from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance, Vcov
+from regressa.models.coefficient_fit import Cluster, Covariance, Vcov
 from regressa.models.coefficients import Coefficients
 from regressa.models.glm_fit import chosen_names
-from regressa.models.intervals import require_interval, weights_of
-from regressa.models.mixed_intervals import interval_of
-from regressa.models.mixed_training import fit_mixed, with_effects
-from regressa.models.response import check_response, classified, require_threshold
+from regressa.models.mixed_core import MixedCore
+from regressa.models.mixed_training import fit_mixed
 from regressa.models.storage import saveable
-from regressa.models.training import Training, Unseen, require_choice, require_count
-from regressa.multilevel.effects import Effects, Grouping, Pairs
+from regressa.models.training import Training
 from regressa.multilevel.estimation import satterthwaite
-from regressa.solvers.methods import Method
 from regressa.threads import computing
-
-for _part in (Effects, Grouping, Pairs):
-    saveable(_part)
 
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(CoefficientFit):
-    """`coef` has the fixed effects. The statistics follow lme4's conventions."""
+class MixedFit(MixedCore):
+    """`coef` has the fixed effects. The statistics follow lme4's conventions.
 
-    _model: Glm
-    _method: Method
-    reml: bool
-    _dispersion: float
-    _effects: Effects
-    _wobble: Floats
-    _identified: bool
-
-    _has_checks: ClassVar[bool] = False
-
-    @property
-    def family(self) -> Family:
-        return self._model.family
-
-    @property
-    def link(self) -> Link:
-        return self._model.link
-
-    @property
-    def theta(self) -> float:
-        """The negative binomial's: infinite where the counts vary no more than Poisson's within groups."""
-        if (theta := getattr(self.family, "theta", None)) is None:
-            raise AttributeError(f"A fit of the {self.family.name} family has no theta.")
-        return float(theta)
-
-    @property
-    def dispersion(self) -> float:
-        """A linear model's residual variance, else one."""
-        return self._dispersion
-
-    @property
-    def sigma(self) -> float:
-        return float(np.sqrt(self._dispersion))
-
-    @property
-    def df_residual(self) -> int:
-        return self.nobs - self._parameters
-
-    @property
-    def singular(self) -> bool:
-        """Whether some variance is zero, or some effects are perfectly related."""
-        return bool(components.singular_terms(self._both))
+    A linear model's t tests and intervals have Satterthwaite's degrees of freedom, in the `df` of `tidy`.
+    """
 
     @computing
-    def icc(self, group: str | None = None) -> float:
-        """The intraclass correlation: the share of the unexplained variance that a grouping factor has, or all."""
-        weight, total = self._origin.census.response[:2]
-        own = components.latent_variance(self.link.name, total / weight, getattr(self.family, "alpha", 0.0))
-        shares = components.shares(self._both, own if self._residual is None else self._residual * self.nobs / weight)
-        return sum(shares[grouped.name] for grouped, _ in self._chosen(group))
-
-    @computing
-    def variance_components(self) -> Frame:
-        """The `variance` and `std_dev` of each random effect, and of a linear model's residual."""
-        return self._table(components.variances(self._both, self._residual))
-
-    @computing
-    def correlations(self) -> Frame:
-        """The `covariance` and `correlation` of each pair of random effects that share a term."""
-        return self._table(components.correlations(self._both))
-
-    @computing
-    def group_effects(self, group: str | None = None, *, level: float = 0.95) -> Frame:
-        """Each level's departures from the fixed effects: the conditional modes, with their standard deviations."""
-        return self._table(components.group_effects(self._chosen(group), level))
-
-    @computing
-    def tidy(
-        self,
-        *,
-        level: float = 0.95,
-        vcov: Vcov | None = None,
-        cluster: Cluster = None,
-        exponentiate: bool = False,
-        data: Data = None,
+    def confint(
+        self, terms: str | Sequence[str] | None = None, *, level: float = 0.95, exponentiate: bool = False
     ) -> Frame:
-        """A row for each fixed effect. A linear model's t tests and intervals have Satterthwaite's `df`.
-
-        Args:
-            level: The intervals' confidence level.
-            vcov: Only the classical errors are offered, as they allow for the groups.
-            cluster: Not offered.
-            exponentiate: Give the estimates and intervals as odds or rate ratios. The errors stay on the link scale.
-            data: Not needed.
-        """
-        self._covariance(vcov, cluster, data)
-        columns = self._tests(level)
-        if exponentiate:
-            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
-        return self._table(self._labels() | columns)
-
-    @computing
-    def confint(self, terms: str | Sequence[str] | None = None, *, level: float = 0.95) -> Frame:
         """The intervals of `tidy`, for the named fixed effects or all."""
         names, tests = chosen_names("terms", terms, self._names), self._tests(level)
         columns = (Coefficients(self._names, tests[key]) for key in ("estimate", "conf_low", "conf_high"))
         estimate, low, high = (np.array([each[name] for name in names]) for each in columns)
+        if exponentiate:
+            estimate, low, high = np.exp([estimate, low, high])
         return self._table({"term": names, "estimate": estimate, "conf_low": low, "conf_high": high})
 
     @computing
@@ -158,63 +58,6 @@ class MixedFit(CoefficientFit):
         return replace(summary, more=[components.variance_grid(self._both, self._residual)])
 
     @computing
-    def predict(
-        self,
-        data: Data = None,
-        *,
-        population: bool = False,
-        scale: Literal["response", "link", "class"] = "response",
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        threshold: float = 0.5,
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-        weights: PerRow = None,
-    ) -> Any:
-        """An array with a prediction for each row; with an interval, a table. A new group's effects are zero.
-
-        Args:
-            data: Rows with the predictors and groups; by default the training rows, which gives the fitted values.
-            population: Leave out a mixed model's group effects, so that the data need not have the groups.
-            scale: Predict the mean response, the linear predictor, or the class.
-            interval: Add an interval for the mean, or for a new response of a linear model.
-            level: The interval's confidence level.
-            threshold: The probability above which the class is success.
-            unseen: With nan, a predictor's level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
-        """
-        require_choice("scale", scale, ("response", "link", "class"))
-        require_interval(interval, weights)
-        require_threshold(scale, threshold, self.family.mean_range == (0, 1))
-        if (interval == "prediction" and self._residual is None) or (interval and scale == "class"):
-            raise OptionError('This mixed fit has intervals for the mean or its link alone: interval="confidence".')
-        fit = self._without_groups if population and data is not None else self
-        tiles, source, _ = fit._for_interval(interval or "confidence", data, unseen, offset, weights)
-        if interval is None:
-            values = tiles.per_row(lambda tile: self._eta(tile, population))[0]
-            values = values if scale == "link" else self.link.inverse(values)
-            return classified(self._design, values, threshold) if scale == "class" else values
-
-        def work(tile: Tile) -> Band:
-            noise = self.dispersion / weights_of(tile) if interval == "prediction" else None
-            return interval_of(self, tile, level, population, scale == "link", noise)
-
-        return self._row_table(dict(zip(Band._fields, tiles.per_row(work, 4), strict=True)), tiles, source)
-
-    @computing
-    def residuals(self, kind: Residual | None = None, *, seed: int = 0, data: Data = None) -> Floats:
-        """From the predictions with group effects: response residuals for a linear model, else deviance residuals."""
-        chosen: Residual = ("response" if self._model.linear else "deviance") if kind is None else kind
-        require_choice("kind", chosen, get_args(Residual))
-        require_count("seed", seed, 0)
-        if self._had_arrays:  # they belong to the training rows alone
-            tiles = self._training(data, "complete").tiles
-        else:
-            tiles = self._with_response(data, "complete", "error", dict.fromkeys((WEIGHTS, FREQUENCIES, OFFSET))).tiles
-        return tiles.per_row(lambda tile: self._model.residuals(self._shifted(tile), chosen, self.dispersion, seed))[0]
-
-    @computing
     def anova(self, *, data: Data = None) -> Frame:
         """A likelihood-ratio test of each fixed term as it is added to those before it, by ML."""
         count, term_of = len(self._design.recipe.terms), self._design.layout.term_of
@@ -226,36 +69,6 @@ class MixedFit(CoefficientFit):
         terms, term_of = [set(term) for term in self._design.recipe.terms], self._design.layout.term_of
         free, whole = [k for k, term in enumerate(terms) if not any(term < each for each in terms)], self._by_ml(data)
         return self._ratio_tests(free, ((self._by_ml(data, term_of != k), whole) for k in free))
-
-    @cached_property
-    def _groupings(self) -> tuple[Grouped, ...]:
-        return groupings_of(self._design)
-
-    @property
-    def _both(self) -> components.Both:
-        return components.paired(self._groupings, self._effects)
-
-    def _chosen(self, group: str | None) -> components.Both:
-        if chosen := [each for each in self._both if group in (None, each[0].name, each[0].name.strip("`"))]:
-            return chosen
-        known = [grouped.name for grouped in self._groupings]
-        raise OptionError(f"The model has no grouping factor {group!r}. {suggestion(str(group), known, 'factors')}")
-
-    @property
-    def _residual(self) -> float | None:
-        return self._dispersion if self._model.linear else None
-
-    @property
-    def _parameters(self) -> int:
-        widths = [own.stop - own.start for grouped in self._groupings for _, own in grouped.terms]
-        return self.rank + sum(k * (k + 1) // 2 for k in widths) + (self._model.linear or not self._method.is_plain)
-
-    @property
-    def _without_groups(self) -> Self:
-        """To read rows that may lack them."""
-        design, recipe = self._design, self._design.recipe
-        bare = replace(recipe, variables=recipe.regressors, groupings=(), random=())
-        return replace(self, _design=replace(design, recipe=bare, variables=design.variables[: len(bare.variables)]))
 
     def _by_ml(self, data: Data, columns: Mask | None = None) -> Self:
         if not self.reml and (columns is None or columns.all()):
@@ -269,43 +82,20 @@ class MixedFit(CoefficientFit):
         labels = [self._design.recipe.term_labels[term] for term in terms]
         return self._table({"term": labels} | deviance_tests(falls, 1.0, np.inf))
 
-    def _tests(self, level: float) -> dict[str, Floats]:
+    def _wald(self, covariance: Covariance, level: float) -> dict[str, Floats]:
+        if not self._model.linear:
+            return super()._wald(covariance, level)
         estimate, error = np.asarray(self.coef), np.asarray(self.se)
+        errors = self._design.to_natural(self._model.estimates.inverse.root)
+        df = satterthwaite(self._wobble, errors / error[:, None] * self.sigma)
         columns = wald_columns(estimate, error, np.inf, level)
-        if self._model.linear:
-            errors = self._design.to_natural(self._model.estimates.inverse.root)
-            columns["df"] = satterthwaite(self._wobble, errors / error[:, None] * self.sigma)
-            for k, df in enumerate(columns["df"].tolist()):
-                for name, own in wald_columns(estimate[[k]], error[[k]], df, level).items():
-                    columns[name][k] = own[0]
-        return columns
+        for k, each in enumerate(df.tolist()):
+            for name, own in wald_columns(estimate[[k]], error[[k]], each, level).items():
+                columns[name][k] = own[0]
+        return columns | {"df": df}
 
-    def _shifted(self, tile: Tile) -> Tile:
-        return with_effects(tile, self._groupings, self._effects)
-
-    def _eta(self, tile: Tile, population: bool = False) -> Floats:
-        return self._model.eta(tile if population else self._shifted(tile))
-
-    def _mean(self, tile: Tile) -> Floats:
-        return self.link.inverse(self._eta(tile))
-
-    def _band(self, tile: Tile) -> Floats:
-        """For effect plots, which show the population."""
-        return np.array(interval_of(self, tile, 0.95, True, False, None)[2:])
-
-    def _check_response(self, tiles: Tiles) -> None:
-        check_response(tiles, self.family)
-
-    def _covariance(self, kind: Vcov | None, cluster: Cluster, data: Data) -> Covariance:
-        if cluster is not None or kind not in (None, "classical"):
-            raise OptionError("A mixed fit's errors already allow for its groups. Leave out vcov and cluster.")
-        return super()._covariance(kind, cluster, data)
-
-    def _refit(self, tiles: Tiles) -> NoReturn:
-        raise OptionError("A mixed fit has no bootstrap, as resampling would confuse its groups. Use confint().")
-
-    def _checks(self, tiles: Tiles) -> NoReturn:
-        raise OptionError("The checks are of the assumptions of lm and glm. For this model, look at plot().")
+    def _tests(self, level: float) -> dict[str, Floats]:
+        return self._wald(self._covariance(None, None, None), level)
 
     def _statistics(self) -> dict[str, Any]:
         own = {"sigma": self.sigma} if self._model.linear else {"theta": self.theta} if hasattr(self, "theta") else {}
@@ -337,13 +127,3 @@ class MixedFit(CoefficientFit):
                 "repeat another, or a fixed one."
             )
         return notes
-
-    def _verify(self) -> None:
-        size, errors = self._model.estimates.inverse.root.shape
-        for grouped, grouping in self._both:
-            levels, k = len(grouped.levels) + 1, len(grouped.names)
-            if [each.shape for each in grouping] != [(k, k), (k, k), (levels, k), (levels, k, k), (levels, k, errors)]:
-                raise ValueError("the group effects do not fit the terms")
-        if {self._model.estimates.working.shape, (size,)} != {(self._design.size,)}:
-            raise ValueError("the coefficients do not fit the terms")
-        super()._verify()

@@ -11,11 +11,11 @@ from regressa.inference.intervals import Band
 from regressa.multilevel.estimation import satterthwaite
 
 if TYPE_CHECKING:
-    from regressa.models.mixed_fit import MixedFit
+    from regressa.models.mixed_core import MixedCore
 
 
 def interval_of(
-    fit: "MixedFit", tile: Tile, level: float, population: bool, on_link: bool, noise: Floats | None
+    fit: "MixedCore", tile: Tile, level: float, population: bool, on_link: bool, noise: Floats | None
 ) -> Band:
     """With `noise` it is for a new response, whose group is new if there are none."""
     eta, root = fit._eta(tile, population), fit._model.estimates.inverse.root * fit.sigma

@@ -10,6 +10,7 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.data.table import Batch
+from regressa.design.groupings import random_within
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.inference.distributions import deviance_tests
@@ -69,17 +70,12 @@ def _of_mixed(fits: Sequence[Any], data: Data) -> Frame:
     if not all(isinstance(fit, GlmCore) or (isinstance(fit, Fit) and fit._design.recipe.random) for fit in fits):
         raise OptionError("anova compares a mixed fit with other fits of mixed, lm or glm.")
 
-    def varying(fit: Fit) -> set[str]:
-        recipe = fit._design.recipe
-        places = [place for place, _ in recipe.groupings] + [p for each in recipe.random for t in each.terms for p in t]
-        return {name for place in places for name in recipe.variables[place].columns()}
-
     ordered = sorted(fits, key=lambda fit: fit._parameters)
     for small, large in pairwise(ordered):
         _require_same_kind(small, large)
         _require_same_rows(small, large)
         _require_nested(small, large, data)
-        if small._parameters == large._parameters or not varying(small) <= varying(large):
+        if small._parameters == large._parameters or not random_within(small._design, large._design):
             raise OptionError(
                 f"These fits are not nested: {large.formula} does not contain {small.formula}. Compare their AIC, "
                 "with reml=False."

@@ -106,9 +106,10 @@ class _Judge:
         return found, np.setdiff1d(self.allowed, found.dropped), limits
 
     def rank(self, found: Dependence, columns: Integers, limits: Floats, inverse: Inverse) -> Rank:
-        noise = 1e-7 * abs(found.null).max(axis=1, initial=0) + 100 * limits / np.sqrt(self.weight)
-        probes = _mixtures(len(noise)) @ (found.null / noise[:, None]) / np.sqrt(max(len(noise), 1))
         conditioning = condition(self.gram, inverse)
+        error = min(max(2e-14 * conditioning, 1e-7), 1e-4)  # of a null vector, which may come from cross-products
+        noise = error * abs(found.null).max(axis=1, initial=0) + 100 * limits / np.sqrt(self.weight)
+        probes = _mixtures(len(noise)) @ (found.null / noise[:, None]) / np.sqrt(max(len(noise), 1))
         return Rank(columns, found.dropped, inverse, conditioning, found.null, probes[: 2 * bool(len(noise))])
 
 

@@ -235,6 +235,8 @@ def quantile(
     solver, fits = Quantiles(tiles, rank), []
     for each in progress.track(wanted, len(wanted), "quantiles") if len(wanted) > 1 else wanted:
         working, loose = solver.solve(each)
+        if not (origin.census.response[1] or tiles.design.recipe.offsets):  # all zeros give rounding no scale
+            working = 0 * working
         bread, covariance, loss, zeros, df = spread_of(solver, working, each, rows)
         loglik = float(rows * (np.log(each * (1 - each)) - 1 - np.log(loss / rows)))
         sums = Statistics(loss, solver.null_loss(each), np.nan, loglik, solver.rounds)

@@ -12,12 +12,14 @@ from regressa.families.overdispersed import NegativeBinomial
 from regressa.neural.mixtures import LOG_ROOT_TWO_PI, deviations, log_shares
 
 _LOG_THETAS = (-12.0, 20.0)
+_WORST = 6.0  # minus the log density of a standardised response
 _NUDGE = 1e-3
 
 
 class Head(ABC):
     biases: Floats  # the outputs that suit a row about which nothing is known
     patience = 100  # the fewest steps without progress that make a plateau
+    firmness: Floats | float = 1.0  # multiplies the penalty on each output's own weights
 
     @abstractmethod
     def terms(self, outputs: Array, y: Floats, offset: Floats) -> tuple[Array, Array]:
@@ -114,6 +116,8 @@ class MixtureHead(Head):
     def __init__(self, means: Floats, floor: float) -> None:
         self.floor, count = floor, len(means)
         self.biases = np.concatenate([np.zeros(count), means, np.full(count, -np.log(count) / 2)])
+        # On few rows, shares and deviations that move as freely as the means fit single rows before those find a curve.
+        self.firmness = np.repeat([10.0, 1.0, 100.0], count)
 
     def terms(self, outputs: Array, y: Floats, offset: Floats) -> tuple[Array, Array]:
         logits, means, scales = outputs.astype(float).reshape(len(outputs), 3, -1, len(y)).swapaxes(0, 1)
@@ -125,6 +129,10 @@ class MixtureHead(Head):
         shares /= (total := shares.sum(axis=1, keepdims=True))
         slopes = [np.exp(priors) - shares, -shares * z / sd, shares * (1 - z * z) * (1 - self.floor / sd)]
         return LOG_ROOT_TWO_PI - (top + np.log(total))[:, 0], np.concatenate(slopes, axis=1)
+
+    def losses(self, outputs: Array, y: Floats, offset: Floats) -> Array:
+        """Bounded, or one held-out row that a narrow component misses would decide when all the networks stop."""
+        return np.minimum(self.terms(outputs, y, offset)[0], _WORST)
 
     def dispersion(self, loss: float, precision: float) -> float:
         return precision

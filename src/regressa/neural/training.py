@@ -57,6 +57,7 @@ def train(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Float
     watch = _Watch(layers, head, rows, held, random)
     batches = -(-total // plan.batch_size)
     shares, shrinking = weights * (batches / sums), layers.penalised() * plan.penalty
+    layers.matrices(shrinking)[-1] *= np.reshape(head.firmness, (-1, 1))
     between = int(np.clip(batches // 4, 10, 250))  # steps from one check to the next
     most = plan.epochs * batches if plan.epochs else max(100 * batches, 5000)
     turned = rows.counts.sum() > _TURNED_FROM or layers.activation == "sigmoid"  # whose units are far from centred

@@ -10,6 +10,7 @@ from regressa.bayesian.posterior import GlmPosterior
 from regressa.bayesian.priors import Prior, SpreadPrior
 from regressa.bayesian.squares import Squares
 from regressa.design.design import Design
+from regressa.errors import DataError
 from regressa.linalg.gram import invert_triangle, triangle_of
 
 _SHAPE = 1.0
@@ -61,6 +62,11 @@ def updated(origin: Floats, basis: Floats, variance: tuple[float, float], sums: 
     root = basis @ invert_triangle(upper[:size, :size])
     mean = origin + root @ upper[:size, size]
     shape, scale = variance[0] + sums.rows / 2, variance[1] + float(upper[size, size]) ** 2 / 2
+    if shape <= 1:
+        raise DataError(
+            "With so few rows, this prior of sigma leaves the posterior no finite variance. Add rows, or give the "
+            "inverse_gamma a shape of 1 or more."
+        )
     evidence = sums.from_weights - sums.rows * math.log(2 * math.pi) / 2 - np.log(abs(upper.diagonal()[:size])).sum()
     evidence += variance[0] * math.log(variance[1]) - shape * math.log(scale)
     evidence += math.lgamma(shape) - math.lgamma(variance[0])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
 from regressa.bayesian.observations import Observed, Sampling
 from regressa.bayesian.priors import THETA, Standard
 from regressa.design.tiles import Tile, Tiles
@@ -25,6 +25,9 @@ class Block(NamedTuple):
     def eta(self, coefficients: Floats) -> Floats:
         eta = coefficients.dot(self.x)
         return eta if self.offset is None else eta + self.offset
+
+    def part(self, rows: Integers) -> "Block":
+        return Block(self.x[:, rows], self.rows.part(rows), None if self.offset is None else self.offset[rows])
 
 
 def blocks_of(tile: Tile, most: int, rows: Observed | None = None) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from regressa import resources
 from regressa.bayesian.density import Density
 from regressa.bayesian.importance import explored, laplace
 from regressa.bayesian.mcmc import mcmc
-from regressa.bayesian.mode import find_peak, first_point
+from regressa.bayesian.mode import main_peak
 from regressa.bayesian.observations import Sampling
 from regressa.bayesian.posterior import GlmPosterior
 from regressa.bayesian.squares import Squares, squares_of
@@ -42,13 +42,13 @@ def survey(tiles: Tiles, sampling: Sampling, rows: float) -> tuple[Likelihood, O
     resources.require_memory_for(f"A posterior of {size:,} coefficients", 8 * 16 * size**2, "Use fewer terms or levels")
     likelihood = Likelihood(tiles, sampling.family, sampling.link)
     whole = outline(likelihood)
-    if not (0 < whole.variance < np.inf and whole.spread < np.inf and 0 < abs(whole.slope) < np.inf):
+    if not (0 < whole.variance < np.inf and whole.spread < np.inf and 0 < abs(whole.slope) < 1e150):
         raise DataError("The response's values are too large or too small to compute with. Change its units.")
     return likelihood, whole, squares_of(tiles, rows, whole.mean, likelihood.linear)
 
 
 def approximate(density: Density, whole: Outline, sums: Squares, plan: BayesPlan) -> GlmPosterior:
-    peak, ordinary = find_peak(density, first_point(density, whole, sums.deviation))
+    peak, ordinary = main_peak(density, whole, sums)
     purpose = 'method="mcmc"'
     if plan.method in ("laplace", "variational") and not ordinary:
         raise ConvergenceError(
@@ -77,4 +77,6 @@ def widened(posterior: GlmPosterior, old: Design, new: Design, scale: float) -> 
     forward[new.size :, old.size :] = 1
     fresh = np.zeros((len(forward), new.size - rank))
     fresh[: new.size] = scale * right[rank:].T
+    for each in (forward, fresh):  # so that a coefficient held at zero stays there
+        each[abs(each) < 1e-13 * abs(each).max(initial=0)] = 0.0
     return replace(posterior, mean=forward @ posterior.mean, root=np.hstack([fresh, forward @ posterior.root]))

@@ -8,9 +8,10 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.bayesian.density import Density
 from regressa.bayesian.priors import SIGMA
+from regressa.bayesian.squares import Squares
 from regressa.errors import ConvergenceError
 from regressa.families.base import Curvature
-from regressa.linalg.gram import Gram
+from regressa.linalg.gram import Gram, triangle_of
 from regressa.solvers.aliasing import no_rank
 from regressa.solvers.likelihood import Likelihood
 from regressa.solvers.newton import Point, Space, examine, newton
@@ -18,6 +19,8 @@ from regressa.solvers.start import Outline, safe_start, space_for
 
 _ROUNDS = 100
 _NUDGE = 1e-4
+_FLAT = 1e6  # times a prior's scale
+_NEGLIGIBLE = 12  # the gap in log mass beyond which a second mode is ignored
 _VANISHED = 25  # the fall in log(sigma) at which only rounding is left
 
 
@@ -71,7 +74,7 @@ class Conditional:
         return np.vstack([upper / np.sqrt(self.dispersion), np.diag(np.sqrt(self.own.pull(coefficients)))])
 
 
-def first_point(density: Density, whole: Outline, deviation: float) -> Floats:
+def first_point(density: Density, whole: Outline, sums: Squares) -> Floats:
     """The response's level, and no slopes."""
     sampling, prior = density.sampling, density.prior
     likelihood = Likelihood(density.tiles, sampling.family, sampling.link)
@@ -81,8 +84,8 @@ def first_point(density: Density, whole: Outline, deviation: float) -> Floats:
     )
     if start is not None:
         if sampling.spread_name:
-            sigma = (deviation or 1.0) / np.sqrt(whole.variance) if sampling.spread_name == SIGMA else 1.0
-            start = np.append(start, np.log(sigma))
+            sigma = (sums.deviation or 1.0) * np.sqrt(sums.precision / whole.variance)
+            start = np.append(start, np.log(sigma) if sampling.spread_name == SIGMA else 0.0)
         lengths = np.maximum(np.linalg.norm(prior.basis, axis=0), 1e-300)
         u = np.linalg.lstsq(prior.basis / lengths, start - prior.origin, rcond=None)[0] / lengths
         tried = np.array([u] if prior.spread else [u, 0 * u])
@@ -134,6 +137,32 @@ def find_peak(density: Density, first: Floats) -> Peak:
         root[:count, :count] = inner.whole_root() if inner else root[:count, :count]
         return Peak(Ellipse(u, root), False)
     return Peak(Ellipse(u, root), True)
+
+
+def main_peak(density: Density, whole: Outline, sums: Squares) -> Peak:
+    """A narrow Student-t prior can make one mode at its centre and another at the data's estimate.
+
+    So a second search starts from nearly flat priors. Where both modes matter, the ellipse is stretched over both.
+    """
+    prior, near = density.prior, find_peak(density, first_point(density, whole, sums))
+    if not (heavy := prior.df < np.inf).any():
+        return near
+    stretch = np.append(np.where(heavy, _FLAT, 1.0), [1.0] * bool(prior.spread))
+    flat = replace(prior, basis=prior.basis * stretch, df=np.full(len(heavy), np.inf))
+    free = Density(density.tiles, density.sampling, flat)
+    try:
+        far = find_peak(density, find_peak(free, first_point(free, whole, sums)).ellipse.centre * stretch)
+    except ConvergenceError:  # the data alone have no estimate
+        return near
+    masses = [density(each.ellipse.centre[None])[0][0] + each.ellipse.log_volume for each in (near, far)]
+    best, other = (far, near) if masses[1] > masses[0] else (near, far)
+    gap = other.ellipse.centre - best.ellipse.centre
+    if np.linalg.norm(np.linalg.solve(near.ellipse.root, gap)) < 0.1:
+        return near
+    if not abs(masses[1] - masses[0]) < _NEGLIGIBLE:
+        return best
+    both = np.column_stack([best.ellipse.root, other.ellipse.root, gap]) / np.sqrt(2)
+    return best._replace(ellipse=Ellipse(best.ellipse.centre, triangle_of(both.T).T))
 
 
 def _axes(size: int, density: Density) -> Floats:

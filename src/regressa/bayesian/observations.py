@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
 from regressa.bayesian.priors import SIGMA, THETA
 from regressa.design.tiles import Tile
 from regressa.errors import OptionError
@@ -30,7 +30,7 @@ class Observed(NamedTuple):
     def of(tile: Tile) -> "Observed":
         return Observed(tile.y, tile.precision, tile.weights)
 
-    def part(self, rows: slice) -> "Observed":
+    def part(self, rows: slice | Integers) -> "Observed":
         return Observed(self.y[rows], self.size[rows], None if self.weights is None else self.weights[rows])
 
 

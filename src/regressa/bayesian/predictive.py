@@ -17,7 +17,10 @@ from regressa.families.laws import Normal
 from regressa.families.links import Identity
 
 _NODES, _WEIGHTS = hermegauss(20)
+_WIDE = 1.5  # the linear predictor's deviation, from which an inverse link bends between those nodes
+_FINE = np.linspace(-10, 10, 1001)
 _FOR_MEANS = 1000  # draws
+_SLIGHT = 0.02  # a row's share of the effective parameters, below which its importance ratios are nearly equal
 _CELLS = 2**18
 
 
@@ -36,7 +39,7 @@ class Predictive:
         """The posterior mean of the mean response. Near an inverse link's pole that does not exist, so the median."""
         if type(self.sampling.link) is Identity or self.sampling.has_pole:
             return self.sampling.link.inverse(self.eta(tile))
-        return _joined([_average(*self._means(block))[0] for block in self._blocks(tile, _FOR_MEANS)])
+        return _joined([self._means(block)[0] for block in self._blocks(tile, _FOR_MEANS)])
 
     def interval(self, tile: Tile, tail: float, reach: float, link_scale: bool, size: Floats | None) -> Floats:
         """Estimates, their deviations and the ends: for the mean, or with `size` for a new response.
@@ -49,7 +52,7 @@ class Predictive:
         for block in self._blocks(tile, DRAWS, size):
             eta, error = self._moments(block)
             if not plain:
-                mean, spread = _average(*self._means(block))
+                mean, spread = self._means(block)
                 mean = sampling.link.inverse(eta) if sampling.has_pole else mean
             else:
                 mean, spread = eta, error
@@ -83,22 +86,48 @@ class Predictive:
 
     def left_out(self, tile: Tile) -> Floats:
         """Each observation's log density given the others, and given all; Pareto's k; and its frequency."""
-        parts, draws = [np.empty((3, 0))], self.draws
-        for block in blocks_of(tile, _CELLS // DRAWS):
+        parts, normal = [np.empty((3, 0))], self.posterior.chains is None
+        for block in blocks_of(tile, 1024):
             if self.posterior.variance:
                 parts.append(self._exactly_left_out(block))
                 continue
-            logs = np.ascontiguousarray(self.logs(block, draws).T)
-            weights, k = smoothed(np.where(logs > -np.inf, -logs, -np.inf))
-            logs = np.where(logs > -np.inf, logs, -np.inf)
-            parts.append(np.array([log_sum(weights + logs), log_sum(logs) - math.log(DRAWS), k]))
+            parts.append(self._integrated_out(block) if normal else np.full((3, len(block.rows.y)), np.nan))
+            rest, step = np.flatnonzero(np.isnan(parts[-1][0])), _CELLS // DRAWS
+            for first in range(0, len(rest), step):
+                parts[-1][:, rest[first : first + step]] = self._sampled_out(block.part(rest[first : first + step]))
         return np.vstack([np.hstack(parts), np.ones(tile.count) if tile.frequency is None else tile.frequency])
 
     def logs(self, block: Block, draws: Floats) -> Floats:
         """Each observation's log density at each draw."""
-        rows, log_sigma = block.rows, draws[:, self.size :]
-        varying = self.sampling.varying(rows.y, block.eta(draws[:, : self.size]), log_sigma)[0]
-        return varying * rows.size + self.sampling.constant(rows, log_sigma)
+        return self._logs_at(block.rows, block.eta(draws[:, : self.size]), draws[:, self.size :])
+
+    def _logs_at(self, rows: Observed, eta: Floats, log_sigma: Floats) -> Floats:
+        return self.sampling.varying(rows.y, eta, log_sigma)[0] * rows.size + self.sampling.constant(rows, log_sigma)
+
+    def _sampled_out(self, block: Block) -> Floats:
+        logs = np.ascontiguousarray(self.logs(block, self.draws).T)
+        weights, k = smoothed(np.where(logs > -np.inf, -logs, -np.inf))
+        logs = np.where(logs > -np.inf, logs, -np.inf)
+        return np.array([log_sum(weights + logs), log_sum(logs) - math.log(DRAWS), k])
+
+    def _integrated_out(self, block: Block) -> Floats:
+        """Under a normal posterior, by quadrature over eta and log(sigma). It is NaN for a row of much influence."""
+        (eta, error), last = self._moments(block), self.posterior.root[self.size :]
+        nodes, weights = hermegauss(5)
+        own, shared = np.tile(nodes, 5 ** len(last))[:, None], np.repeat(nodes, 5)[:, None] if len(last) else None
+        log_sigma = np.empty((5, 0))
+        if shared is not None:
+            width = np.linalg.norm(last)
+            lean = (self.posterior.root[: self.size] @ last[0] / width) @ block.x
+            eta, error = eta + shared * lean, np.sqrt(np.maximum(error**2 - lean**2, 0))
+            log_sigma, weights = self.posterior.mean[-1] + shared * width, np.outer(weights, weights).ravel()
+        logs, weights = self._logs_at(block.rows, eta + own * error, log_sigma), weights / weights.sum()
+        centre = weights @ logs
+        without, within = (
+            centre - np.log(weights @ np.exp(centre - logs)),
+            centre + np.log(weights @ np.exp(logs - centre)),
+        )
+        return np.array([np.where(within - without < _SLIGHT, without, np.nan), within, np.zeros(len(centre))])
 
     def _exactly_left_out(self, block: Block) -> Floats:
         assert self.posterior.variance
@@ -130,13 +159,17 @@ class Predictive:
         return block.eta(self.posterior.mean[: self.size]), np.sqrt(np.square(whitened).sum(axis=0))
 
     def _means(self, block: Block) -> tuple[Floats, Floats]:
-        """Mean responses at nodes, and the nodes' weights."""
+        """The mean response's posterior mean and deviation."""
         if self.posterior.chains is None:
             eta, error = self._moments(block)
-            return self.sampling.mean(eta + _NODES[:, None] * error), _WEIGHTS
+            mean, spread = _average(self.sampling.mean(eta + _NODES[:, None] * error), _WEIGHTS)
+            if (wide := error > _WIDE).any():
+                values = self.sampling.mean(eta[wide] + _FINE[:, None] * error[wide])
+                mean[wide], spread[wide] = _average(values, np.exp(-(_FINE**2) / 2))
+            return mean, spread
         few = self.draws[:_FOR_MEANS, : self.size]
         few = few + (self.posterior.mean[: self.size] - few.mean(axis=0))  # which removes most of their error
-        return self.sampling.mean(block.eta(few)), np.ones(len(few))
+        return _average(self.sampling.mean(block.eta(few)), np.ones(len(few)))
 
 
 def _average(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

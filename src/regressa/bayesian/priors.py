@@ -140,7 +140,7 @@ def default_prior(likelihood: Likelihood, whole: Outline, sums: Squares, spread_
     location, scale = np.zeros(design.size), _WIDTH * unit / np.where(deviations > 0, deviations, 1.0)
     if intercept:
         location[0], scale[0] = level, _WIDTH * unit
-    rate = 1.0 if spread_name == THETA else math.sqrt(whole.variance) / deviation
+    rate = 1.0 if spread_name == THETA else math.sqrt(whole.variance / sums.precision) / deviation
     spread, df = SpreadPrior(1.0, rate, 1.0) if spread_name else None, np.full(design.size, np.inf)
     return Prior(design.layout.names, location, scale, df, means if intercept else None, spread, spread_name, unit)
 

@@ -17,6 +17,7 @@ from regressa.solvers.start import Outline
 
 _WIDEST = 1e4  # times the default variance; separated data would have it grow without end
 _TOLERANCE = 1e-6
+_ROWS_PER_COLUMN = 4
 
 
 def learnt_prior(prior: Prior, tiles: Tiles, sampling: Sampling, whole: Outline, sums: Squares, each: bool) -> Prior:
@@ -24,25 +25,49 @@ def learnt_prior(prior: Prior, tiles: Tiles, sampling: Sampling, whole: Outline,
     design, size = tiles.design, tiles.design.size
     standard, free, variances = prior.standard(design), design.layout.term_of >= 0, np.ones(size)
     origin, basis = standard.origin[:size], standard.basis[:size, :size]
+    few = sums.rows < _ROWS_PER_COLUMN * size
     if sums.upper.size:
-        variances = _maximise(*sums.about(origin, basis), variances, free, each, sums.rows)
+        variances = _best(*sums.about(origin, basis), variances, free, each and few, each, sums.rows)
         return replace(prior, scale=prior.scale * np.sqrt(variances))
     for _ in range(30):
         density = Density(tiles, sampling, replace(prior, scale=prior.scale * np.sqrt(variances)).standard(design))
-        u = find_peak(density, first_point(density, whole, sums.deviation)).ellipse.centre
+        u = find_peak(density, first_point(density, whole, sums)).ellipse.centre
         objective, mode = Conditional(density, u[size:]), u[:size] * np.sqrt(variances)
         point = objective.likelihood.evaluate(origin + basis @ mode, "expected")
         assert point.information
         values, vectors = np.linalg.eigh(basis.T @ point.information.dense() @ basis / objective.dispersion)
         roots, vectors = np.sqrt(values[kept := values > 1e-13 * values[-1]]), vectors[:, kept]
         target = roots * (mode @ vectors) + point.score @ basis @ vectors / roots / objective.dispersion
-        before, variances = variances, _maximise((vectors * roots).T, target, variances, free, each, None)
+        before, variances = variances, _best((vectors * roots).T, target, variances, free, each and few, each, None)
         if np.allclose(before, variances, 1e-3, 0):
             break
     return replace(prior, scale=prior.scale * np.sqrt(variances))
 
 
-def _maximise(matrix: Floats, target: Floats, variances: Floats, free: Mask, each: bool, rows: float | None) -> Floats:
+def _best(
+    matrix: Floats, target: Floats, variances: Floats, free: Mask, twice: bool, each: bool, rows: float | None
+) -> Floats:
+    """With few rows, a search down from all columns can stop where they interpolate, so another goes up from none."""
+    starts = [variances, np.where(free, 0.0, variances)][: 1 + twice]
+    found = [_maximise(matrix, target, start, free, each, rows) for start in starts]
+
+    def merit(variances: Floats, noise: float) -> float:
+        scaled = matrix[:, variances > 0] * np.sqrt(variances[variances > 0] / noise)
+        size = scaled.shape[1]
+        upper = triangle_of(np.vstack([np.column_stack([scaled, target / math.sqrt(noise)]), np.eye(size, size + 1)]))
+        misfit = upper[size, size] ** 2 + (rows or 0) * math.log(noise)
+        return float(-np.log(abs(upper.diagonal()[:size])).sum() - misfit / 2 - _cost(free) * size)
+
+    return (max(found, key=lambda pair: merit(*pair)) if twice else found[0])[0]
+
+
+def _cost(free: Mask) -> float:
+    return max(math.log(max(free.sum(), 1)), 1.0)
+
+
+def _maximise(
+    matrix: Floats, target: Floats, variances: Floats, free: Mask, each: bool, rows: float | None
+) -> tuple[Floats, float]:
     """MacKay's (1992) updates for target ~ N(matrix u, noise). The noise is one unless `rows` is given.
 
     In ARD, columns leave and enter by Tipping and Faul's (2003) exact gain in evidence. That alone would keep a third
@@ -51,7 +76,7 @@ def _maximise(matrix: Floats, target: Floats, variances: Floats, free: Mask, eac
     variances, size = variances.copy(), len(variances)
     gram, right = matrix.T @ matrix, target @ matrix
     noise = (float(target @ target) / rows or 1.0) if rows else 1.0
-    least, cost, moves = 1e-24 * noise, max(math.log(max(free.sum(), 1)), 1.0), np.zeros(size)
+    least, cost, moves = 1e-24 * noise, _cost(free), np.zeros(size)
     for step in range(500 + 4 * size):
         if not len(on := np.flatnonzero(variances)) and not each:
             break
@@ -85,4 +110,4 @@ def _maximise(matrix: Floats, target: Floats, variances: Floats, free: Mask, eac
         variances = new
         if settled and abs(noise / before - 1) < _TOLERANCE:
             break
-    return variances
+    return variances, noise

@@ -25,6 +25,7 @@ class Squares(NamedTuple):
     base: float
     rows: float
     from_weights: float
+    precision: float  # an observation's mean weight, which sigma's units depend on
 
     def about(self, origin: Floats, basis: Floats) -> tuple[Floats, Floats]:
         """A and r such that the sum of squares at origin + basis u is |r - A u|^2."""
@@ -64,7 +65,8 @@ def squares_of(tiles: Tiles, rows: float, guess: float, linear: bool) -> Squares
         found = tiles.sum(factor)
         assert found is not None
         upper = found.upper
-    return Squares(means, np.sqrt(variances), float(base + first / weight), deviation, upper, base, rows, logs)
+    mean = float(base + first / weight)
+    return Squares(means, np.sqrt(variances), mean, deviation, upper, base, rows, logs, float(weight / rows))
 
 
 def _cholesky(whole: Floats) -> Floats | None:

@@ -19,6 +19,7 @@ from regressa.design.recipe import has_random_terms
 from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing, suggestion
 from regressa.examples import EXAMPLES
+from regressa.models.bayes_fit import BayesFit
 from regressa.models.catalogue import MODELS
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit, estimates_density
@@ -30,7 +31,14 @@ from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
 
-PREDICTS = (GlmFit.predict, DistributionFit.predict, MdnFit.predict, MixedFit.predict, QuantilesFit.predict)
+PREDICTS = (
+    GlmFit.predict,
+    DistributionFit.predict,
+    MdnFit.predict,
+    MixedFit.predict,
+    QuantilesFit.predict,
+    BayesFit.predict,
+)
 
 
 def fit(arguments: Namespace) -> None:

@@ -1,5 +1,6 @@
 """A Bayesian fit's estimates, tables and summary."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -110,6 +111,8 @@ class BayesCore(Fit):
         """The posterior mean of the dispersion's root: in a linear model, of the errors' standard deviation."""
         if self._sampling.spread_name != SIGMA:
             raise AttributeError(f"A fit of the {self.family.name} family has no sigma.")
+        if variance := self._posterior.variance:
+            return math.sqrt(variance[1]) * math.exp(math.lgamma(variance[0] - 0.5) - math.lgamma(variance[0]))
         return float(self._spreads.mean())
 
     @property

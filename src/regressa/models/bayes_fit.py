@@ -1,6 +1,5 @@
 """A Bayesian fit's predictions, draws, leave-one-out densities and updates."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -15,8 +14,7 @@ from regressa.bayesian.methods import approximate, survey, widened
 from regressa.bayesian.posterior import DRAWS
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.design.growing import grown
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile
 from regressa.errors import OptionError
 from regressa.inference.distributions import cutoff, tail_of
@@ -24,10 +22,10 @@ from regressa.inference.intervals import Band
 from regressa.models.bayes_comparison import Loo
 from regressa.models.bayes_core import BayesCore
 from regressa.models.intervals import require_interval, weights_of
+from regressa.models.more_rows import read_more
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, read_new, ready, require_choice, require_count
-from regressa.sweep import add_up
+from regressa.models.training import Unseen, ready, require_choice, require_count
 from regressa.threads import computing
 
 _NEW_LEVEL = 5.0  # units: the default prior's scale for an indicator that is one in half the rows
@@ -141,14 +139,8 @@ class BayesFit(BayesCore):
         An exact posterior carries over whole, and any other as the normal law with its mean and covariance. New levels
         get their coefficients. The options are for a fit that was given arrays.
         """
-        design, origin, before = self._design, self._origin, self._posterior
-        options, given = {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset}, dict(design.recipe.extras)
-        for option, value in options.items():
-            if value is None and given.get(option) == array_name(option) not in design.recipe.names:
-                raise OptionError(f"The fit was given an array as its {option}, so add_rows needs {option}= too.")
-        read = read_new(design, more, "counted", "error", options).tiles
-        read.table.survey()
-        tiles, census = grown(read.design, read.table)
+        design, before = self._design, self._posterior
+        tiles, census, origin = read_more(self, more, {WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
         posterior = before
         if census.counted:
             check_response(ready(tiles), self.family)
@@ -160,12 +152,10 @@ class BayesFit(BayesCore):
             else:
                 posterior = approximate(Density(tiles, self._sampling, before.as_prior()), whole, sums, self._plan)
             posterior = replace(posterior, log_evidence=posterior.log_evidence + before.log_evidence)
-        census = add_up([census, origin.census])._replace(left_out=0)
-        missing = tuple((Counter(dict(origin.missing)) + Counter(read.table.missing)).items())
         return replace(
             self,
             _design=replace(tiles.design, recipe=design.recipe),
-            _origin=replace(origin, rows=origin.rows + read.table.rows, census=census, missing=missing, checksums=()),
+            _origin=origin,
             _posterior=posterior,
             _updates=self._updates + 1,
             _source=None,

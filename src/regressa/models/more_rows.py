@@ -10,22 +10,25 @@ import numpy as np
 
 from regressa.data.source import Data
 from regressa.design.growing import grown
+from regressa.design.learning import Census
 from regressa.design.recipe import PerRow, array_name
-from regressa.design.tiles import Tile
+from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError
 from regressa.linalg.gram import Inverse
 from regressa.metrics import Errors
 from regressa.models.coefficient_fit import Statistics
+from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
-from regressa.models.training import read_new, ready
+from regressa.models.training import Origin, read_new, ready
 from regressa.solvers.updating import Past, from_weights, past_of, translation, update
 from regressa.sweep import add_up
 
 Linear = TypeVar("Linear", bound=GlmCore)
 
 
-def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
-    design, origin, estimates = fit._design, fit._origin, fit._model.estimates
+def read_more(fit: Fit, more: Data, options: Mapping[str, PerRow]) -> tuple[Tiles, Census, Origin]:
+    """Further rows, in a design with their new levels; their census; and the origin of all the rows together."""
+    design, origin = fit._design, fit._origin
     given = dict(design.recipe.extras)
     for option, value in options.items():
         if value is None and given.get(option) == array_name(option) and array_name(option) not in design.recipe.names:
@@ -33,12 +36,24 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
     read = read_new(design, more, "counted", "error", options).tiles
     read.table.survey()
     tiles, census = grown(read.design, read.table)
+    missing = tuple((Counter(dict(origin.missing)) + Counter(read.table.missing)).items())
+    both = add_up([census, origin.census])._replace(left_out=0)
+    return (
+        tiles,
+        census,
+        replace(origin, rows=origin.rows + read.table.rows, census=both, missing=missing, checksums=()),
+    )
+
+
+def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
+    design, estimates, given = fit._design, fit._model.estimates, dict(fit._design.recipe.extras)
+    tiles, _, origin = read_more(fit, more, options)
     if tiles.design.layout.iterative:
         raise OptionError(
             "With absorbed factors of so many levels, a fit keeps too little to add rows. Fit to all rows."
         )
     past = past_of(estimates, np.empty((0, design.size)) if estimates.null is None else estimates.null)
-    before = Errors(origin.census.response[0], 0.0, fit.null_deviance, 0.0, 0.0)
+    before = Errors(fit._origin.census.response[0], 0.0, fit.null_deviance, 0.0, 0.0)
     if design.recipe.intercept:
         before = before._replace(mean=past.x[:, 0].dot(past.y) / before.weight)
     if tiles.design.variables != design.variables:
@@ -51,7 +66,6 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
     parts = list(ready(tiles).each(work))
     whole = reduce(Errors.merged, (errors for errors, _ in parts), before)
     rank, working, gain = update(tiles, past, whole.weight)
-    census = add_up([census, origin.census])._replace(left_out=0)
     deviance, null = (
         fit.deviance + gain,
         whole.variation if design.recipe.intercept else fit.null_deviance + whole.squared,
@@ -59,7 +73,7 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
     # What the weights add to the likelihood is all that it holds beside the deviance.
     earlier = fit.loglik - _loglik(fit.deviance, fit.nobs) if "weights" in given and fit.deviance else None
     logs = (fit._sums.from_weights if earlier is None else earlier) + sum(logs for _, logs in parts)
-    loglik = float(_loglik(deviance, census.observations) + logs)
+    loglik = float(_loglik(deviance, origin.census.observations) + logs)
     estimates = replace(
         estimates,
         working=working,
@@ -72,11 +86,10 @@ def with_rows(fit: Linear, more: Data, options: Mapping[str, PerRow]) -> Linear:
     if estimates.absorption:
         levels = sum(len(tiles.design.variables[place].levels) for place, _ in design.recipe.absorbed)
         estimates = replace(estimates, absorption=estimates.absorption._replace(certain=np.zeros(levels)))
-    missing = tuple((Counter(dict(origin.missing)) + Counter(read.table.missing)).items())
     return replace(
         fit,
         _design=replace(tiles.design, recipe=design.recipe),
-        _origin=replace(origin, rows=origin.rows + read.table.rows, census=census, missing=missing, checksums=()),
+        _origin=origin,
         _model=replace(fit._model, estimates=estimates),
         _sums=Statistics(deviance, null, deviance, loglik, 1, 0.0 if deviance else logs),
         _source=None,

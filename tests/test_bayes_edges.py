@@ -93,3 +93,17 @@ def test_a_narrow_cauchy_prior_has_two_modes(scale, slope):
     logs = -58 * np.log(sigma) - 30 * (y - slopes * x).var(axis=1)[:, None] / sigma**2 - fit.prior.spread.rate * sigma
     weights = (np.exp(logs) / np.cosh(u)).sum(axis=1)
     assert fit.coef["x"] == pytest.approx(np.average(slopes[:, 0], weights=weights), abs=0.01)
+
+
+@pytest.mark.parametrize("columns", [40, 100])
+def test_the_mode_with_more_columns_than_rows(columns):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(columns, 20))
+    y = x[0] + random.normal(size=20)
+    data = {f"x{j}": each for j, each in enumerate(x)} | {"y": y}
+    fit = rg.bayes("y ~ 0 + .", data, prior="normal(0, 0.5), sigma = exponential(1)", method="laplace")
+    squares, vectors = np.linalg.eigh(x.T @ x / 4)
+    sigma = np.geomspace(0.05, 5, 5000)
+    logs = stats.norm.logpdf(y @ vectors, scale=np.sqrt(squares + sigma[:, None] ** 2)).sum(axis=1)
+    best = sigma[(logs - sigma + np.log(sigma)).argmax()]
+    assert_allclose(np.asarray(fit.mode), x @ np.linalg.solve(x.T @ x + 4 * best**2 * np.eye(20), y), atol=1e-3)

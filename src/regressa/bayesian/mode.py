@@ -104,6 +104,7 @@ def find_peak(density: Density, first: Floats) -> Peak:
     """
     u, name = first.copy(), density.sampling.spread_name
     count, bend = len(u) - bool(name), 1.0
+    last: tuple[float, float] | None = None
     space = Space(np.arange(count), 1.0, 1e10, 1.0, 1.0, np.inf, False)
     for _ in range(_ROUNDS):
         if name == SIGMA and density.prior.basis[-1, -1] * (first[-1] - u[-1]) > _VANISHED:
@@ -127,7 +128,10 @@ def find_peak(density: Density, first: Floats) -> Peak:
             lean = inverse.solve(cross[:count])
             root[:, -1] = np.append(-lean, 1) / np.sqrt(max(bend - lean @ cross[:count], bend / 4))
             break
-        u[-1] += np.clip(slope / bend, -1 / unit, 1 / unit)
+        # With many columns the marginal bends far more than the conditional, and plain steps would leap to and fro.
+        secant = (last[1] - slope) / (u[-1] - last[0]) if last and last[0] != u[-1] else 0.0
+        last = u[-1], slope
+        u[-1] += np.clip(slope / max(bend, secant), -1 / unit, 1 / unit)
     else:
         raise _no_mode(name)
     inside = density(u[None])[0][0] > -np.inf

@@ -1,0 +1,1 @@
+"""Models with unobserved classes or states, and the EM driver that fits them."""

@@ -25,6 +25,7 @@ TOPICS = (
     "bayes",
     "neural",
     "mixed",
+    "gmm",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from regressa.models.distribution import DistributionFit
     from regressa.models.forest import forest
     from regressa.models.forest_fit import ForestFit
+    from regressa.models.gmm import gmm
+    from regressa.models.gmm_fit import GmmFit
     from regressa.models.gp import gp
     from regressa.models.gp_fit import GpFit
     from regressa.models.kernel import KernelFit, kernel
@@ -82,6 +84,7 @@ __all__ = [
     "ForestFit",
     "FormulaError",
     "GlmFit",
+    "GmmFit",
     "GpFit",
     "GroupedFits",
     "HistogramFit",
@@ -122,6 +125,7 @@ __all__ = [
     "examples",
     "forest",
     "glm",
+    "gmm",
     "gp",
     "grid_search",
     "holdout",
@@ -174,6 +178,8 @@ _LATER = {
     "KernelFit": "models.kernel",
     "LoessFit": "models.loess",
     "density": "models.density",
+    "GmmFit": "models.gmm_fit",
+    "gmm": "models.gmm",
     "kernel": "models.kernel",
     "loess": "models.loess",
     "MixedFit": "models.mixed_fit",

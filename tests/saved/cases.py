@@ -67,6 +67,10 @@ CASES = {
     "kernel": Case("kernel", "y ~ x + z + g", {"weights": "w"}),
     "density": Case("density", "~ x + log(positive)", {"freq_weights": "w"}),
     "density-histogram": Case("density", "~ y + count", {"method": "histogram", "weights": "w"}),
+    "gmm": Case("gmm", "~ x + I(y + 4 * flag)", {"freq_weights": "w", "components": 2}),
+    "gmm-variational": Case(
+        "gmm", "~ I(y + 4 * flag) + count", {"method": "variational", "covariance": "diagonal", "starts": 2}
+    ),
     "tree": Case("tree", "y ~ x + z + g + flag + day", {"weights": "w", "folds": 3}),
     "forest": Case("forest", "y ~ x + pca(z, u, k = 2) + g + factor(round(15 * x))", {"trees": 6, "freq_weights": "w"}),
     "svr": Case("svr", "y ~ x + z + g + flag", {"weights": "w", "epsilon": 0.4}),

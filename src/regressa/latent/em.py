@@ -26,7 +26,11 @@ _HOPE = 30  # a run is given up if this many more cycles like its last would not
 
 
 class Problem(Protocol[Parameters]):
-    """A model with its data. The driver never looks inside the parameters."""
+    """A model with its data. The driver never looks inside the parameters.
+
+    It may also have `rescue(parameters)`, which is given those whose step collapsed. That returns None, or parameters
+    under a further constraint, from which the run begins anew.
+    """
 
     @property
     def rows(self) -> int:
@@ -107,16 +111,27 @@ def climb(
 
     Each cycle is two steps and a leap along them (SQUAREM; Varadhan and Roland, 2008), which is kept only if it gains.
     """
+    while True:
+        run, last = _ascend(problem, start, tolerance, steps, goal)
+        if run or not hasattr(problem, "rescue") or (rescued := problem.rescue(last)) is None:
+            return run
+        start = rescued
+
+
+def _ascend(
+    problem: Problem[Parameters], start: Parameters, tolerance: float, steps: int, goal: float
+) -> tuple[Run[Parameters] | None, Parameters]:
+    """The run, or else the parameters whose step collapsed."""
     if (first := _step(problem, start)) is None:
-        return None
+        return None, start
     here, (loglik, ahead) = start, first
     history, enough, longest, calm, taken = [loglik], tolerance * problem.observations, 4.0, 0, 1
     for _ in progress.track(count(), None, "EM cycle"):
         before = history[-1]
         if (second := _step(problem, ahead)) is None:
-            return None
+            return None, ahead
         if second[0] <= before:  # only rounding is left
-            return Run(here, tuple(history), True)
+            return Run(here, tuple(history), True), here
         origin, here, (loglik, ahead) = here, ahead, second
         history.append(loglik)
         taken += 1
@@ -124,7 +139,7 @@ def climb(
         move, bend = middle - base, problem.flatten(ahead) - 2 * middle + base
         wanted = float(np.sqrt((move @ move) / (bend @ bend)))
         if wanted < 2 and loglik - before <= enough:  # the steps shrink quickly, so less than this gain is left
-            return Run(here, tuple(history), True)
+            return Run(here, tuple(history), True), here
         length = min(wanted, longest)
         while length > 1.2:
             leap = problem.unflatten(base + 2 * length * move + length**2 * bend, here)
@@ -142,7 +157,7 @@ def climb(
         calm = calm + 1 if gain <= enough or loglik + _HOPE * gain < goal else 0
         if calm >= 3 or taken >= steps:
             break
-    return Run(here, tuple(history), calm >= 3 and gain <= enough)
+    return Run(here, tuple(history), calm >= 3 and gain <= enough), here
 
 
 def best(
@@ -214,7 +229,8 @@ def _choose(problem: Problem[Parameters], starts: int, seed: int, noun: str, mos
         rough = runs[components]
         if run := climb(problem, rough.parameters):
             bics[components] = bic(problem, components, run.loglik)
-            return Solution(run._replace(history=rough.history[:-1] + run.history), components, bics)
+            earlier = rough.history[:-1] if run.history[0] == rough.loglik else ()  # unless it was rescued
+            return Solution(run._replace(history=earlier + run.history), components, bics)
         bics[components] = math.nan
     raise _collapse(1, noun)
 

@@ -8,6 +8,7 @@ from regressa.models.density import density
 from regressa.models.elastic_net import elastic_net
 from regressa.models.forest import forest
 from regressa.models.glm import glm
+from regressa.models.gmm import gmm
 from regressa.models.gp import gp
 from regressa.models.kernel import kernel
 from regressa.models.lm import lm
@@ -42,6 +43,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         loess,
         kernel,
         density,
+        gmm,
         gp,
         nls,
         piecewise,

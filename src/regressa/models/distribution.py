@@ -163,16 +163,20 @@ def observed(training: Training, remedy: str) -> Observed:
     if not columns.size:
         raise DataError("Every row has a weight of zero, so there is nothing to fit.")
     lows, highs = extent(columns.T)
-    for name, low, high in zip(names, lows, highs, strict=True):
-        if low == high:
-            raise DataError(f"{name} is {low:g} in every row that is used, so it has no density. Leave it out.")
-        if not 1e-290 < high - low < 1e300:
-            raise DataError(f"{name} runs from {low:g} to {high:g}, which is beyond the arithmetic. Rescale it.")
+    require_spread(names, lows, highs)
     count = effective = columns.shape[1] if counts is None else int(counts.sum())
     if weights is not None and tiles.design.recipe.weights:
         shares = weights / weights.sum()
         effective = 1 / (shares @ (shares if counts is None else shares / counts))
     return Observed(columns.T, weights, count, float(effective), highs - lows)
+
+
+def require_spread(names: Sequence[str], lows: Floats, highs: Floats) -> None:
+    for name, low, high in zip(names, lows, highs, strict=True):
+        if low == high:
+            raise DataError(f"{name} is {low:g} in every row that is used, so it has no density. Leave it out.")
+        if not 1e-290 < high - low < 1e300:
+            raise DataError(f"{name} runs from {low:g} to {high:g}, which is beyond the arithmetic. Rescale it.")
 
 
 def column_names(design: Design) -> tuple[str, ...]:

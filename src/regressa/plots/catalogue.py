@@ -14,6 +14,7 @@ from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.gmm_fit import GmmFit
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.mixed_fit import MixedFit
 from regressa.models.network import NetworkFit
@@ -25,6 +26,7 @@ from regressa.plots.accuracy import actual_expected_panel, actual_predicted_pane
 from regressa.plots.breaks import break_kinds
 from regressa.plots.canvas import Panel
 from regressa.plots.caterpillar import group_kinds
+from regressa.plots.clusters import gmm_kinds
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
 from regressa.plots.densities import distribution_kinds
@@ -102,6 +104,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     Fit: _common,
     ClassFit: _of_classes,
     DistributionFit: distribution_kinds,
+    GmmFit: gmm_kinds,
     CoefficientFit: _of_coefficients,
     QuantileFit: _of_quantile,
     GlmCore: _of_glm,

@@ -1,6 +1,6 @@
 """Pictures of a fit without a response: each column's density over its rows, and that of each pair."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations, islice
 
@@ -23,8 +23,8 @@ _SHARES = (0.99, 0.95, 0.8, 0.5, 0.25)
 def distribution_kinds(fit: DistributionFit) -> Kinds:
     alone = len(fit.columns) == 1
     return {
-        "diagnostics": Kind(lambda asked: _curves(fit, asked) + _surfaces(fit, asked)),
-        "density": Kind(partial(_curves, fit), "Density", takes_term=True),
+        "diagnostics": Kind(lambda asked: curve_panels(fit, asked) + _surfaces(fit, asked)),
+        "density": Kind(partial(curve_panels, fit), "Density", takes_term=True),
         "joint": "It needs two columns." if alone else Kind(partial(_surfaces, fit), "Density", takes_term=True),
     }
 
@@ -35,9 +35,12 @@ def _place(fit: DistributionFit, name: str) -> int:
     return fit.columns.index(name)
 
 
-def _curves(fit: DistributionFit, asked: Request) -> list[Panel]:
+def curve_panels(
+    fit: DistributionFit, asked: Request, under: Callable[[Axes, int, Floats], None] | None = None
+) -> list[Panel]:
+    """`under` draws more beneath a curve, given its column and the places along it."""
     places = range(len(fit.columns))[:_MOST_COLUMNS] if asked.term is None else [_place(fit, asked.term)]
-    (rows, weights), panels = sampled(weighted(asked.tiles), lambda tile: list(values_of(tile).T)), []
+    (rows, weights), panels = sampled_rows(asked), []
     for place in places:
         edges, name = _axis(fit, place, rows[place], _CURVE), fit.columns[place]
         heights = np.exp(fit._marginal([place])((edges[1:, None] + edges[:-1, None]) / 2))
@@ -50,26 +53,37 @@ def _curves(fit: DistributionFit, asked: Request) -> list[Panel]:
         note = ("Histogram" if bars is None else "Estimate, over a histogram of the rows") + (
             f"; {beyond:.1%} lie beyond" * bool(beyond >= 5e-4)
         )
-        draw = partial(_draw_curve, scale=_scale(fit, name), edges=edges, heights=heights, bars=bars, note=note)
+        draw = partial(_draw_curve, scale=axis_scale(fit, name), edges=edges, heights=heights, bars=bars, note=note)
+        if under:
+            draw = partial(_draw_both, draw, under, place, edges)
         panels.append(Panel(draw, f"The estimated density of {name}."))
     return panels
 
 
-def _surfaces(fit: DistributionFit, asked: Request) -> list[Panel]:
-    names, panels = fit.columns, []
+def chosen_pairs(fit: DistributionFit, asked: Request) -> Sequence[tuple[int, int]]:
+    names = fit.columns
     pairs: Sequence[tuple[int, int]] = list(islice(combinations(range(len(names)), 2), _MOST_PAIRS))
     if asked.term is not None:
         halves = [(asked.term[:k].strip(), asked.term[k + 1 :].strip()) for k, c in enumerate(asked.term) if c in "+:"]
         pairs = [(names.index(a), names.index(b)) for a, b in halves if a in names and b in names and a != b][:1]
         if not pairs:
             raise OptionError(f"The term of a joint plot is two of {listing(names)}, joined by +; not {asked.term!r}.")
-    rows = sampled(weighted(asked.tiles), lambda tile: list(values_of(tile).T))[0] if pairs else np.empty((0, 0))
+    return pairs
+
+
+def sampled_rows(asked: Request) -> tuple[Floats, Floats]:
+    return sampled(weighted(asked.tiles), lambda tile: list(values_of(tile).T))
+
+
+def _surfaces(fit: DistributionFit, asked: Request) -> list[Panel]:
+    names, pairs, panels = fit.columns, chosen_pairs(fit, asked), []
+    rows = sampled_rows(asked)[0] if pairs else np.empty((0, 0))
     for pair in pairs:
         edges = [_axis(fit, place, rows[place], _SURFACE) for place in pair]
         middles = np.meshgrid(*((own[1:] + own[:-1]) / 2 for own in edges))
         heights = np.exp(fit._marginal(pair)(np.column_stack([own.ravel() for own in middles])))
         dots = rows[list(pair), :: rows.shape[1] // _MOST_DOTS + 1] if fit._steps(pair[0]) is None else None
-        scales = [_scale(fit, names[place]) for place in pair]
+        scales = [axis_scale(fit, names[place]) for place in pair]
         draw = partial(_draw_surface, scales=scales, edges=edges, heights=heights.reshape(middles[0].shape), dots=dots)
         panels.append(Panel(draw, f"The estimated joint density of {names[pair[0]]} and {names[pair[1]]}."))
     return panels
@@ -89,10 +103,17 @@ def _axis(fit: DistributionFit, place: int, values: Floats, count: int) -> Float
     return np.linspace(low - margin, high + margin, count + 1)
 
 
-def _scale(fit: DistributionFit, name: str) -> tuple[Scale, float]:
+def axis_scale(fit: DistributionFit, name: str) -> tuple[Scale, float]:
     """With the data's units in one of the axis."""
     kind = fit._design.kinds.get(name)
     return Scale(name, dated=kind in ("date", "timestamp")), SECONDS_PER_DAY if kind == "timestamp" else 1.0
+
+
+def _draw_both(
+    draw: Callable[[Axes], None], under: Callable[[Axes, int, Floats], None], place: int, edges: Floats, ax: Axes
+) -> None:
+    under(ax, place, edges)
+    draw(ax)
 
 
 def _draw_curve(

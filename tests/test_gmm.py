@@ -260,3 +260,18 @@ def test_plots_report_and_command_line(tmp_path, capsys):
     pyplot.close(figure)
     fit.report(tmp_path / "report.html", data=path)
     assert "BIC by the number of components" in (tmp_path / "report.html").read_text()
+
+
+def test_a_rare_tight_cluster_is_found_among_many_rows():
+    random = np.random.default_rng(6)
+    fit = gmm(np.r_[random.normal(size=(100_000, 2)), random.normal(0.5, 1e-3, (150, 2))], starts=2)
+    assert_allclose(fit.shares * fit.nobs, [100_000, 150], atol=3)
+
+
+def test_many_clusters_each_get_a_component():
+    random = np.random.default_rng(7)
+    means = np.array([(a, b) for a in range(4) for b in range(4)]) * 10.0
+    sizes, widths = random.integers(25, 500, 16), random.uniform(0.3, 2, 16)
+    x = means.repeat(sizes, axis=0) + widths.repeat(sizes)[:, None] * random.normal(size=(sizes.sum(), 2))
+    truth = {"means": means, "covariances": widths[:, None, None] ** 2 * np.eye(2)}
+    assert_allclose(gmm(x, components=16, starts=1).loglik, gmm(x, start=truth).loglik)

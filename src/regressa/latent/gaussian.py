@@ -9,9 +9,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from regressa.arrays import Floats, Integers, Mask
-from regressa.errors import ConvergenceError
 from regressa.kernels.centres import k_means, nearest
-from regressa.latent import em
 from regressa.latent.cloud import Cloud, Part, Sums
 from regressa.latent.widths import HELD, Limits, at_least, clumps, few_rows, own_widths
 
@@ -80,7 +78,7 @@ class Gaussians:
 
     def start(self, components: int, random: np.random.Generator) -> Normals | None:
         """In turn: k-means twice, k-means beside the densest spot, and rows at random."""
-        (x, weights), turn = self._seeds, self._drawn[components] % 4
+        (x, weights), turn = self.seeds, self._drawn[components] % 4
         self._drawn[components] += 1
         # Outliers would each take a centre, where only a held component can stay.
         rows = np.ascontiguousarray((x if self.holding and turn != 1 else _tamed(x)).T)
@@ -151,7 +149,7 @@ class Gaussians:
         )
 
     @cached_property
-    def _seeds(self) -> Part:
+    def seeds(self) -> Part:
         (part,) = self.pool.each(lambda part: part)
         return part
 
@@ -190,21 +188,6 @@ class Gaussians:
             return flat
         few = (counts < free + 1.5) | clumps(counts, normals.means, normals.factors, inverses, free)
         return flat | (few & (normals.floors < HELD).any(axis=1)) | ~(counts > 1e-6)
-
-
-def most_likely(
-    problem: Gaussians, components: int | None, starts: int, start: Normals | None, seed: int
-) -> em.Solution[Normals]:
-    """Plain maximum likelihood if there is one. Components are held only where collapses stand in its way."""
-    holding = replace(problem, holding=True)
-    try:
-        plain = em.solve(problem, components, starts=starts, start=start, seed=seed)
-    except ConvergenceError:
-        return em.solve(holding, components, starts=starts, start=start, seed=seed)
-    if not any(map(math.isnan, plain.bics.values())):
-        return plain
-    held = em.solve(holding, None, starts=starts, seed=seed)
-    return held if held.bics[held.components] < plain.bics[plain.components] - 2 else plain
 
 
 def _tamed(x: Floats) -> Floats:

@@ -12,6 +12,7 @@ from regressa.arrays import Floats, Mask
 from regressa.latent import em
 from regressa.latent.cloud import Sums
 from regressa.latent.gaussian import Gaussians, Normals, inverted, log_peaks
+from regressa.latent.moves import with_crowd
 from regressa.latent.widths import few_rows
 
 _CONCENTRATION = 1e-3  # of the Dirichlet prior; so far under one that a component without rows never gets any
@@ -89,7 +90,7 @@ def posterior_of(
         size = max(20_000, 20 * problem.free(components))
         small = problem.sample(size, random) if problem.rows > 2 * size else problem
         run = em.best(small, components, starts, seed, -math.inf)
-        start = None if run is None else _pruned(small, run).parameters
+        start = None if run is None else _crowded(problem, _pruned(small, run).parameters)
     run = em.solve(problem, components, starts=starts, start=start, seed=seed).run
     for k in np.flatnonzero(problem.propped(run.parameters)):
         run = _unpropped(problem, run, int(k))
@@ -103,6 +104,15 @@ def _pruned(problem: Variational, run: em.Run[Normals]) -> em.Run[Normals]:
             trial = em.climb(problem, run.parameters._replace(shares=shares / shares.sum()), 1e-7, 200, run.loglik)
             run = trial if trial and trial.loglik > run.loglik else run
     return run
+
+
+def _crowded(problem: Variational, normals: Normals) -> Normals:
+    """With a spare component on a small, tight cluster that the starts missed, if there are both."""
+    on = problem.active(normals)
+    if on.all() or (more := with_crowd(problem, Normals(*(each[on] for each in normals)))) is None:
+        return normals
+    spare = np.flatnonzero(~on)[1:]
+    return Normals(*(np.concatenate([own, each[spare]]) for own, each in zip(more, normals, strict=True)))
 
 
 def _unpropped(problem: Variational, run: em.Run[Normals], k: int) -> em.Run[Normals]:

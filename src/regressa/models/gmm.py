@@ -15,7 +15,8 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.latent import em
 from regressa.latent.cloud import Cloud, Part, joined
-from regressa.latent.gaussian import Covariance, Gaussians, Normals, inverted, log_peaks, most_likely
+from regressa.latent.gaussian import Covariance, Gaussians, Normals, inverted, log_peaks
+from regressa.latent.moves import most_likely
 from regressa.latent.variational import Variational, posterior_of
 from regressa.latent.widths import allowing, standard_units
 from regressa.models.distribution import column_names, prepare_distribution, require_spread, values_of
@@ -112,7 +113,7 @@ def gmm(
         _factors=factors * units[:, None],
         _held=np.linalg.norm(inverted(factors) * floors[:, None], 2, axis=(1, 2)) > 1 - 1e-6,
         _history=np.array(run.history) - shift,
-        _bics=np.array(list(bics.values())) + 2 * shift,
+        _bics=np.array([bics[count] for count in sorted(bics)]) + 2 * shift,
         _offered=offered,
         _source=source,
     )

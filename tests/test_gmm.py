@@ -189,8 +189,12 @@ def test_weights_count_as_repeated_rows(method):
     expected, counted = gmm(x.repeat(w, axis=0), **options), gmm(x[w > 0], freq_weights=w[w > 0], **options)
     assert_allclose([counted.nobs, counted.bic], [expected.nobs, expected.bic])
     assert_allclose(counted.means, expected.means, atol=1e-5)
-    assert_allclose(gmm(x, weights=1e6 * w, **options).means, expected.means, atol=1e-5 if method == "em" else 5e-3)
-    assert gmm(x, weights=1e6 * w, method=method).components == 3
+    assert_allclose(gmm(x, weights=1e6 * w, **options).means, expected.means, atol=1e-5 if method == "em" else 0.01)
+    weighted = gmm(x, weights=1e6 * w, method=method)
+    assert weighted.components == 3
+    assert_allclose([weighted.loglik, weighted.bic], [weighted.score()["loglik"], weighted.bics["bic"].min()])
+    uneven = np.exp(1.5 * np.random.default_rng(0).normal(size=2000))
+    assert gmm(planted(2000), weights=uneven, method=method).components == 3
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

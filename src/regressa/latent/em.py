@@ -118,6 +118,20 @@ def climb(
         start = rescued
 
 
+def resume(
+    problem: Problem[Parameters],
+    earlier: Run[Parameters],
+    tolerance: float = _SETTLED,
+    steps: int = _MOST_STEPS,
+    goal: float = -math.inf,
+) -> Run[Parameters] | None:
+    """`climb` from the end of a run. Its history is kept, unless it was of a sample or the run has been rescued."""
+    run = climb(problem, earlier.parameters, tolerance, steps, goal)
+    if run and run.history[0] == earlier.loglik:
+        return run._replace(history=earlier.history[:-1] + run.history)
+    return run
+
+
 def _ascend(
     problem: Problem[Parameters], start: Parameters, tolerance: float, steps: int, goal: float
 ) -> tuple[Run[Parameters] | None, Parameters]:
@@ -166,9 +180,9 @@ def best(
     """The most promising start that does not collapse, finished; with a `goal` to beat, only roughly."""
     for candidate in _candidates(problem, components, starts, np.random.default_rng([seed, components])):
         if goal is None:
-            run = climb(problem, candidate)
+            run = resume(problem, candidate)
         else:
-            run = climb(problem, candidate, _rough(problem), _ROUGH_STEPS, goal)
+            run = resume(problem, candidate, _rough(problem), _ROUGH_STEPS, goal)
         if run:
             return run
     return None
@@ -190,7 +204,7 @@ def _rough(problem: Problem[Parameters]) -> float:
 
 def _candidates(
     problem: Problem[Parameters], components: int, starts: int, random: np.random.Generator
-) -> Iterator[Parameters]:
+) -> Iterator[Run[Parameters]]:
     """The ends of short runs, best first. Fresh ones follow if the caller rejects them all."""
     size = max(_SAMPLE_ROWS, _ROWS_PER_PARAMETER * problem.free(components))
     for attempt in range(3):
@@ -207,9 +221,9 @@ def _candidates(
             finalists: list[Run[Parameters]] = []
             while runs and len(finalists) < _FINALISTS:
                 run, goal = runs.pop(0), max((each.loglik for each in finalists), default=-math.inf)
-                if longer := run if run.converged else climb(small, run.parameters, _ROUGH, _ROUGH_STEPS, goal):
+                if longer := run if run.converged else resume(small, run, _ROUGH, _ROUGH_STEPS, goal):
                     finalists.append(longer)
-            yield from (run.parameters for run in sorted(finalists, key=lambda run: -run.loglik))
+            yield from sorted(finalists, key=lambda run: -run.loglik)
 
 
 def _choose(problem: Problem[Parameters], starts: int, seed: int, noun: str, most: int) -> Solution[Parameters]:
@@ -226,11 +240,9 @@ def _choose(problem: Problem[Parameters], starts: int, seed: int, noun: str, mos
         if bics[components] < lowest:
             lowest, chosen = bics[components], components
     for components in sorted(runs, key=bics.__getitem__):
-        rough = runs[components]
-        if run := climb(problem, rough.parameters):
+        if run := resume(problem, runs[components]):
             bics[components] = bic(problem, components, run.loglik)
-            earlier = rough.history[:-1] if run.history[0] == rough.loglik else ()  # unless it was rescued
-            return Solution(run._replace(history=earlier + run.history), components, bics)
+            return Solution(run, components, bics)
         bics[components] = math.nan
     raise _collapse(1, noun)
 

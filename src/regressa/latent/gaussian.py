@@ -183,7 +183,8 @@ class Gaussians:
         counts, inverses = normals.shares * self.observations, inverted(normals.factors)
         flat: Any = ~(own_widths(inverses) >= self.limits.least).all(axis=1)
         if self.covariance == "tied":
-            return flat | ~(counts > 1e-6)
+            # Components on single rows would narrow all the others, one more at a time.
+            return flat | ((counts < 1.5) & (normals.floors < HELD).any(axis=1)) | ~(counts > 1e-6)
         if counts.min() >= few_rows(free := self.width if self.covariance == "full" else 1):
             return flat
         few = (counts < free + 1.5) | clumps(counts, normals.means, normals.factors, inverses, free)

@@ -48,7 +48,7 @@ def _improved(problem: Gaussians, found: em.Solution[Normals], seed: int) -> em.
     run, bics = found.run, dict(found.bics)
     for _ in range(2 * found.components + 10):
         for other in _neighbours(problem, small, run, choosing=bool(bics)):
-            if _bic(problem, other) < _bic(problem, run) - 1 and (finished := em.climb(problem, other.parameters)):
+            if _bic(problem, other) < _bic(problem, run) - 1 and (finished := em.resume(problem, other)):
                 run = finished
                 bics |= {len(run.parameters.shares): _bic(problem, run)} if bics else {}
                 break

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def gmm(
     components = len(first[0]) if first else components and int(components)
     needed = (components or em.MOST_CHOSEN) * len(names) ** 2 * (200 + 8 * starts + 64 * current().threads)
     require_memory_for(f"A mixture of {len(names)} columns", needed, "Use fewer columns or components")
-    problem, centre, units, whole, distinct = _problem(tiles, names, covariance, seed)
+    problem, centre, units, whole, distinct, count, weight = _problem(tiles, names, covariance, seed)
     if components and components > distinct:
         raise DataError(f"There are {distinct:,} distinct rows, too few for {components} components. Ask for fewer.")
     if method == "variational":
@@ -86,7 +86,7 @@ def gmm(
             np.tile(whole @ whole.T, (len(first[0]), 1, 1)) if first[2] is None else first[2] / units / units[:, None]
         )
         begin = problem.given(first[0], (first[1] - centre) / units, spreads)
-    count, shift = round(problem.observations), problem.observations * float(np.log(units).sum())
+    shift, scale = problem.observations * float(np.log(units).sum()), weight / problem.observations
     bics: dict[int, float] = {}
     if isinstance(problem, Variational):
         offered = components or max(int(min(_OFFERED, distinct / 2)), 1)
@@ -104,7 +104,7 @@ def gmm(
         tiles.design,
         origin,
         count,
-        loglik=loglik - shift,
+        loglik=scale * (loglik - shift),
         converged=run.converged,
         covariance=covariance,
         method=method,
@@ -112,32 +112,48 @@ def gmm(
         _means=centre + means * units,
         _factors=factors * units[:, None],
         _held=np.linalg.norm(inverted(factors) * floors[:, None], 2, axis=(1, 2)) > 1 - 1e-6,
-        _history=np.array(run.history) - shift,
+        _history=scale * (np.array(run.history) - shift),
         _bics=np.array([bics[count] for count in sorted(bics)]) + 2 * shift,
         _offered=offered,
+        _effective=problem.observations,
+        _mean_weight=scale,
         _source=source,
     )
 
 
-def _problem(
-    tiles: Tiles, names: Sequence[str], covariance: Covariance, seed: int
-) -> tuple[Gaussians, Floats, Floats, Floats, float]:
-    """With the columns' centres and units, the factor of their covariance, and the distinct rows if they are few."""
-    rate = _GLIMPSE / tiles.table.rows
+class _Rows(NamedTuple):
+    problem: Gaussians
+    centre: Floats
+    units: Floats
+    whole: Floats  # the Cholesky factor of the covariance, in standard units
+    distinct: float  # infinite if there are plenty
+    nobs: int
+    weight: float
 
-    def survey(tile: Tile) -> tuple[Floats, ...]:
+
+def _problem(tiles: Tiles, names: Sequence[str], covariance: Covariance, seed: int) -> _Rows:
+    rate, uneven = _GLIMPSE / tiles.table.rows, bool(tiles.design.recipe.weights)
+
+    def survey(tile: Tile) -> tuple[Any, ...]:
         x = values_of(tile).T
         seen = np.random.default_rng(tile.batch.start).random(tile.count) < rate
         totals = np.array([tile.count, tile.count if tile.frequency is None else tile.frequency.sum(), tile.weight])
         times = np.ones(seen.sum()) if tile.frequency is None else np.minimum(tile.frequency[seen], 4)
         glimpse = x[:, seen].repeat(times.astype(int), axis=1)  # so that ties show as they would in repeated rows
-        return totals, x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf), glimpse
+        root = (
+            np.hypot.reduce(np.sqrt(tile.weigh(np.ones(tile.count))) * np.sqrt(tile.precision), initial=0.0)
+            if uneven
+            else 0.0
+        )
+        return totals, root, x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf), glimpse
 
-    totals, lows, highs, glimpses = zip(*tiles.each(survey), strict=True)
+    totals, roots, lows, highs, glimpses = zip(*tiles.each(survey), strict=True)
     (rows, count, weight), low, high = np.sum(totals, axis=0), np.min(lows, axis=0), np.max(highs, axis=0)
     if not weight:
         raise DataError("Every row has a weight of zero, so there is nothing to fit.")
     require_spread(names, low, high)
+    # Kish's effective number of rows. A heavy row would otherwise pass for a cluster of ties.
+    effective = float((weight / np.hypot.reduce(roots)) ** 2 if uneven else count)
     if covariance != "diagonal" and rows <= len(names):
         raise DataError(
             f'{rows:.0f} rows are too few for a covariance of {len(names)} columns. Use covariance="diagonal".'
@@ -150,13 +166,13 @@ def _problem(
     def part(tile: Tile) -> Part:
         x = values_of(tile).T - centre[:, None]
         x /= units[:, None]
-        return x, np.ones(tile.count) if tile.weights is None else tile.weights * (count / weight)
+        return x, np.ones(tile.count) if tile.weights is None else tile.weights * (effective / weight)
 
     if compiled := bool(rows * len(names) > _SMALL_CELLS):
         import_aside("regressa.latent.cloud_loops", "the code for Gaussian mixtures")
-    cloud = Cloud(lambda work: tiles.each(lambda tile: work(part(tile))), int(rows), float(count), compiled)
+    cloud = Cloud(lambda work: tiles.each(lambda tile: work(part(tile))), int(rows), effective, compiled)
     if not is_spread(tiles.table) and 8 * rows * (len(names) + 1) <= load_limit():
-        cloud = Cloud.held([each for each in tiles.each(part) if len(each[1])], compiled)._replace(weight=float(count))
+        cloud = Cloud.held([each for each in tiles.each(part) if len(each[1])], compiled)._replace(weight=effective)
     size = max(min(_POOL, load_limit() // (8 * len(names))), 4000)
     few = joined(cloud.each(lambda each: each)) if rows <= size else cloud.sample(size, seed)
     problem = Gaussians(cloud, Cloud.held([few], compiled), covariance, limits)
@@ -164,7 +180,9 @@ def _problem(
     distinct = math.inf
     if rows <= size and len(np.unique(few[0][0])) < _MOST_COMPONENTS:
         distinct = len(np.unique(few[0].T @ np.random.default_rng(0).random(len(names))))
-    return replace(problem, limits=allowing(limits, whole)), centre, units, whole, distinct
+    return _Rows(
+        replace(problem, limits=allowing(limits, whole)), centre, units, whole, distinct, round(count), float(weight)
+    )
 
 
 def _one_normal(problem: Gaussians, names: Sequence[str]) -> Floats:

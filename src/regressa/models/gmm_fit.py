@@ -42,6 +42,8 @@ class GmmFit(DistributionFit):
     _history: Floats
     _bics: Floats  # of 1, 2, ... components
     _offered: int
+    _effective: float  # the rows of equal weight that would be as informative
+    _mean_weight: float  # of those
 
     @property
     def components(self) -> int:
@@ -80,11 +82,11 @@ class GmmFit(DistributionFit):
 
     @property
     def aic(self) -> float:
-        return 2 * self._free - 2 * self.loglik
+        return 2 * self._free - 2 * self.loglik / self._mean_weight
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * self._free - 2 * self.loglik
+        return math.log(self._effective) * self._free - 2 * self.loglik / self._mean_weight
 
     def tidy(self) -> Frame:
         """A row for each component and column: `component`, `term`, `share`, `mean` and `std_dev`."""
@@ -120,6 +122,7 @@ class GmmFit(DistributionFit):
         how = f", of {self._offered} offered" if variational else f", by BIC among 1 to {len(self._bics)}"
         facts = [
             ("Rows", f"{self.nobs:,}"),
+            *[("Effective rows", figure(self._effective))] * bool(self._design.recipe.weights),
             ("Components", f"{self.components}{how * (variational or len(self._bics) > 0)}"),
             ("Covariance", self.covariance),
             ("Log-likelihood", figure(self.loglik)),

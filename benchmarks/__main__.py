@@ -26,6 +26,7 @@ TOPICS = (
     "neural",
     "mixed",
     "gmm",
+    "dynamic",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

@@ -13,6 +13,7 @@ from saved.cases import CASES, FOLDER, rows
 
 import regressa as rg
 from regressa.models.catalogue import MODELS
+from regressa.models.time_fit import TimeFit
 
 every_case = pytest.mark.parametrize("name", CASES)
 
@@ -53,7 +54,10 @@ def test_results_have_a_row_for_each_row(name):
     fitted = fit.predict()
     assert len(fitted) == 120
     assert np.isfinite(fitted).sum() >= 119
-    assert_allclose(fit.predict(data.iloc[40:41]), fitted[40:41], rtol=1e-12)
+    if isinstance(fit, TimeFit) and not fit._timeline.time:  # any other rows would continue the series
+        assert_allclose(fit.predict(data), fitted, rtol=1e-12)
+    else:
+        assert_allclose(fit.predict(data.iloc[40:41]), fitted[40:41], rtol=1e-12)
     assert fit.predict(data.iloc[:0]).shape == (0, *fitted.shape[1:])
     assert fit.augment().index.equals(data.index)
     own = {"loglik", "mean_loglik"} if CASES[name].model in ("mlp", "mdn") else set()

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from regressa.models.bayes_fit import BayesFit
     from regressa.models.density import HistogramFit, ParzenFit, density
     from regressa.models.distribution import DistributionFit
+    from regressa.models.dynamic import dynamic
+    from regressa.models.dynamic_fit import DynamicFit
     from regressa.models.forest import forest
     from regressa.models.forest_fit import ForestFit
     from regressa.models.gmm import gmm
@@ -76,6 +78,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "DistributionFit",
+    "DynamicFit",
     "ElasticNetFit",
     "Exponential",
     "Family",
@@ -121,6 +124,7 @@ __all__ = [
     "compare_bayes",
     "cross_validate",
     "density",
+    "dynamic",
     "elastic_net",
     "examples",
     "forest",
@@ -182,6 +186,8 @@ _LATER = {
     "gmm": "models.gmm",
     "kernel": "models.kernel",
     "loess": "models.loess",
+    "DynamicFit": "models.dynamic_fit",
+    "dynamic": "models.dynamic",
     "MixedFit": "models.mixed_fit",
     "mixed": "models.mixed",
     "NlsFit": "models.nls_fit",

@@ -91,6 +91,8 @@ CASES = {
     "mlp": Case("mlp", "count ~ x + g + offset(log(w))", {"family": "negative_binomial", "hidden": (4,), "epochs": 40}),
     "mlp-softmax": Case("mlp", "cut(y, 3) ~ x + z", {"hidden": (4, 3), "activation": "relu", "epochs": 40}),
     "mdn": Case("mdn", "y ~ x + z + flag", {"components": 2, "hidden": (4,), "weights": "w", "epochs": 40}),
+    "dynamic": Case("dynamic", "I(y + sin(u)) ~ x + g", {"time": "day", "weights": "w", "drift": {"x": 0.05}}),
+    "dynamic-poisson": Case("dynamic", "count ~ x + offset(z)", {"family": "poisson", "drift": 0.1, "particles": 50}),
     "gp-inducing": Case("gp", "y ~ x + z + flag", {"kernel": "matern12 + linear(x)", "inducing": 12}),
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from regressa.models.bayes import bayes
 from regressa.models.density import density
+from regressa.models.dynamic import dynamic
 from regressa.models.elastic_net import elastic_net
 from regressa.models.forest import forest
 from regressa.models.glm import glm
@@ -50,5 +51,6 @@ MODELS: dict[str, Callable[..., Any]] = {
         bayes,
         mlp,
         mdn,
+        dynamic,
     )
 }

@@ -1,6 +1,6 @@
 """What the models of rows in time share: reading the series, and giving any rows their places in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,9 +49,11 @@ class Series(NamedTuple):
             offset = np.zeros(tile.count) if tile.offset is None else tile.offset
             return rows_of(tile), tile.y, tile.precision, tile.trials, offset, steps[tile.places], tile.places
 
-        whole: list[Any] = [
-            None if each[0] is None else np.concatenate(each) for each in zip(*tiles.each(work), strict=True)
-        ]
+        return Series.joined(list(tiles.each(work)))
+
+    @staticmethod
+    def joined(parts: Sequence[tuple[Any, ...]]) -> "Series":
+        whole: list[Any] = [None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)]
         if (np.diff(whole[-2]) < 0).any():
             order = np.argsort(whole[-2], kind="stable")
             whole = [None if each is None else each[order] for each in whole]
@@ -120,14 +122,14 @@ class TimeFit(Fit):
 
     def _locate(self, source: Source, rows: int) -> Places:
         line, window = self._timeline, source.data
-        time, part = line.time and line.time.read(source), slice(None)
+        time, part = line.time.read(source) if line.time else None, slice(None)
         if time is None and type(window) is Window:  # a chunk's rows count on from those before it
             source, part = Source(_All(window)), slice(window.start, window.stop)
             rows = window.whole({}).rows
             if not line.sequence and rows != len(line.steps):
                 step, ahead = line.places(window.stop - window.start, None, None)
                 return Places(step, ahead + window.start)
-        sequence = line.sequence and line.sequence.read(source)
+        sequence = line.sequence.read(source) if line.sequence else None
         if time is None and rows == len(line.steps) and self._has_own_rows(source):
             own = line.own
             if sequence is None or np.array_equal(
@@ -195,12 +197,11 @@ class TimeFit(Fit):
         offset = source.arrays.get(array_name(OFFSET)) if offset is None else offset
         return super()._augmented(tiles, source, tiles.unseen, offset)
 
-    def _held_out(self, tiles: Tiles, rows: Subset, arrays: Mapping[str, PerRow], *, training: bool) -> Tiles:
-        """A fold's tiles, with their places. Test rows are never taken for the training rows, however alike."""
-        line, source = self._timeline, Source(rows, split_extras(arrays)[1])
-        time, sequence = (each and each.read(source) for each in (line.time, line.sequence))
-        place(tiles.table, line.own if training else line.places(tiles.table.rows, time, sequence))
-        return tiles
+    def _following(self, rows: Subset, options: Mapping[str, PerRow]) -> Places:
+        """The places of a fold's test rows, which are never taken for the training rows, however alike."""
+        line, source = self._timeline, Source(rows, split_extras(options)[1])
+        time, sequence = (each.read(source) if each else None for each in (line.time, line.sequence))
+        return line.places(len(rows.rows), time, sequence)
 
     def _call(self) -> list[tuple[str, str]]:
         markers = self._timeline.markers

@@ -105,7 +105,7 @@ class Timeline:
     def of(time: Marker | None, sequence: Marker | None, table: Table, known_by: list[str], ties: bool) -> "Timeline":
         time, sequence = (each and each.trained(table) for each in (time, sequence))
         labels, codes = _labelled(sequence.values(table)) if sequence else (("",), np.zeros(table.rows, np.int8))
-        column = time.values(table) if time else Column("number", _ranks(codes) + 1.0)
+        column = time.values(table) if time else Column("number", ranks(codes) + 1.0)
         values, order = column.values, np.arange(table.rows)
         if len(labels) > 1 or (values[1:] < values[:-1]).any():
             order = np.lexsort((values, codes)) if len(labels) > 1 else np.argsort(values, kind="stable")
@@ -143,7 +143,7 @@ class Timeline:
             known = translation(labels, self.labels).take(own).astype(np.int64)
         first, last = self.starts[known], self.starts[known + 1] - 1  # -1 is the last step of an unknown sequence
         if time is None:
-            return Places(last, _ranks(own) + (known >= 0))
+            return Places(last, ranks(own) + (known >= 0))
         if len(self.labels) == 1:
             step = np.searchsorted(self.times, time.values, "right") - 1
         else:  # complex numbers sort by their real parts first
@@ -154,6 +154,14 @@ class Timeline:
         beyond = (known >= 0) & ((distance < 0) | (step == last))
         ahead = np.sign(distance) * np.clip(np.floor(abs(distance) / self.gap + 0.5), 1, _FARTHEST)
         return Places(step, np.where(beyond, ahead, 0).astype(np.int64))
+
+    def extended(self, rows: int, time: Column | None, checksum: int) -> "Timeline":
+        """A single sequence with further rows, and their part of the checksum."""
+        more = self.times[-1] + np.arange(1, rows + 1) if time is None else time.values
+        times, steps = np.unique(np.r_[self.times, more], return_inverse=True)
+        steps, total = np.r_[steps[self.steps], steps[len(self) :]], (self.checksum + checksum) % 2**53
+        gap, starts = _typical(np.diff(times)), np.array([0, len(times)])
+        return replace(self, steps=steps, times=times, starts=starts, gap=gap, checksum=total)
 
     def columns(self, steps: Integers | slice = slice(None)) -> dict[str, Any]:
         """`time`, and `sequence` if there is one, for a table with a row for each of some steps."""
@@ -218,7 +226,7 @@ def _labelled(column: Column) -> tuple[tuple[str, ...], Array]:
     return tuple([column.levels[code] for code in used] if column.kind == "text" else spell(column.kind, used)), codes
 
 
-def _ranks(codes: Array) -> Integers:
+def ranks(codes: Array) -> Integers:
     """How many earlier rows have each row's code."""
     ranks = np.arange(len(codes))
     if len(codes) and codes.min() < codes.max():

@@ -10,6 +10,7 @@ from regressa.models.bayes_fit import BayesFit
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit
+from regressa.models.dynamic_fit import DynamicFit
 from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
@@ -30,6 +31,7 @@ from regressa.plots.clusters import gmm_kinds
 from regressa.plots.coefficients import coefficient_panel
 from regressa.plots.cost import cost_panel
 from regressa.plots.densities import distribution_kinds
+from regressa.plots.drifts import drift_kinds
 from regressa.plots.effects import effect_panels
 from regressa.plots.kinds import Kind, Kinds, Request
 from regressa.plots.networks import mdn_kinds, network_kinds
@@ -117,6 +119,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     PiecewiseFit: break_kinds,
     NetworkFit: network_kinds,
     MdnFit: mdn_kinds,
+    DynamicFit: drift_kinds,
 }
 
 

@@ -42,7 +42,8 @@ def predicted(fit: Fit, tiles: Tiles, training: Tiles) -> Predicted:
     least = -fit._design.recipe.keeps_missing  # of the codes that the fit knows
 
     def work(tile: Tile) -> tuple[Array, ...]:
-        unknown = np.array([tile.variable(place) < least for place in factors], bool).reshape(-1, tile.count)
+        unknown = np.array([tile.of_kept(tile.variable(place)) < least for place in factors], bool)
+        unknown = unknown.reshape(len(factors), tile.count)
         known = ~np.asarray(unknown.any(axis=0))
         part = tile if known.all() else tile.only(known)
         own = fit._mean(part)

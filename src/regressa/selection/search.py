@@ -143,9 +143,9 @@ def grid_search(
     if rule == "1se":
         error = np.nan_to_num(mean_and_error(*results[chosen]._losses)[1]) * repeats**0.5
         chosen = int((losses <= losses[chosen] + error).argmax())
-    best = candidates[chosen]
+    best = study.entrants[chosen].candidate
     whole = data if study.pool.source.repeatable else Subset(study.pool, np.arange(study.pool.rows))
-    fit = best.function(best.formula, whole, **best.options, **best.per_row)
+    fit = best.function(best.formula, whole, **best.options, **best.per_row, **(best.ordering or {}))
     return Search(tuple(settings), tuple(results), fit, chosen)
 
 

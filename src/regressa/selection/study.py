@@ -37,8 +37,10 @@ from regressa.models.distribution import estimates_density
 from regressa.models.mixed import mixed
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls, require_named
+from regressa.models.timeline import SEQUENCE, TIME, recipe_beside
 from regressa.models.training import require_response
 from regressa.selection.folds import Plan
+from regressa.selection.ordering import Gaps, as_array, common_time, markers, row_order, takes_time
 
 _PER_ROW = (WEIGHTS, FREQUENCIES, OFFSET)
 
@@ -51,6 +53,7 @@ class Candidate(NamedTuple):
     options: Mapping[str, Any]
     per_row: Mapping[str, PerRow]  # weights, freq_weights and offset, which must follow their rows
     formula: str
+    ordering: Mapping[str, PerRow] | None = None  # time and sequence, for a model of rows in time
 
 
 def per_row_options(weights: PerRow, freq_weights: PerRow, offset: PerRow) -> dict[str, PerRow]:
@@ -80,7 +83,9 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
             "some rows and score the others: fit.score(test), or regressa score."
         )
     options = {
-        option: value for option, value in options.items() if value is not None or option not in (*_PER_ROW, "by")
+        option: value
+        for option, value in options.items()
+        if value is not None or option not in (*_PER_ROW, "by", TIME, SEQUENCE)
     }
     for option in options.keys() & shared.keys():
         raise OptionError(f"{option} is given both in the model and beside it. Give it once.")
@@ -98,11 +103,15 @@ def candidate(model: Model, formula: str, shared: Mapping[str, Any], label: str 
     if name == "quantile" and np.ndim(options.get("q", 0.5)):
         raise OptionError("Each quantile has a loss of its own. Validate one q at a time.")
     per_row = {option: options.pop(option) for option in _PER_ROW if option in options}
-    return Candidate(label or (f"{name}({', '.join(own)})" if own else name), model, options, per_row, formula)
+    ordering = {key: options.pop(key) for key in (TIME, SEQUENCE) if key in options} if takes_time(model) else None
+    label = label or (f"{name}({', '.join(own)})" if own else name)
+    return Candidate(label, model, options, per_row, formula, ordering)
 
 
 def _recipe(candidate: Candidate, names: tuple[str, ...]) -> Recipe:
     formula, extras = candidate.formula, split_extras(candidate.per_row)[0]
+    if candidate.ordering is not None:
+        return recipe_beside(formula, list(names), extras, markers(candidate.ordering, list(names)))
     if candidate.function is nls:
         started = tuple(require_named("start", candidate.options.get("start")))
         return curve_recipe(formula, names, extras, parameters_of(formula, names, started))
@@ -123,6 +132,7 @@ class Entrant:
     candidate: Candidate
     recipe: Recipe
     tiles: Tiles  # of the rows that it can use; its variables, without the terms
+    ordering: Mapping[str, PerRow]  # the candidate's, with NumPy arrays
 
     def per_row(self, rows: Array) -> dict[str, PerRow]:
         """The options for some rows."""
@@ -131,7 +141,7 @@ class Entrant:
             if array_name(option) in split_extras(given)[1]:
                 column = columns[array_name(option)]
                 given[option] = column.take(rows).values(0, len(rows))
-        return given
+        return given | {key: value if isinstance(value, str) else value[rows] for key, value in self.ordering.items()}
 
 
 class Study:
@@ -140,6 +150,20 @@ class Study:
     def __init__(self, candidates: Sequence[Candidate], data: Data, plan: Plan) -> None:
         self.pool = pool = Pool(data)
         names = pool.source.names()
+        if orderings := [each.ordering for each in candidates if each.ordering is not None]:
+            time = common_time([plan.time, *(each.get(TIME) for each in orderings)])
+            shared = {} if time is None else {TIME: time}
+            candidates = [
+                each if each.ordering is None else each._replace(ordering={**each.ordering, **shared})
+                for each in candidates
+            ]
+            if plan.groups is None:
+                if plan.singly or plan.stratify or plan.repeats > 1:
+                    raise OptionError(
+                        "A model of rows in time is validated on folds in time, which cannot leave one out, be "
+                        "stratified or be repeated. Give just a number of folds."
+                    )
+                plan = replace(plan, time=time)
         recipes = [require_response(_recipe(each, tuple(names))) for each in candidates]
         option, marker = ("groups", plan.groups) if plan.time is None else ("time", plan.time)
         wanted: dict[str, Any] = {}
@@ -149,14 +173,25 @@ class Study:
             expression = extra_expression(marker, names)
             bare = option == "groups" and expression.column is not None
             wanted = dict.fromkeys(expression.columns(), "labels" if bare else None) | wanted
+        for each in (marker for one in candidates for marker in markers(one.ordering or {}, names)):
+            wanted = wanted if each.is_array else {**each.kinds, **wanted}
         pool.read(wanted)  # at once, since a stream can be read no more often
+        if orderings and marker is None:
+            option, marker = TIME, row_order(pool, orderings[0].get(SEQUENCE))
+            plan = replace(plan, time=marker)
         self.entrants = [self._enter(*each) for each in zip(candidates, recipes, strict=True)]
         self.rows, self.y, self.weights = self._shared()
         response = self.entrants[0].tiles.design.response
         assert response is not None
         self.levels = response.levels if response.factor else ()
         self.binary = self.y[0] in (0, 1) and bool(((self.y == 0) | (self.y == 1)).all())
-        self.units = None if marker is None else self._units(option, marker)
+        self.units: Array | None = None
+        self.gaps: Gaps | None = None
+        if marker is not None:
+            marks = self._marks(option, marker, np.arange(pool.rows) if orderings and option == TIME else self.rows)
+            self.units = np.unique(marks[self.rows], return_inverse=True)[1]
+            if orderings and len(self.rows) < pool.rows:
+                self.gaps = Gaps(np.delete(np.arange(pool.rows), self.rows), marks, option == TIME)
         classed = response.factor or self.binary or any(each.function is multinomial for each in candidates)
         self.strata: Array | None = None
         if plan.stratify or (classed and plan.stratify is None):
@@ -172,6 +207,12 @@ class Study:
         values, codes = np.unique(self.y, return_inverse=True)
         return tuple(spell("number", values)), codes.astype(code_type(len(values)))
 
+    def series(self, entrant: Entrant, train: Array, test: Array) -> tuple[Array, Array]:
+        """Training and test rows of the input; for a model of rows in time, with the steps that have no observation."""
+        if self.gaps is None or entrant.candidate.ordering is None:
+            return train, test
+        return self.gaps.series(train, test, self.gaps.marks[self.rows].min())
+
     def table(self, entrant: Entrant) -> Table:
         whole = entrant.tiles.table
         return whole if len(self.rows) == whole.rows else whole.take(self.rows)
@@ -182,7 +223,8 @@ class Study:
         table.columns |= {name: self.pool.beside(name, values) for name, values in arrays.items()}
         # Without its terms, since whether there are too many is for the model to say.
         bare = replace(recipe, terms=(), keeps_missing=candidate.function in KEEP_MISSING)
-        return Entrant(candidate, recipe, learn_design(bare, table)[0])
+        ordering = {key: as_array(self.pool, key, value) for key, value in (candidate.ordering or {}).items()}
+        return Entrant(candidate, recipe, learn_design(bare, table)[0], ordering)
 
     def _shared(self) -> tuple[Array, Floats, Floats | None]:
         def observed(entrant: Entrant) -> Floats:
@@ -202,7 +244,8 @@ class Study:
         first = first if usable.all() else first[:, usable]
         return np.flatnonzero(usable), first[0], first[1] if len(first) > 1 else None
 
-    def _units(self, option: str, marker: PerRow) -> Array:
+    def _marks(self, option: str, marker: PerRow, needed: Array) -> Array:
+        """Every input row's group or time."""
         if isinstance(marker, str):
             expression = extra_expression(marker, self.pool.source.names())
             table = self.pool.read(dict.fromkeys(expression.columns()))
@@ -214,9 +257,9 @@ class Study:
             raise OptionError(f"{option} must have one value for each row. Name a column.")
         if option == "time" and column.kind == "text":
             raise DataError("time must hold numbers, dates or timestamps, since text has no order in time. Convert it.")
-        if (missing := column.missing()[self.rows]).any():
-            raise DataError(f"{option} is missing in row {self.rows[missing.argmax()] + 1:,}. Fill or remove that row.")
-        return np.unique(column.values[self.rows], return_inverse=True)[1]
+        if (missing := column.missing()[needed]).any():
+            raise DataError(f"{option} is missing in row {needed[missing.argmax()] + 1:,}. Fill or remove that row.")
+        return column.values
 
 
 def _weighted_response(tile: Tile) -> tuple[Floats, Floats]:

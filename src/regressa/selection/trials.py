@@ -12,10 +12,12 @@ from regressa.data.subsets import Subset
 from regressa.design.recipe import OFFSET, Recipe
 from regressa.errors import DataError, FormulaError, OptionError, RegressaError
 from regressa.families.base import Family
+from regressa.models import time_fit
 from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit
 from regressa.models.glm import glm
 from regressa.models.response import loss_name
+from regressa.models.timeline import Places
 from regressa.selection.held_out import predicted, tiles_for
 from regressa.selection.measures import RANKING, row_losses
 from regressa.selection.shortcuts import quick_folds
@@ -96,16 +98,24 @@ def _refit(
     test = study.folds.test(split)
     inside, outside = (Subset(study.pool, study.rows[each]) for each in (train, test))
     given = entrant.per_row(inside.rows)
-    fit, lacking = _fitted(study, entrant, inside, outside.rows)
+    series, following = study.series(entrant, inside.rows, outside.rows)
+    whole = inside if len(series) == len(train) else Subset(study.pool, series)
+    fit, lacking = _fitted(study, entrant, whole, inside.rows, outside.rows)
     response = fit._design.response
     if study.levels and response and response.factor and not set(response.levels) <= set(study.levels):
         raise FormulaError(
             f"The classes of {response.label} are learnt from the rows, so they differ between folds. Give cut() its "
             "breaks, or make the column first."
         )
-    training = tiles_for(fit, inside, given)
+    training, testing = tiles_for(fit, inside, given), tiles_for(fit, outside, entrant.per_row(outside.rows))
+    if isinstance(fit, time_fit.TimeFit):
+        if len(fit._timeline.steps) != len(series):
+            raise OptionError("it fitted other rows than it was given, so their steps are not known. Pass them all on.")
+        later = fit._following(Subset(study.pool, following), entrant.per_row(following))
+        time_fit.place(training.table, Places(*(each[series.searchsorted(inside.rows)] for each in fit._timeline.own)))
+        time_fit.place(testing.table, Places(*(each[following.searchsorted(outside.rows)] for each in later)))
     own = predicted(fit, training, training)
-    y, mean, deviance, unseen = predicted(fit, tiles_for(fit, outside, entrant.per_row(outside.rows)), training)
+    y, mean, deviance, unseen = predicted(fit, testing, training)
     if mean.ndim == 2:  # a training fold may lack a class, whose probability is then zero
         assert fit._design.response is not None
         levels, codes = study.classes()
@@ -126,7 +136,7 @@ def _refit(
         trial.record(loss, split, np.average(row_losses(loss, y, mean, deviance, weights), weights=weights))
 
 
-def _fitted(study: Study, entrant: Entrant, inside: Subset, test: Array) -> tuple[Fit, Mask]:
+def _fitted(study: Study, entrant: Entrant, inside: Subset, train: Array, test: Array) -> tuple[Fit, Mask]:
     """The fit, and the test rows that differ in a factor which it left out for having only one level."""
     candidate, rows = entrant.candidate, inside.rows
     data: Data = inside
@@ -146,9 +156,9 @@ def _fitted(study: Study, entrant: Entrant, inside: Subset, test: Array) -> tupl
         for place, variable in enumerate(tiles.design.variables[: len(entrant.recipe.regressors)]):
             if variable.factor:
                 codes = tiles.per_row(lambda tile, place=place: tile.of_kept(tile.variable(place)))[0]  # type: ignore[misc]
-                if (codes[rows] == codes[rows[0]]).all():
+                if (codes[train] == codes[train[0]]).all():
                     single.append(place)
-                    lacking |= codes[test] != codes[rows[0]]
+                    lacking |= codes[test] != codes[train[0]]
         if not single or entrant.recipe.curve:
             raise
     if candidate.function is elastic_net and all(set(term) <= set(single) for term in entrant.recipe.terms):

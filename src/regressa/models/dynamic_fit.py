@@ -1,0 +1,312 @@
+"""A regression with drifting coefficients: its paths, forecasts and further rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from regressa.arrays import Floats
+from regressa.data.output import Frame
+from regressa.data.source import Data, Source
+from regressa.design.growing import grown
+from regressa.design.learning import count_rows
+from regressa.design.recipe import OFFSET, WEIGHTS, PerRow, split_extras
+from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import Grid, Summary, aligned_figures, figure
+from regressa.drift.kalman import quadratic
+from regressa.errors import OptionError, listing
+from regressa.families.base import Family
+from regressa.families.laws import Counts, Shares
+from regressa.families.links import Link
+from regressa.inference.distributions import cutoff, wald_columns
+from regressa.inference.intervals import Band, law_ends
+from regressa.inference.rows import Noise
+from regressa.models.coefficients import Coefficients
+from regressa.models.dynamic_core import MOST_PARTICLES, Drift, Known, Walks, learn, link_for, require_room
+from regressa.models.interval_fit import IntervalFit
+from regressa.models.more_rows import read_more
+from regressa.models.response import check_response
+from regressa.models.storage import saveable
+from regressa.models.time_fit import Series, TimeFit, known_by, place, rows_of
+from regressa.models.timeline import TIME, Places, checksum
+from regressa.models.training import Origin, read_new, require_choice, require_count
+from regressa.solvers.updating import translation
+from regressa.sweep import add_up
+from regressa.threads import computing
+
+_CELLS = 2**20  # of covariances, at once
+
+
+@saveable
+@dataclass(frozen=True, eq=False, repr=False)
+class DynamicFit(TimeFit, IntervalFit):
+    """`coef`, `se` and `tidy` are of the last step, and `paths` has them all."""
+
+    _walks: Walks
+    _series: Series
+    _estimated: int  # variances of steps, and theta
+    _found_sigma: bool
+    particles: int  # zero where the Kalman filter serves
+    _seed: int
+
+    @property
+    def family(self) -> Family:
+        return self._walks.family
+
+    @property
+    def link(self) -> Link:
+        return link_for(self.family)
+
+    @property
+    def steps(self) -> int:
+        return len(self._timeline)
+
+    @property
+    def coef(self) -> Coefficients:
+        return Coefficients(self._design.layout.names, self._path("smoothed", slice(-1, None))[0, 0])
+
+    @property
+    def se(self) -> Coefficients:
+        return Coefficients(self._design.layout.names, self._path("smoothed", slice(-1, None))[1, 0])
+
+    @property
+    def drift(self) -> Drift:
+        walks, values = self._walks, np.full(self._design.size, np.nan)
+        values[walks.basis.kept] = np.sqrt(walks.variances[:-1]) * walks.basis.natural(self._design)[0]
+        return Drift(self._design.layout.names, values, walks.centre)
+
+    @property
+    def sigma(self) -> float:
+        return float(np.sqrt(self._walks.variances[-1]) * self._walks.basis.unit)
+
+    @property
+    def dispersion(self) -> float:
+        return self.sigma * self.sigma
+
+    @property
+    def theta(self) -> float | None:
+        return getattr(self.family, "theta", None)
+
+    @property
+    def effective_particles(self) -> Floats | None:
+        """For each step, before any resampling; None without particles."""
+        return None if self._walks.effective is None else self._walks.effective.copy()
+
+    @property
+    def converged(self) -> bool:
+        return self._walks.converged
+
+    @property
+    def deviance(self) -> float:
+        return self._walks.deviance
+
+    @property
+    def df_residual(self) -> float:
+        """The observations, less the degrees of freedom that the paths spend."""
+        return self.nobs - self._walks.edf
+
+    @property
+    def loglik(self) -> float:
+        return self._walks.loglik
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.loglik + 2 * self._parameters
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.loglik + float(np.log(self.nobs)) * self._parameters
+
+    @computing
+    def vcov(self) -> Floats:
+        basis, full = self._walks.basis, np.full((self._design.size,) * 2, np.nan)
+        (factors, matrix), lower = basis.natural(self._design), np.zeros((len(basis.kept),) * 2)
+        lower[np.tril_indices(len(lower))] = self._walks.paths.covariances[-1]
+        full[np.ix_(basis.kept, basis.kept)] = (
+            matrix @ (lower + np.tril(lower, -1).T) @ matrix.T * factors * factors[:, None]
+        )
+        return full
+
+    @computing
+    def tidy(self, *, level: float = 0.95) -> Frame:
+        """The coefficients at the last step, and their drift."""
+        columns = wald_columns(np.asarray(self.coef), np.asarray(self.se), self._df, level)
+        return self._table({"term": list(self.coef)} | columns | {"drift": np.asarray(self.drift)})
+
+    @computing
+    def paths(self, kind: Literal["smoothed", "filtered"] = "smoothed", *, level: float = 0.95) -> Frame:
+        """Each coefficient in turn, at every step and with its band: given all the rows, or those up to that step."""
+        require_choice("kind", kind, ("smoothed", "filtered"))
+        names, reach = self._design.layout.names, cutoff(level, self._df)
+        estimate, error = (each.T.ravel() for each in self._path(kind))
+        labels = {TIME: np.tile(self._timeline.columns()[TIME], len(names))}
+        values = {"estimate": estimate, "std_error": error, "conf_low": estimate - reach * error}
+        terms = np.array(names, object).repeat(self.steps).tolist()
+        return self._table(labels | {"term": terms} | values | {"conf_high": estimate + reach * error})
+
+    @computing
+    def forecast(
+        self, steps: int, *, interval: Literal["confidence", "prediction"] = "prediction", level: float = 0.95
+    ) -> Frame:
+        """The next steps of a model without predictors. Any other is forecast by `predict`, given their values."""
+        require_count("steps", steps, 1, 10_000_000)
+        require_choice("interval", interval, ("confidence", "prediction"))
+        if needed := [each.label for each in self._design.recipe.for_prediction]:
+            raise OptionError(f"A forecast needs values of {listing(needed)}. Give those rows to predict.")
+        ahead = np.arange(1, steps + 1)
+        tiles = read_new(self._design, {"ahead": ahead}, "complete predictors", "error", {}).tiles
+        place(tiles.table, Places(np.full(steps, self.steps - 1), ahead))
+        ones = np.ones(steps) if interval == "prediction" else None
+        bands = tiles.per_row(lambda tile: self._interval(tile, level, None if ones is None else ones[: tile.count]), 4)
+        return self._table({"ahead": ahead} | dict(zip(Band._fields, bands, strict=True)))
+
+    @computing
+    def add_rows(
+        self, more: Data, *, time: PerRow = None, weights: PerRow = None, offset: PerRow = None
+    ) -> "DynamicFit":
+        """The fit to the earlier rows and these, with the drift and sigma as they were learnt.
+
+        Args:
+            more: Further rows. Without time= they follow the last step.
+            time: Their times, if the fit was given an array of them.
+            weights: In place of the fit's weights, which are otherwise read from these rows too.
+            offset: In place of the offset that the fit was given as an option.
+        """
+        line, old, more = self._timeline, self._design, self._here(more)
+        if (time is not None) != bool(line.time and line.time.is_array) or isinstance(time, str):
+            raise OptionError("add_rows takes an array as time= if, and only if, the fit was given one.")
+        tiles, origin = self._further(more, {WEIGHTS: weights, OFFSET: offset})
+        self._check_response(tiles)
+        design, before = replace(tiles.design, recipe=old.recipe), len(line.steps)
+        times = line.time.read(Source(more, split_extras({TIME: time})[1])) if line.time else None
+        line = line.extended(tiles.table.rows, times, checksum(tiles.table, known_by(old.recipe), before))
+        require_room(design.size, origin.census.counted, len(line), self.particles)
+        past, new = self._series, Series.of(tiles, line.steps[before:])
+        if design.variables != old.variables:
+            past = past._replace(x=past.x @ translation(old, design))
+        series = Series.joined([past._replace(steps=line.steps[past.places]), new._replace(places=new.places + before)])
+        # A coefficient that only these rows determine drifts as the others of its term do.
+        drift, terms = self.drift, design.layout.term_of
+        sizes = np.array([drift.get(name, np.nan) for name in design.layout.names])
+        for j in np.flatnonzero(np.isnan(sizes)):
+            others = sizes[(terms == terms[j]) & ~np.isnan(sizes)]
+            sizes[j] = others.mean() if len(others) else 0.0
+        known = Known(sizes, np.array([drift.centre.get(name, 0.0) for name in design.layout.names]), self.sigma)
+        walks = learn(design, series, len(line), self.family, known, self.particles, self._seed)
+        return replace(self, _design=design, _origin=origin, _timeline=line, _walks=walks, _series=series, _source=None)
+
+    def summary(self) -> Summary:
+        names, drift, effective = self._design.layout.names, self.drift, self._walks.effective
+        first = self._path("smoothed", slice(1))[0, 0]
+        columns = map(aligned_figures, (first, np.asarray(self.coef), np.asarray(self.se), np.asarray(drift)))
+        grid = Grid(("", "First", "Last", "Std. Error", "Drift"), list(zip(names, *columns, strict=True)), "lrrrr")
+        facts = [("Observations", f"{self.nobs:,} in {self.steps:,} steps")]
+        facts += [("Sigma", figure(self.sigma))] * (not self.family.fixed_dispersion)
+        facts += [("Theta", figure(self.theta))] if self.theta else []
+        facts += [("Degrees of freedom", f"{figure(self._walks.edf, 4)} for the paths")]
+        facts += [("Log-likelihood", f"{figure(self.loglik)} (AIC {figure(self.aic)}, BIC {figure(self.bic)})")]
+        if effective is not None:
+            typical = f"{effective.mean():,.0f} on average, {effective.min():,.0f} at the least"
+            facts.append(("Effective particles", f"{typical}, of {self.particles:,}"))
+        notes = ["Drift is the standard deviation of a step, and the standard error is that of the last value."]
+        if any(drift[name] > 0 and drift.centre[name] for name in names):
+            notes[0] += " The intercept's drift is that of the level at the predictors' means."
+        if aliased := [name for name in names if np.isnan(drift[name])]:
+            notes.append(f"Not defined, since they depend on earlier columns: {listing(aliased)}.")
+        if self.link.name != "identity" and self._walks.paths.covariances[-1].max() > 1e4:
+            notes.append("Some coefficients are hardly determined, as where a level has no events: see their errors.")
+        if not self.converged:
+            notes.append("The search for the paths and their drift did not converge. Give drift=, or use fewer terms.")
+        if (response := self._design.response) and response.factor:
+            notes.append(f"The model is of the chance that {response.label} is '{response.levels[1]}'.")
+        title = f"Regression with drifting coefficients ({self.family.name} family, {self.link.name} link)"
+        return Summary(title, self._call(), grid, facts, notes + self._row_notes())
+
+    @property
+    def _parameters(self) -> int:
+        return len(self._walks.basis.kept) + self._estimated + self._found_sigma
+
+    @property
+    def _df(self) -> float:
+        return self.nobs - len(self._walks.basis.kept) if self._found_sigma else np.inf
+
+    def _further(self, more: Data, options: dict[str, PerRow]) -> tuple[Tiles, Origin]:
+        design = self._design
+        if not (design.response and design.response.factor):
+            return read_more(self, more, options)[::2]
+        # Only the predictors' levels may grow, so the response is set aside meanwhile.
+        read = read_new(design, more, "counted", "error", options).tiles
+        bare = replace(read.design, response=None, recipe=replace(read.design.recipe, response=None))
+        wider = grown(bare, read.table)[0].design
+        tiles = Tiles(replace(wider, response=design.response, recipe=read.design.recipe), read.table).plan()
+        census = add_up([tiles.sum(count_rows)[0], self._origin.census])._replace(left_out=0)
+        return tiles, replace(self._origin, rows=self._origin.rows + read.table.rows, census=census, checksums=())
+
+    def _path(self, kind: str, steps: Any = slice(None)) -> Floats:
+        """Estimates and their errors, by step and coefficient."""
+        basis, paths = self._walks.basis, self._walks.paths
+        factors, matrix = basis.natural(self._design)
+        if kind == "filtered":
+            means, variances = np.split(paths.filtered[steps], 2, axis=1)
+        else:
+            means, variances = paths.means[steps] @ matrix.T, paths.covariances[steps] @ quadratic(matrix).T
+        result = np.full((2, len(means), self._design.size), np.nan)
+        result[0][:, basis.kept], result[1][:, basis.kept] = (
+            means * factors,
+            np.sqrt(np.maximum(variances, 0)) * factors,
+        )
+        return result
+
+    def _linear(self, tile: Tile, with_error: bool) -> tuple[Floats, Floats]:
+        walks, working, (step, ahead) = self._walks, rows_of(tile), self._places(tile)
+        x, variance = walks.basis.of(working), np.zeros(tile.count)
+        eta = np.einsum("ij,ij->i", x, walks.paths.means[step]) * walks.basis.unit
+        eta[walks.basis.undetermined(working)] = np.nan
+        length = max(_CELLS // x.shape[1] ** 2, 1)
+        for start in range(0, tile.count * with_error, length):
+            run = slice(start, start + length)
+            variance[run] = np.einsum("ij,ij->i", quadratic(x[run]), walks.paths.covariances[step[run]])
+            variance[run] += abs(ahead[run]) * (x[run] ** 2 @ walks.variances[:-1])
+        error = np.where(eta == eta, np.sqrt(np.maximum(variance, 0)) * walks.basis.unit, np.nan)
+        return eta if tile.offset is None else eta + tile.offset, error
+
+    def _mean(self, tile: Tile) -> Floats:
+        return self.link.inverse(self._linear(tile, False)[0])
+
+    def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
+        (eta, error), link, reach = self._linear(tile, True), self.link, cutoff(level, self._df)
+        if link.name == "identity":
+            wide = reach * (error if weights is None else np.hypot(error, self.sigma / np.sqrt(weights)))
+            return Band(eta, error, eta - wide, eta + wide)
+        mean, ends = link.inverse(eta), np.array([link.inverse(eta + side * reach * error) for side in (-1, 1)])
+        if weights is not None:  # the family's law, with the moments that it has over the linear predictor's
+            nodes, masses = np.polynomial.hermite_e.hermegauss(15)
+            means, masses = np.array([link.inverse(eta + node * error) for node in nodes]), masses / masses.sum()
+            middle, noise = masses @ means, Noise(self.family)
+            own, between = (
+                self.dispersion * (masses @ self.family.variance(means)) / weights,
+                masses @ (means - middle) ** 2,
+            )
+            reached = np.rint(ends * weights) / weights if isinstance(noise.law, Counts | Shares) else ends
+            ends = law_ends(noise, link, middle, own + between, reach, weights)
+            # A law of so much variance piles up at zero, and must then reach as far as the mean itself may lie.
+            ends = np.where(between < own, ends, [np.fmin(ends[0], reached[0]), np.fmax(ends[1], reached[1])])
+        return Band(mean, error * link.slope(eta, mean), *ends)
+
+    def _check_response(self, tiles: Tiles) -> None:
+        check_response(tiles, self.family)
+
+    def _statistics(self) -> dict[str, Any]:
+        effective = self._walks.effective
+        names = "nobs", "steps", "sigma", "deviance", "df_residual", "loglik", "aic", "bic", "converged", "particles"
+        typical = np.nan if effective is None else float(effective.mean())
+        return {name: getattr(self, name) for name in names} | {"effective_particles": typical}
+
+    def _verify(self) -> None:
+        size, series = len(self._walks.basis.kept), self._series
+        shapes = [each.shape for each in self._walks.paths]
+        whole = shapes == [(self.steps, width) for width in (size, size * (size + 1) // 2, 2 * size)]
+        whole = whole and {each.shape for each in series[1:] if each is not None} == {series.x.shape[:1]}
+        if not (whole and series.x.shape[1:] == (self._design.size,) and 0 <= self.particles <= MOST_PARTICLES):
+            raise ValueError("the paths do not fit the steps")
+        super()._verify()

@@ -208,6 +208,7 @@ def test_degenerate_series_have_answers():
     line = rg.dynamic("y ~ x", {"x": np.arange(20), "y": 3 + 2 * np.arange(20)})
     assert_allclose([*line.coef.values(), *line.drift.values()], [3, 2, 0, 0], atol=1e-9)
     assert_allclose(rg.dynamic("y ~ 1", {"y": [4.0] * 9}).forecast(1)["upper"], 4)
+    assert rg.dynamic("y ~ x1", planted(30)[0], time=np.zeros(30)).drift == {"(Intercept)": 0, "x1": 0}
     data = planted(100, "poisson")[0].assign(g=list("ab" * 50))
     empty = rg.dynamic("y ~ g", data.assign(y=data.y * (data.g == "a")), family="poisson")
     assert empty.predict()[1::2].max() < 1e-6

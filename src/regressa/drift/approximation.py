@@ -75,7 +75,7 @@ def for_family(track: Track, offset: Floats, family: Family, link: Link, given: 
             given[-1] = np.nan if family.alpha or done < 3 else 1.0
             variances = np.append(variances[:-1], 1.0)
         if searching and ((done > 2 and change < 1e-3 + 1e-6 * len(y)) or done == _SEARCHED_ROUNDS):
-            searching, converged = False, converged and change < 1
+            searching, converged = False, converged and bool(change < 1)
     return Approximation(working, variances, family, False)
 
 

@@ -8,11 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from regressa.compiled import compiled, helper
+from regressa.compiled import compiled, helper, summing
 
 _V, _M, _I = "f8[::1]", "f8[:, ::1]", "i8[::1]"
 _FORGOTTEN = 1e-22  # of the start, beyond which it changes no digit
 _ROUNDING = 1e-11
+
+
+@helper
+def _combine(factors: Any, i: int, matrix: Any, out: Any) -> None:
+    """factors[i] @ matrix, passing over the zeros of indicators."""
+    size = len(out)
+    for k in range(size):
+        out[k] = 0.0
+    for j in range(size):
+        factor = factors[i, j]
+        if factor != 0:
+            for k in range(size):
+                out[k] += factor * matrix[j, k]
+
+
+@summing
+def _dot(a: Any, i: int, b: Any, j: int) -> float:
+    total = 0.0
+    for k in range(a.shape[1]):
+        total += a[i, k] * b[j, k]
+    return total
 
 
 @helper
@@ -68,26 +89,24 @@ def forward(
     """
     size = len(mean)
     pull, row = np.empty(size), np.empty(size + 1)
+    head = row[:size]
     for step in range(first, last):
         remembers = sums[2] == step
         for j in range(size):
             spread[j, j] += drift[j]
         for i in range(bounds[step], bounds[step + 1]):
             error, variance = y[i], noise[i]
+            _combine(x, i, spread, pull)
             for j in range(size):
-                total = 0.0
-                for k in range(size):
-                    total += spread[j, k] * x[i, k]
-                pull[j] = total
-                variance += total * x[i, j]
+                variance += pull[j] * x[i, j]
                 error -= mean[j] * x[i, j]
             weight = 1 / variance
             sums[1] += np.log(variance / noise[i])
             for j in range(size):
-                gain = pull[j] * weight
-                mean[j] += gain * error
-                for k in range(j + 1):
-                    spread[k, j] = spread[j, k] = spread[j, k] - gain * pull[k]
+                own = pull[j]
+                mean[j] += own * weight * error
+                for k in range(size):
+                    spread[j, k] -= own * pull[k] * weight  # in this order it stays symmetric to the bit
             if len(gains):
                 for j in range(size):
                     gains[i, j] = pull[j] * weight
@@ -95,16 +114,14 @@ def forward(
             if not remembers:
                 sums[0] += weight * error * error
                 continue
-            for k in range(size):
-                total = 0.0
-                for j in range(size):
-                    total += x[i, j] * carry[j, k]
-                row[k] = total
-                for j in range(size):
-                    left = carry[j, k] - pull[j] * weight * total
+            _combine(x, i, carry, head)
+            for j in range(size):
+                gain = pull[j] * weight
+                for k in range(size):
+                    left = carry[j, k] - gain * row[k]
                     carry[j, k] = left if abs(left) > _FORGOTTEN else 0.0
                 if len(gains):
-                    equations[i, k] = total
+                    equations[i, j] = row[j]
             row[size] = error
             sums[0] += _rotate(row, weight, pivots, triangle)
         if remembers and carry.any():
@@ -150,7 +167,7 @@ def backward(
     for step in range(last - 1, first - 1, -1):
         remembers = step <= memory
         if len(means):
-            at = 0
+            at, own_carry = 0, carries[step].reshape(size, size)
             for j in range(size):
                 for k in range(j + 1):
                     spread[j, k] = spread[k, j] = spreads[step, at]
@@ -159,52 +176,50 @@ def backward(
                 shift = 0.0
                 for k in range(size):
                     shift += spread[j, k] * score[k]
-                    total = 0.0
-                    for m in range(size):
-                        total += spread[j, m] * information[k, m]
-                    product[j, k] = total
-                for k in range(size * remembers):
-                    shift += carries[step, j * size + k] * start[k]
-                    total = 0.0
-                    for m in range(size):
-                        total += carries[step, j * size + m] * root[m, k] - spread[j, m] * shared[m, k]
-                    carry[j, k] = total
+                    product[j, k] = _dot(spread, j, information, k)
+                if remembers:
+                    _combine(own_carry, j, root, row)
+                    _combine(spread, j, shared, pull)
+                    for k in range(size):
+                        shift += own_carry[j, k] * start[k]
+                        carry[j, k] = row[k] - pull[k]
                 means[step, j] += shift
             at = 0
             for j in range(size):
                 for k in range(j + 1):
-                    total = 0.0
-                    for m in range(size):
-                        total += carry[j, m] * carry[k, m] - product[j, m] * spread[k, m]
-                    spreads[step, at] += total
+                    spreads[step, at] -= _dot(product, j, spread, k)
+                    if remembers:
+                        spreads[step, at] += _dot(carry, j, carry, k)
                     at += 1
         for i in range(bounds[step + 1] - 1, bounds[step] - 1, -1):
             error, weight = gains[i, size], gains[i, size + 1]
-            for k in range(size * remembers):
-                error -= equations[i, k] * start[k]
-                total = 0.0
+            if remembers:
+                _combine(equations, i, root, row)
+                _combine(gains, i, shared, pull)
                 for j in range(size):
-                    total += weight * equations[i, j] * root[j, k] - gains[i, j] * shared[j, k]
-                for j in range(size):
-                    shared[j, k] += x[i, j] * total
+                    error -= equations[i, j] * start[j]
+                    own = x[i, j]
+                    if own != 0:
+                        for k in range(size):
+                            shared[j, k] += own * (weight * row[k] - pull[k])
             error *= weight
+            _combine(gains, i, information, pull)
             for j in range(size):
                 error -= gains[i, j] * score[j]
-                total = 0.0
-                for k in range(size):
-                    total += information[j, k] * gains[i, k]
-                pull[j] = total
-                weight += total * gains[i, j]
+                weight += pull[j] * gains[i, j]
             residuals[i] = error * noise[i]
             for j in range(size):
                 score[j] += x[i, j] * error
                 row[j] = 0.5 * weight * x[i, j] - pull[j]
             for j in range(size):
-                for k in range(j + 1):
-                    information[k, j] = information[j, k] = information[j, k] + x[i, j] * row[k] + row[j] * x[i, k]
+                own = x[i, j]
+                if own != 0:
+                    for k in range(size):
+                        information[j, k] += own * row[k]
+                        information[k, j] += own * row[k]
         for j in range(size):
             total = information[j, j]
-            for k in range(size * remembers):
-                total -= shared[j, k] * shared[j, k]
+            if remembers:
+                total -= _dot(shared, j, shared, j)
             sums[0, j] += score[j] * score[j]
             sums[1, j] += total

@@ -83,6 +83,12 @@ def search(track: Track, start: Floats, free: Mask, tolerance: float, most: floa
                 if (trial := point(np.minimum(abs(here.at + share * move), top))).loss < here.loss:
                     there = trial
                     break
+        # Along a ridge between two variances the slope hardly changes, so the move is stretched until it does.
+        while there and move @ there.slope < 0.9 * move @ here.slope < 0 and 4 * abs(move).max() <= _LONGEST:
+            move *= 4
+            if not (trial := point(np.minimum(abs(here.at + move), top))).loss < there.loss:
+                break
+            there = trial
         if there is not None:
             step, change = there.at - here.at, there.slope - here.slope
             history = [*history[1 - _REMEMBERED :], (step, change)] if step @ change > 0 else []
@@ -95,6 +101,7 @@ def search(track: Track, start: Floats, free: Mask, tolerance: float, most: floa
             converged = True
             break
     faint = free & ((here.at < _FAINT) | ((here.at < 0.3) & (here.pressure < 0) & (here.at**2 * -here.pressure < 1e-3)))
+    faint |= free & (here.curvature < 1e-7)  # no two steps tell of it
     faint[-1] = False
     return Found(np.where(faint, 0.0, here.variances), here.residuals, converged)
 

@@ -138,7 +138,7 @@ def learn(design: Design, series: Series, steps: int, family: Family, known: Kno
     basis, centre, base = _basis(design, series.x, y if linear else 0 * y, known)
     x, bounds = basis.of(series.x), np.r_[0, np.cumsum(np.bincount(series.steps, minlength=steps))]
     if len(y) <= len(base) and (np.isnan(known.sigma) or np.isnan(known.drift).any()):
-        raise DataError(f"{len(y)} rows leave nothing to learn the variances from. Give more rows, or fewer terms.")
+        raise DataError("The variances can be learnt only from more rows than coefficients. Give more, or fewer terms.")
     if linear:  # least squares is taken out first, so that the response's units and location cost no digits
         size, y = abs(y).max() or 1.0, y - x @ base
         basis = basis._replace(unit=float(max(abs(y).max(), 1e-15 * size)))

@@ -12,7 +12,7 @@ from regressa.data.files import File
 from regressa.data.source import Data, Source
 from regressa.data.stored import Stored
 from regressa.data.streams import DaskFrame
-from regressa.data.subsets import Pool, Subset, Whole
+from regressa.data.subsets import Pool, Subset
 from regressa.data.table import Table, Window
 from regressa.design.recipe import OFFSET, WEIGHTS, PerRow, Recipe, array_name, split_extras
 from regressa.design.tiles import Kept, Tile, Tiles
@@ -159,7 +159,7 @@ class TimeFit(Fit):
         pool, names = Pool(source.data), source.names()
         wanted = {name: kind for each in self._timeline.markers for name, kind in each.kinds.items()}
         pool.read({name: kind for name, kind in (wanted | self._design.recipe.wanted).items() if name in names})
-        return Whole(pool)
+        return Subset(pool, np.arange(pool.rows))
 
     def _training(self, data: Data, rows: Kept = "counted", others: Mapping[str, PerRow] | None = None) -> Reread:
         own, line = self._source, self._timeline

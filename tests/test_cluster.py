@@ -253,3 +253,13 @@ def test_robust_and_nonlinear_fits_on_a_cluster_and_streamed(client, data, tmp_p
 def test_breaks_are_found_on_a_cluster(client, data, tmp_path):
     bent = data[-30_000:].assign(y=lambda rows: rows["y"] + abs(rows["z"] - 6))
     assert_same(*(rg.piecewise("y ~ x + z + g", each, along="z") for each in (spread(bent, tmp_path), bent)))
+
+
+@pytest.mark.parametrize("method", ["em", "variational"])
+def test_a_gaussian_mixture_on_a_cluster(client, data, tmp_path, method):
+    rows = data.head(20_000).assign(z=lambda rows: rows.z + 9 * (rows.index > 12_000))
+    fit, loaded = (
+        rg.gmm("~ x + z", each, components=2, starts=2, method=method) for each in (spread(rows, tmp_path), rows)
+    )
+    assert_allclose([fit.loglik, fit.nobs], [loaded.loglik, loaded.nobs], rtol=1e-9)
+    assert_allclose(fit.means, loaded.means, atol=1e-5)

@@ -1,5 +1,7 @@
 """Gaussian mixtures, against scikit-learn, closed forms and planted clusters."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -279,3 +281,51 @@ def test_many_clusters_each_get_a_component():
     x = means.repeat(sizes, axis=0) + widths.repeat(sizes)[:, None] * random.normal(size=(sizes.sum(), 2))
     truth = {"means": means, "covariances": widths[:, None, None] ** 2 * np.eye(2)}
     assert_allclose(gmm(x, components=16, starts=1).loglik, gmm(x, start=truth).loglik)
+
+
+@every_method
+def test_rounding_adds_no_components(method):
+    random = np.random.default_rng(8)
+    x = np.round(random.normal(size=3000))
+    assert gmm(x, method=method, starts=4).components == 1
+    fit = gmm(np.r_[x, np.round(random.normal(6, 0.8, 2000))], method=method, starts=4)
+    assert_allclose(fit.means.ravel(), [0, 6], atol=0.06)
+    assert_allclose(fit.bics["bic"].min(), fit.bic)
+
+
+@pytest.mark.parametrize("components", [2, None])
+def test_a_discrete_column_is_not_held_where_nothing_collapses(components):
+    narrow = np.repeat([-1.0, 0, 1], [12, 176, 12])
+    x = np.r_[narrow, np.round(np.random.default_rng(9).normal(10, 1, 200))]
+    fit = gmm(x, components=components)
+    assert_allclose(fit.covariances.ravel(), [narrow.var(), x[200:].var()], rtol=1e-6)
+    assert not fit.held.any()
+
+
+def test_two_rows_are_one_normal():
+    fit = gmm([1.0, 2.0])
+    assert_allclose([*fit.means.ravel(), *fit.covariances.ravel()], [1.5, 0.25])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_variational_bayes_counts_clusters_of_few_rows_in_many_columns(seed):
+    x = np.random.default_rng(seed).normal(size=(120, 10))
+    for rows, shares in (x[:60], [1]), (x + 4 * (np.arange(120) % 2)[:, None], [0.5, 0.5]):
+        assert_allclose(rg.gmm("~ .", pl.DataFrame(rows, orient="row"), method="variational").shares, shares)
+
+
+def test_variational_bayes_keeps_the_widths_of_distant_clusters():
+    x = np.random.default_rng(10).normal(size=(2, 200)) + np.array([[0], [1e6]])
+    fit = gmm(x.ravel(), method="variational")
+    assert_allclose(fit.means.ravel(), x.mean(axis=1), rtol=0, atol=1e-3)
+    assert_allclose(fit.covariances.ravel(), x.var(axis=1), rtol=0.01)
+
+
+def test_variational_bayes_may_be_offered_more_components_than_distinct_rows():
+    assert "of 3 offered" in str(gmm(np.tile([1.0, 2, 7], 30), method="variational", components=10))
+
+
+def test_a_start_on_the_command_line(tmp_path, capsys):
+    pl.DataFrame(table(x := planted(200))).write_csv(path := tmp_path / "rows.csv")
+    main(["fit", str(path), "~ a + b", "--model", "gmm", "--start", "0,4,-3,0,3,-1", "--json"])
+    assert_allclose(json.loads(capsys.readouterr().out)["statistics"]["loglik"], gmm(x, start=MEANS).loglik)

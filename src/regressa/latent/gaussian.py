@@ -43,6 +43,10 @@ def triangular(roots: Floats) -> Floats:
     return upper.mT * np.sign(upper.diagonal(0, 1, 2))[:, None]
 
 
+def at_floor(normals: Normals) -> Mask:
+    return np.asarray(np.linalg.norm(inverted(normals.factors) * normals.floors[:, None], 2, axis=(1, 2)) > 1 - 1e-6)
+
+
 def inverted(factors: Floats) -> Floats:
     return np.asarray(np.linalg.inv(factors.mT), float).mT  # an upper triangle needs no pivots, so the zeros stay exact
 
@@ -75,6 +79,13 @@ class Gaussians:
         source = self.pool if rows < self.pool.rows else self.cloud
         cloud = Cloud.held([source.sample(rows, int(random.integers(2**63)))], self.cloud.compiled)
         return replace(self, cloud=cloud, pool=cloud)
+
+    def widened(self) -> Self:
+        return replace(self, limits=self.limits._replace(floor=self.limits.wide))
+
+    def lowered(self, normals: Normals, floor: Floats) -> Normals:
+        """With another floor for the discrete columns. What is held against a collapse stays held."""
+        return normals._replace(floors=np.where(normals.floors > self.limits.floor, normals.floors, floor))
 
     def start(self, components: int, random: np.random.Generator) -> Normals | None:
         """In turn: k-means twice, k-means beside the densest spot, and rows at random."""
@@ -185,7 +196,8 @@ class Gaussians:
         if self.covariance == "tied":
             # Components on single rows would narrow all the others, one more at a time.
             return flat | ((counts < 1.5) & (normals.floors < HELD).any(axis=1)) | ~(counts > 1e-6)
-        if counts.min() >= few_rows(free := self.width if self.covariance == "full" else 1):
+        free = self.width if self.covariance == "full" else 1
+        if len(counts) == 1 or counts.min() >= few_rows(free):
             return flat
         few = (counts < free + 1.5) | clumps(counts, normals.means, normals.factors, inverses, free)
         return flat | (few & (normals.floors < HELD).any(axis=1)) | ~(counts > 1e-6)

@@ -13,7 +13,7 @@ from regressa.arrays import Floats
 from regressa.errors import ConvergenceError
 from regressa.latent import em
 from regressa.latent.cloud import posterior, whitened
-from regressa.latent.gaussian import Gaussians, Normals, inverted, log_peaks
+from regressa.latent.gaussian import Gaussians, Normals, at_floor, inverted, log_peaks
 from regressa.latent.widths import few_rows
 
 Run = em.Run[Normals]
@@ -27,7 +27,30 @@ def most_likely(
     problem: Gaussians, components: int | None, starts: int, start: Normals | None, seed: int
 ) -> em.Solution[Normals]:
     """Plain maximum likelihood if there is one. Components are held only where collapses stand in its way."""
+    if not problem.limits.floor.any():
+        return _searched(problem, components, starts, start, seed)
+    bics: dict[int, float] = {}
+    if components is None:
+        found = _searched(problem.widened(), None, starts, None, seed)
+        if not at_floor(found.run.parameters).any():
+            return found
+        components, bics = found.components, found.bics
+        start = problem.widened().lowered(found.run.parameters, problem.limits.floor)
+    try:
+        run = _searched(problem, components, starts, start, seed).run
+    except ConvergenceError:
+        if bics:
+            return found
+        raise
+    if at_floor(run.parameters).any():
+        free = problem.lowered(run.parameters, np.zeros(problem.width))
+        run = em.resume(problem, run._replace(parameters=free)) or run
+    return em.Solution(run, components, bics and bics | {components: _bic(problem, run)})
 
+
+def _searched(
+    problem: Gaussians, components: int | None, starts: int, start: Normals | None, seed: int
+) -> em.Solution[Normals]:
     def search(problem: Gaussians) -> em.Solution[Normals]:
         found = em.solve(problem, components, starts=starts, start=start, seed=seed)
         return found if start is not None or components == 1 else _improved(problem, found, seed)
@@ -68,7 +91,7 @@ def _neighbours(problem: Gaussians, small: Gaussians, run: Run, choosing: bool) 
     split = _best(small, _splits(base.parameters), base.loglik + price / 2)
     for start in [*larger, *([split.parameters] if split else [])]:
         if grown := em.climb(problem, start, tolerance, 100, run.loglik + price):
-            if choosing and count < em.MOST_CHOSEN:
+            if choosing and count < em.MOST_CHOSEN and problem.free(count + 1) < problem.observations:
                 yield grown
             shifted = _best(small, _removals(grown.parameters))
             if shifted and (trial := em.climb(problem, shifted.parameters, tolerance, 100, run.loglik)):

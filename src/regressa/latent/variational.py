@@ -16,14 +16,16 @@ from regressa.latent.moves import with_crowd
 from regressa.latent.widths import few_rows
 
 _CONCENTRATION = 1e-3  # of the Dirichlet prior; so far under one that a component without rows never gets any
-_PRIOR, _FAINT = 0.03, 1e-11  # the Wishart's scatter in standard units, and the rows that the prior mean is worth
+_PRIOR, _FAINT = 0.03, 1e-15  # the Wishart's scatter in standard units, and the rows that the prior mean is worth
 _LEAST_ROWS = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Variational(Gaussians):
     def given(self, shares: Floats, means: Floats, covariances: Floats) -> Normals:
-        return super().given(shares, means, covariances)._replace(priors=np.full(len(shares), _PRIOR))
+        # What a small scatter costs a component grows as the columns squared, and would merge distinct clusters.
+        prior = _PRIOR if self.covariance != "full" else min(_PRIOR * max(self.width / 2, 1), 1.0)
+        return super().given(shares, means, covariances)._replace(priors=np.full(len(shares), prior))
 
     def active(self, normals: Normals) -> Mask:
         return normals.shares * self.observations > _LEAST_ROWS
@@ -88,9 +90,11 @@ def posterior_of(
     random = np.random.default_rng(seed)
     if start is None:
         size = max(20_000, 20 * problem.free(components))
-        small = problem.sample(size, random) if problem.rows > 2 * size else problem
+        wide = problem.widened()
+        small = wide.sample(size, random) if problem.rows > 2 * size else wide
         run = em.best(small, components, starts, seed, -math.inf)
-        start = None if run is None else _crowded(problem, _pruned(small, run).parameters)
+        if run is not None:
+            start = wide.lowered(_crowded(wide, _pruned(small, run).parameters), problem.limits.floor)
     run = em.solve(problem, components, starts=starts, start=start, seed=seed).run
     for k in np.flatnonzero(problem.propped(run.parameters)):
         run = _unpropped(problem, run, int(k))
@@ -100,10 +104,22 @@ def posterior_of(
 def _pruned(problem: Variational, run: em.Run[Normals]) -> em.Run[Normals]:
     for k in np.argsort(run.parameters.shares):
         if (on := problem.active(run.parameters))[k] and on.sum() > 1:
-            shares = run.parameters.shares * (np.arange(len(on)) != k)
-            trial = em.climb(problem, run.parameters._replace(shares=shares / shares.sum()), 1e-7, 200, run.loglik)
+            trial = _without(problem, run, int(k), run.loglik)
             run = trial if trial and trial.loglik > run.loglik else run
+    # Components of a few rows may lose one at a time and yet gain when all have gone.
+    trial = run
+    while trial and (on := problem.active(trial.parameters)).sum() > 1:
+        counts = np.where(on, trial.parameters.shares * problem.observations, np.inf)
+        if counts.min() >= few_rows(problem.width):
+            break
+        trial = _without(problem, trial, int(counts.argmin()), -math.inf)
+        run = trial if trial and trial.loglik > run.loglik else run
     return run
+
+
+def _without(problem: Variational, run: em.Run[Normals], k: int, goal: float) -> em.Run[Normals] | None:
+    shares = run.parameters.shares * (np.arange(len(run.parameters.shares)) != k)
+    return em.climb(problem, run.parameters._replace(shares=shares / shares.sum()), 1e-7, 200, goal)
 
 
 def _crowded(problem: Variational, normals: Normals) -> Normals:

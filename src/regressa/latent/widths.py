@@ -18,9 +18,10 @@ class Limits(NamedTuple):
 
     floor: Floats  # no component is made narrower
     least: Floats  # one that is narrower has collapsed
+    wide: Floats  # the floor while the number of components is chosen
 
 
-def standard_units(values: Floats, lows: Floats, highs: Floats) -> tuple[Floats, Floats, Limits]:
+def standard_units(values: Floats, lows: Floats, highs: Floats, rows: float) -> tuple[Floats, Floats, Limits]:
     """Each column's centre and unit. They are of its distinct values, so neither ties nor outliers move them."""
     found = []
     for column, low, high in zip(values, lows, highs, strict=True):
@@ -36,15 +37,21 @@ def standard_units(values: Floats, lows: Floats, highs: Floats) -> tuple[Floats,
         else:
             found.append((centre, unit, 0.0, max(rounding, step / 4)))
     centres, units, floor, least = np.array(found).T
-    return centres, units, Limits(floor, least)
+    # Over a grid's values, a normal s steps wide adds up to 1 + 2 exp(-2 pi² s²). Many rows would turn that excess into
+    # a component on every value, so it is kept to 2 / rows.
+    return centres, units, Limits(floor, least, floor * math.sqrt(max(math.log(rows) / math.pi, 1)))
 
 
 def allowing(limits: Limits, whole: Floats) -> Limits:
     """Limits that leave alone the one normal of all the rows, whose covariance has this Cholesky factor."""
     inverse: Any = np.linalg.inv(whole)
-    floor = np.minimum(limits.floor, np.linalg.norm(whole, axis=1))
-    floor /= max(1.001 * np.linalg.norm(inverse * floor, 2), 1.0)
-    return Limits(floor, np.minimum(limits.least, np.maximum(0.1 * own_widths(inverse), NARROWEST)))
+
+    def inside(floor: Floats) -> Floats:
+        floor = np.minimum(floor, np.linalg.norm(whole, axis=1))
+        return floor / max(1.001 * float(np.linalg.norm(inverse * floor, 2)), 1.0)
+
+    least, wide = np.minimum(limits.least, np.maximum(0.1 * own_widths(inverse), NARROWEST)), inside(limits.wide)
+    return Limits(np.minimum(inside(limits.floor), wide), least, wide)
 
 
 def own_widths(inverses: Floats) -> Floats:

@@ -15,7 +15,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.latent import em
 from regressa.latent.cloud import Cloud, Part, joined
-from regressa.latent.gaussian import Covariance, Gaussians, Normals, inverted, log_peaks
+from regressa.latent.gaussian import Covariance, Gaussians, Normals, at_floor, inverted, log_peaks
 from regressa.latent.moves import most_likely
 from regressa.latent.variational import Variational, posterior_of
 from regressa.latent.widths import allowing, standard_units
@@ -76,7 +76,7 @@ def gmm(
     needed = (components or em.MOST_CHOSEN) * len(names) ** 2 * (200 + 8 * starts + 64 * current().threads)
     require_memory_for(f"A mixture of {len(names)} columns", needed, "Use fewer columns or components")
     problem, centre, units, whole, distinct, count, weight = _problem(tiles, names, covariance, seed)
-    if components and components > distinct:
+    if components and components > distinct and (first or method == "em"):
         raise DataError(f"There are {distinct:,} distinct rows, too few for {components} components. Ask for fewer.")
     if method == "variational":
         problem = Variational(problem.cloud, problem.pool, covariance, problem.limits)
@@ -89,7 +89,7 @@ def gmm(
     shift, scale = problem.observations * float(np.log(units).sum()), weight / problem.observations
     bics: dict[int, float] = {}
     if isinstance(problem, Variational):
-        offered = components or max(int(min(_OFFERED, distinct / 2)), 1)
+        offered = int(min(components, distinct)) if components else max(int(min(_OFFERED, distinct / 2)), 1)
         run = posterior_of(problem, offered, starts, begin, seed)
         normals = Normals(*(each[problem.active(run.parameters)] for each in run.parameters))
         normals = normals._replace(shares=normals.shares / normals.shares.sum())
@@ -99,7 +99,7 @@ def gmm(
         run, offered, bics = most_likely(problem, components, starts, begin, seed)
         normals, loglik = run.parameters, run.loglik
     order = np.lexsort(np.round(normals.means, 6).T[::-1])
-    shares, means, factors, floors, _ = (each[order] for each in normals)
+    shares, means, factors, _, _ = (each[order] for each in normals)
     return GmmFit(
         tiles.design,
         origin,
@@ -111,7 +111,7 @@ def gmm(
         _shares=shares,
         _means=centre + means * units,
         _factors=factors * units[:, None],
-        _held=np.linalg.norm(inverted(factors) * floors[:, None], 2, axis=(1, 2)) > 1 - 1e-6,
+        _held=at_floor(normals)[order],
         _history=scale * (np.array(run.history) - shift),
         _bics=np.array([bics[count] for count in sorted(bics)]) + 2 * shift,
         _offered=offered,
@@ -158,7 +158,7 @@ def _problem(tiles: Tiles, names: Sequence[str], covariance: Covariance, seed: i
         raise DataError(
             f'{rows:.0f} rows are too few for a covariance of {len(names)} columns. Use covariance="diagonal".'
         )
-    centre, units, limits = standard_units(np.concatenate(glimpses, axis=1), low, high)
+    centre, units, limits = standard_units(np.concatenate(glimpses, axis=1), low, high, effective)
     for name, reach in zip(names, (high - low) / units, strict=True):
         if reach > 1e50:
             raise DataError(f"{name} has a value {reach:.0e} times as far out as most. Correct it, or leave it out.")

@@ -27,6 +27,7 @@ TOPICS = (
     "mixed",
     "gmm",
     "dynamic",
+    "regimes",
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]

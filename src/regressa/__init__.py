@@ -44,12 +44,15 @@ if TYPE_CHECKING:
     from regressa.models.gmm_fit import GmmFit
     from regressa.models.gp import gp
     from regressa.models.gp_fit import GpFit
+    from regressa.models.hmm import hmm
+    from regressa.models.hmm_fit import HmmFit
     from regressa.models.kernel import KernelFit, kernel
     from regressa.models.loess import LoessFit, loess
     from regressa.models.mdn import mdn
     from regressa.models.mdn_fit import MdnFit
     from regressa.models.mixed import mixed
     from regressa.models.mixed_fit import MixedFit
+    from regressa.models.mixture import MixtureFit, mixture
     from regressa.models.mlp import mlp
     from regressa.models.mlp_fit import MlpClassFit, MlpFit
     from regressa.models.nls import nls
@@ -89,6 +92,7 @@ __all__ = [
     "GlmFit",
     "GmmFit",
     "GpFit",
+    "HmmFit",
     "GroupedFits",
     "HistogramFit",
     "InverseGamma",
@@ -98,6 +102,7 @@ __all__ = [
     "LoessFit",
     "MdnFit",
     "MixedFit",
+    "MixtureFit",
     "MlpClassFit",
     "MlpFit",
     "ModelFileError",
@@ -131,6 +136,7 @@ __all__ = [
     "glm",
     "gmm",
     "gp",
+    "hmm",
     "grid_search",
     "holdout",
     "kernel",
@@ -141,6 +147,7 @@ __all__ = [
     "mdn",
     "metrics",
     "mixed",
+    "mixture",
     "mlp",
     "multinomial",
     "nls",
@@ -171,6 +178,10 @@ _LATER = {
     "forest": "models.forest",
     "GpFit": "models.gp_fit",
     "gp": "models.gp",
+    "HmmFit": "models.hmm_fit",
+    "hmm": "models.hmm",
+    "MixtureFit": "models.mixture",
+    "mixture": "models.mixture",
     "tree": "models.tree",
     "RbfFit": "models.rbf",
     "SvrFit": "models.svr_fit",

@@ -11,11 +11,13 @@ from regressa.models.forest import forest
 from regressa.models.glm import glm
 from regressa.models.gmm import gmm
 from regressa.models.gp import gp
+from regressa.models.hmm import hmm
 from regressa.models.kernel import kernel
 from regressa.models.lm import lm
 from regressa.models.loess import loess
 from regressa.models.mdn import mdn
 from regressa.models.mixed import mixed
+from regressa.models.mixture import mixture
 from regressa.models.mlp import mlp
 from regressa.models.multinomial import multinomial
 from regressa.models.nls import nls
@@ -37,6 +39,8 @@ MODELS: dict[str, Callable[..., Any]] = {
         quantile,
         student,
         mixed,
+        mixture,
+        hmm,
         tree,
         forest,
         svr,

@@ -16,8 +16,10 @@ from regressa.models.fit import Fit
 from regressa.models.forest_fit import ForestFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.gmm_fit import GmmFit
+from regressa.models.hmm_fit import HmmFit
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.mixed_fit import MixedFit
+from regressa.models.mixture import MixtureFit
 from regressa.models.network import NetworkFit
 from regressa.models.piecewise_fit import PiecewiseFit
 from regressa.models.quantile_fit import QuantileFit
@@ -38,6 +40,7 @@ from regressa.plots.networks import mdn_kinds, network_kinds
 from regressa.plots.outcomes import predicts_chances
 from regressa.plots.penalties import penalty_kinds
 from regressa.plots.posteriors import bayes_kinds
+from regressa.plots.regimes import hmm_kinds, mixture_kinds
 from regressa.plots.residuals import residual_panels
 from regressa.plots.trees import forest_kinds, tree_kinds
 from regressa.plots.tube import tube_kinds
@@ -114,6 +117,8 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
     TreeFit: tree_kinds,
     ForestFit: lambda fit: forest_kinds(fit, _common(fit)),
     MixedFit: group_kinds,
+    MixtureFit: mixture_kinds,
+    HmmFit: hmm_kinds,
     SvrFit: tube_kinds,
     BayesFit: bayes_kinds,
     PiecewiseFit: break_kinds,

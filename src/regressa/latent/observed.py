@@ -1,0 +1,110 @@
+"""The rows of a latent regression, held in memory and cut into blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regressa.arrays import Array, Floats, Integers
+from regressa.design.design import Design
+from regressa.design.matrix import BlockMatrix
+from regressa.design.tiles import Tile, Tiles
+from regressa.sweep import add_up
+from regressa.threads import ordered_map
+
+Result = TypeVar("Result")
+
+_NARROW, _SMALL_WORK = 4, 2**22  # up to either, all components at once beat a kernel's call for each
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Coefficients count along `axes`: combinations of the working columns that leave out the aliased ones.
+
+    The axes are orthogonal, with a mean square of one, so coefficients along them have no units.
+    """
+
+    design: Design
+    axes: Floats
+    variables: tuple[Array, ...]  # factors stay as codes
+    y: Floats
+    offset: Floats | None
+    precision: Floats | None  # the prior weights times the trials
+    counts: Floats | None  # the frequencies
+    places: Integers  # in the input
+
+    @staticmethod
+    def of(tiles: Tiles, axes: Floats) -> "Observed":
+        whole: list[Any] = [
+            None if parts[0] is None else np.concatenate(parts, axis=-1)
+            for parts in zip(*tiles.each(_arrays), strict=True)
+        ]
+        return Observed(tiles.design, axes, tuple(whole[5:]), *whole[:5])
+
+    @staticmethod
+    def of_tile(tile: Tile, axes: Floats) -> "Observed":
+        arrays = _arrays(tile)
+        return Observed(tile.tiles.design, axes, tuple(arrays[5:]), *arrays[:5])
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Integers) -> "Observed":
+        own = {name: getattr(self, name) for name in ("y", "offset", "precision", "counts", "places")}
+        taken = {name: values[rows] for name, values in own.items() if values is not None}
+        return replace(self, variables=tuple(each[..., rows] for each in self.variables), **taken)
+
+    @cached_property
+    def observations(self) -> float:
+        return float(len(self) if self.counts is None else self.counts.sum())
+
+    @cached_property
+    def blocks(self) -> list["Block"]:
+        rank = self.axes.shape[1]
+        size = -(-len(self) // -(-len(self) // min(max(2**20 // (rank + 1), 2**10), 2**14)))
+        dense = rank <= _NARROW or len(self) * rank**2 <= _SMALL_WORK
+        return [Block(self, slice(start, min(start + size, len(self))), dense) for start in range(0, len(self), size)]
+
+    def each(self, work: Callable[["Block"], Result]) -> list[Result]:
+        return [work(self.blocks[0])] if len(self.blocks) == 1 else list(ordered_map(work, self.blocks))
+
+    def sum(self, work: Callable[["Block"], Result]) -> Result:
+        return add_up(ordered_map(work, self.blocks))
+
+
+class Block:
+    """Its arrays of results have a row for each component."""
+
+    def __init__(self, whole: Observed, rows: slice, dense: bool) -> None:
+        self.rows, self.axes, self.y = rows, whole.axes, whole.y[rows]
+        self.offset, self.precision, self.counts = (
+            None if each is None else each[rows] for each in (whole.offset, whole.precision, whole.counts)
+        )
+        self._matrix = BlockMatrix(whole.design, lambda place: whole.variables[place][..., rows], len(self.y), None)
+        self._dense: Floats | None = None
+        if dense:
+            self._dense = self.columns()
+
+    def columns(self) -> Floats:
+        return self.axes.T @ self._matrix.expand(slice(None)) if self._dense is None else self._dense
+
+    def times(self, coefficients: Floats) -> Floats:
+        if self._dense is None:
+            return np.array([self._matrix.times(each) for each in coefficients @ self.axes.T])
+        return coefficients * self._dense if len(self._dense) == 1 else coefficients @ self._dense
+
+    def products(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """X'v and X'WX."""
+        if (x := self._dense) is not None:
+            grams = (weights[:, None] * x).reshape(-1, x.shape[1]) @ x.T
+            return vectors @ x.T, grams.reshape(len(weights), len(x), len(x))
+        scores, found = zip(*map(self._matrix.products, vectors, weights), strict=True)
+        return np.array(scores) @ self.axes, self.axes.T @ np.array([gram.dense() for gram in found]) @ self.axes
+
+
+def _arrays(tile: Tile) -> list[Any]:
+    precision = None if tile.prior is None and tile.trials is None else tile.precision
+    variables = (tile.of_kept(tile.variable(place)) for place in range(len(tile.tiles.design.variables)))
+    return [tile.y, tile.offset, precision, tile.frequency, tile.places, *variables]

@@ -1,0 +1,167 @@
+"""Mixtures of regressions."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import regressa as rg
+
+ANSWERS = json.loads((Path(__file__).parent / "answers" / "regimes.json").read_text())
+ROWS = pd.DataFrame(ANSWERS["rows"])
+
+
+def two_lines(rows=400, seed=0, sigmas=(0.5, 1.0)):
+    random = np.random.default_rng(seed)
+    x, second = random.normal(size=rows), random.random(rows) < 0.4
+    y = np.where(second, 2 - x, x) + random.normal(size=rows) * np.where(second, sigmas[1], sigmas[0])
+    return pd.DataFrame({"x": x, "y": y, "second": second, "g": random.choice(list("abcde"), rows)})
+
+
+def test_bic_finds_planted_lines():
+    fit = rg.mixture("y ~ x", two_lines(1000))
+    assert fit.components == 2
+    assert fit.converged
+    assert (np.diff(fit.history) >= 0).all()
+    assert (abs(np.asarray(fit.coef) - [0, 1, 2, -1]) < 3 * np.asarray(fit.se)).all()
+    assert_allclose([*fit.sigmas, *fit.shares], [0.5, 1, 0.6, 0.4], atol=0.06)  # three standard errors
+    assert fit.bics["bic"].min() == pytest.approx(fit.bic)
+    assert list(fit.tidy()["component"]) == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("family", "formula"), [("poisson", "count ~ x"), ("binomial", "cbind(won, 12 - won) ~ x")])
+def test_flexmix_agrees(family, formula):
+    fit, answer = rg.mixture(formula, ROWS, components=2, family=family), ANSWERS[f"flexmix {family}"]
+    assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-6)
+    assert_allclose(fit.coef, answer["coef"], atol=1e-5)
+    assert_allclose(fit.se, answer["errors"], rtol=1e-3)
+    assert (np.diff(fit.history) >= 0).all()
+
+
+@pytest.mark.parametrize("variance", ["separate", "shared"])
+def test_the_likelihood_memberships_and_errors_are_those_of_the_density(variance):
+    data = two_lines().assign(w=np.arange(400) % 3 + 1.0, o=np.arange(400) / 400)
+    fit = rg.mixture("y ~ x", data, components=2, weights="w", offset="o", variance=variance)
+    x, y, w, o = (data[name].to_numpy() for name in "xywo")
+
+    def joint(p):
+        sigmas = np.resize(p[5:], 2)[:, None] / np.sqrt(w)
+        return [[p[4]], [1 - p[4]]] * stats.norm.pdf(y, p[:4].reshape(2, 2) @ [x**0, x] + o, sigmas)
+
+    def loglik(p):
+        return np.log(joint(p).sum(axis=0)).sum()
+
+    best = np.r_[np.asarray(fit.coef), fit.shares[0], fit.sigmas[: 1 + (variance == "separate")]]
+    assert fit.loglik == pytest.approx(loglik(best), abs=1e-8)
+    assert_allclose(fit.memberships()["probability_1"], joint(best)[0] / joint(best).sum(axis=0), atol=1e-10)
+    steps, f = 1e-4 * np.eye(len(best)), lambda move: loglik(best + move)
+    hessian = np.array([[f(a + b) - f(a - b) - f(b - a) + f(-a - b) for a in steps] for b in steps]) / 4e-8
+    assert_allclose(fit.vcov(), np.linalg.inv(-hessian)[:4, :4], rtol=1e-3, atol=1e-7)
+
+
+def test_intervals_cover():
+    truth, start = np.array([0, 1, 2, -1]), {"coef": [[0, 1], [2, -1]]}
+    fits = [rg.mixture("y ~ x", two_lines(seed=seed, sigmas=(1, 1.2)), start=start) for seed in range(150)]
+    covered = np.mean([abs(np.asarray(fit.coef) - truth) < 1.96 * np.asarray(fit.se) for fit in fits])
+    assert 0.92 < covered < 0.975
+    new = two_lines(5000, 999, (1, 1.2))
+    bands = fits[0].predict(new, interval="prediction", level=0.9)
+    assert new["y"].between(bands["lower"], bands["upper"]).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_count_intervals_are_the_quantiles():
+    fit = rg.mixture("count ~ x", ROWS, components=2, family="poisson")
+    means = np.array([fit.predict(ROWS, component=k) for k in (1, 2)])
+    below = np.tensordot(stats.poisson.cdf(np.arange(80)[:, None, None], means), fit.shares, (1, 0))
+    bands = fit.predict(ROWS, interval="prediction")
+    assert_allclose(bands["estimate"], fit.shares @ means)
+    assert_array_equal(bands[["lower", "upper"]].T, [(below < share).sum(axis=0) for share in (0.025, 0.975)])
+
+
+@pytest.mark.parametrize(("family", "y"), [("gaussian", "y"), ("poisson", "count"), ("binomial", "I(won > 5)")])
+def test_one_component_is_a_glm(family, y):
+    formula = f"{y} ~ x + factor(state) + I(2 * x) + offset(x^2 / 9)"
+    fit, plain = rg.mixture(formula, ROWS, components=1, family=family), rg.glm(formula, ROWS, family=family)
+    assert_allclose(fit.coef, plain.coef, rtol=1e-6)
+    assert fit.aic == pytest.approx(plain.aic)
+
+
+def test_frequencies_are_repeated_rows():
+    data = two_lines(200).assign(n=np.arange(200) % 3)
+    counted = rg.mixture("y ~ x", data, components=2, freq_weights="n")
+    repeated = rg.mixture("y ~ x", data.loc[data.index.repeat(data["n"])], components=2)
+    assert_allclose([counted.bic, *counted.se.values()], [repeated.bic, *repeated.se.values()], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-12, 0), (1e9, 1e15)])
+def test_a_tight_component_is_found_in_any_units(scale, shift):
+    data = two_lines(sigmas=(1, 1e-3))
+    fit = rg.mixture("y ~ x", data.assign(y=data["y"] * scale + shift), components=2)
+    assert_allclose(fit.sigmas / scale, [1, 1e-3], rtol=0.15)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_repeated_values_and_few_rows_collapse_nothing(scale):
+    random = np.random.default_rng(1)
+    tied = np.r_[np.full(60, 0.3), random.normal(size=140)]
+    for y in (tied, random.normal(size=25), np.r_[random.normal(size=99), 1e4]):
+        for components in (2, None):
+            fit = rg.mixture(
+                "y ~ x", {"y": y * scale, "x": random.normal(size=len(y))}, components=components, starts=4
+            )
+            assert fit.sigmas.min() > 0.02 * scale
+    with pytest.raises(rg.RegressaError, match="collapses"):
+        rg.mixture("y ~ 1", {"y": tied * scale}, start={"coef": [0, 0.3 * scale], "sigmas": [scale, scale / 9]})
+
+
+def test_a_level_that_one_component_lacks_and_many_rows():
+    data = two_lines(40_000).assign(y=lambda d: d["y"] + 30 * d["second"])
+    data = data[~(data["second"] & (data["g"] == "e"))]
+    with rg.options(threads=1):
+        alone = rg.mixture("y ~ x * g", data, components=2, starts=3)
+    fit = rg.mixture("y ~ x * g", data, components=2, starts=3)
+    assert_array_equal(fit.coef, alone.coef)
+    assert_allclose([fit.coef[name] for name in ("1:x", "2:x", "2:(Intercept)")], [1, -1, 32], atol=0.06)
+    assert np.isfinite(fit.predict()).all()
+
+
+def test_counts_that_are_always_zero_have_an_infinite_coefficient():
+    data = ROWS.assign(g=np.where(ROWS.index % 8, "a", "b"), count=ROWS["count"] * (ROWS.index % 8 > 0))
+    fit = rg.mixture("count ~ x + g", data, components=2, family="poisson")
+    assert fit.coef["1:gb"] == fit.coef["2:gb"] == -np.inf
+    assert np.isfinite([fit.se["1:x"], fit.se["2:(Intercept)"]]).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("I(won > 5) ~ factor(state)", {"family": "binomial", "components": 2}, "one trial"),
+        ("y ~ x", {"family": "gamma"}, "family must be"),
+        ("y ~ x", {"family": "poisson"}, "zero or more"),
+        ("y ~ x", {"components": 0}, "components must be"),
+        ("y ~ x", {"start": [1, 2]}, "start must be"),
+        ("y ~ x", {"start": {"coef": [1, 2]}}, "shape"),
+        ("y ~ x | state", {}, "absorbs no"),
+        ("I(2 * x) ~ x", {}, "exactly"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(rg.RegressaError, match=message):
+        rg.mixture(formula, ROWS, **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ 1"])
+def test_rows_keep_their_places_and_plots_draw(formula):
+    pyplot.switch_backend("agg")
+    data = two_lines().set_axis(range(900, 500, -1))
+    data.loc[898, "y"] = np.nan
+    fit = rg.mixture(formula, data, components=2)
+    assert fit.memberships()["component"].isna().equals(data["y"].isna())
+    assert_allclose(fit.memberships(data[5:9]), fit.memberships()[5:9])
+    assert fit.plot().axes[0].get_title("left") == "Components"
+    pyplot.close("all")

@@ -165,3 +165,10 @@ def test_rows_keep_their_places_and_plots_draw(formula):
     assert_allclose(fit.memberships(data[5:9]), fit.memberships()[5:9])
     assert fit.plot().axes[0].get_title("left") == "Components"
     pyplot.close("all")
+
+
+def test_single_trials_never_give_a_separated_component():
+    rows = {"x": ROWS["x"], "y": ROWS["won"] > 5}
+    assert rg.mixture("y ~ x", rows, family="binomial", starts=3).components == 1
+    with pytest.raises(rg.RegressaError, match="collapses"):
+        rg.mixture("y ~ x", rows, family="binomial", start={"coef": [[-30, 20], [1.7, -0.7]]})

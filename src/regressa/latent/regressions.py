@@ -17,6 +17,7 @@ _DAMPING = 1e-12  # holds a coefficient whose rows a component never sees
 _SAFE_MOVE = 1.5  # a Newton step that moves no logit or log by more than this is sure to gain
 _LEAST_SIGMA = 1e-10  # of the pooled fit's
 _SEPARATED = 0.01  # the share of a binomial component's variance that its predictors leave
+_CERTAIN = 1e-8  # the variance of a trial
 _NEGLIGIBLE = -300.0  # a log ratio of densities; lower ones would give subnormal products, which are slow
 
 
@@ -42,7 +43,7 @@ class Sums(NamedTuple):
     gram: Floats
     squares: Floats  # of a Gaussian component's residuals
     purity: Floats  # the squared memberships
-    outcomes: Floats  # a binomial component's trials, successes and variance
+    outcomes: Floats  # a binomial component's trials, successes, variance, and trials of certain outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +122,8 @@ class Regressions:
         pulls, stiffness = weights * terms.residuals, weights if terms.curvature is None else weights * terms.curvature
         outcomes = np.zeros(0)
         if self.family.name == "binomial":
-            outcomes = np.array([weights.sum(axis=1), weights @ block.y, stiffness.sum(axis=1)])
+            certain = np.vecdot(weights, stiffness < _CERTAIN * weights)
+            outcomes = np.array([weights.sum(axis=1), weights @ block.y, stiffness.sum(axis=1), certain])
         squares, purity = np.vecdot(pulls, terms.residuals), np.vecdot(counted, memberships)
         return Sums(counted.sum(axis=1), *block.products(pulls, stiffness), squares, purity, outcomes)
 
@@ -173,9 +175,10 @@ class Regressions:
         if not (count.min() >= (self.rank + 1.5 if own_spread else 0.5) and sigmas.min() > self.floor):
             return True
         if self.family.name == "binomial":
-            trials, successes, variance = sums.outcomes
-            both = np.minimum(successes, trials - successes) > 0.5
-            return bool((both & (variance < _SEPARATED * successes * (1 - successes / trials))).any())
+            trials, successes, variance, certain = sums.outcomes
+            sharp = variance < _SEPARATED * successes * (1 - successes / trials)
+            sharp |= (certain > 0.8 * trials) & (certain / trials > 0.1 + (certain / trials).min())  # rows may tie
+            return bool((sharp & (np.minimum(successes, trials - successes) > 0.05)).any())
         if not own_spread or count.min() > (few := 10 + 3 * self.rank):
             return False
         # Among n rows some m lie near a plane by chance. Such a component is a fluke, unless it is far from the rest.

@@ -239,7 +239,7 @@ class RegimeFit(Fit):
                 not found.converged
             ),
             f"The {noun}s share one sigma.": found.shared,
-            f"Only a few rows, which may be outliers, make up {noun} {few}.": few,
+            f"Only a few rows, which may be outliers, make up {noun} {few}.": few and len(self._shares) > 1,
         }
         for text, names in (
             (f"Not estimated, being aliased or without rows in that {noun}", named(np.isnan(marks))),

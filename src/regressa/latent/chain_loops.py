@@ -3,33 +3,91 @@
 Densities come as ratios to each step's largest, and no chance is below 1e-30, so no step's total can underflow.
 """
 
+from collections.abc import Sized
+
 import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
-from regressa.compiled import add_eight, compiled
+from regressa.compiled import add_eight, compiled, helper
 from regressa.lanes import eight_of, load_eight, store
 
 _TABLE = "f8[:, ::1]"
 
 
-@compiled(f"{_TABLE}, {_TABLE}, b1[::1], {_TABLE}")
-def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
-    """The density of the later steps given each state, up to a factor for each step."""
-    states, steps = densities.shape
-    seen = np.ones(states)
-    for t in range(steps - 1, -1, -1):
-        if t == steps - 1 or fresh[t + 1]:
-            for i in range(states):
-                future[i, t] = 1.0
-            continue
-        scale = 1 / future[0, t + 1] if future[0, t + 1] < 1e-30 else 1.0
+@helper
+def _backward(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
+    states = len(each_state)
+    steps, seen, later = densities.shape[1], np.ones(states), np.ones(states)
+    for step in range(steps):
+        t = np.uintp(steps - 1 - step)
+        if (first := later[0]) < 1e-30:
+            for j in range(states):
+                later[j] /= first
         for j in range(states):
-            seen[j] = densities[j, t + 1] * future[j, t + 1] * scale
+            future[j, t] = later[j]
+            seen[j] = densities[j, t] * later[j]
         for i in range(states):
             total = 0.0
             for j in range(states):
                 total += transition[i, j] * seen[j]
-            future[i, t] = total
+            later[i] = 1.0 if fresh[t] else total
+
+
+@helper
+def _forward(
+    each_state: Sized,
+    densities: Floats,
+    transition: Floats,
+    initial: Floats,
+    fresh: Mask,
+    future: Floats,
+    moves: Floats,
+) -> float:
+    states = len(each_state)
+    before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
+    counts, chances = np.zeros(states * states), transition.ravel().copy()
+    loglik, product = 0.0, 1.0
+    for t in range(densities.shape[1]):
+        total, whole, first = 0.0, 0.0, fresh[t]
+        for j in range(states):
+            chance = 0.0
+            for i in range(states):
+                chance += before[i] * chances[i * states + j]
+            chance = initial[j] if first else chance
+            seen[j] = densities[j, t] * future[j, t]
+            now[j] = chance * densities[j, t]
+            total += now[j]
+            whole += chance * seen[j]
+        to_filtered, to_smoothed = 1 / total, 1 / whole
+        for i in range(states):
+            share = 0.0 if first else before[i] * to_smoothed
+            for j in range(states):
+                counts[i * states + j] += share * seen[j]
+            before[i] = densities[i, t] = now[i] * to_filtered
+            future[i, t] *= now[i] * to_smoothed
+        product *= total
+        if product < 1e-200:
+            loglik, product = loglik + np.log(product), 1.0
+    for i in range(states):
+        for j in range(states):
+            moves[i, j] = counts[i * states + j] * transition[i, j]
+    return loglik + np.log(product)
+
+
+@compiled(f"{_TABLE}, {_TABLE}, b1[::1], {_TABLE}")
+def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
+    """The density of the later steps given each state, up to a factor for each step.
+
+    A tuple's length is part of its type, which lets the compiler unroll the loops over a few states.
+    """
+    if (states := len(densities)) == 2:
+        _backward((0, 1), densities, transition, fresh, future)
+    elif states == 3:
+        _backward((0, 1, 2), densities, transition, fresh, future)
+    elif states == 4:
+        _backward((0, 1, 2, 3), densities, transition, fresh, future)
+    else:
+        _backward(densities, densities, transition, fresh, future)
 
 
 @compiled(f"{_TABLE}, {_TABLE}, f8[::1], b1[::1], {_TABLE}, {_TABLE}")
@@ -37,33 +95,13 @@ def forward(
     densities: Floats, transition: Floats, initial: Floats, fresh: Mask, future: Floats, moves: Floats
 ) -> float:
     """The log-likelihood. `densities` become the filtered chances, `future` the smoothed, and `moves` their counts."""
-    states, steps = densities.shape
-    before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
-    loglik, product = 0.0, 1.0
-    for t in range(steps):
-        total = whole = 0.0
-        for j in range(states):
-            chance = initial[j]
-            if not fresh[t]:
-                chance = 0.0
-                for i in range(states):
-                    chance += before[i] * transition[i, j]
-            seen[j] = densities[j, t] * future[j, t]
-            now[j] = chance * densities[j, t]
-            total += now[j]
-            whole += chance * seen[j]
-        to_filtered, to_smoothed = 1 / total, 1 / whole
-        for i in range(states):
-            share = 0.0 if fresh[t] else before[i] * to_smoothed
-            for j in range(states):
-                moves[i, j] += share * seen[j]
-            before[i] = densities[i, t] = now[i] * to_filtered
-            future[i, t] *= now[i] * to_smoothed
-        product *= total
-        if product < 1e-200:
-            loglik, product = loglik + np.log(product), 1.0
-    moves *= transition
-    return loglik + np.log(product)
+    if (states := len(densities)) == 2:
+        return _forward((0, 1), densities, transition, initial, fresh, future, moves)
+    if states == 3:
+        return _forward((0, 1, 2), densities, transition, initial, fresh, future, moves)
+    if states == 4:
+        return _forward((0, 1, 2, 3), densities, transition, initial, fresh, future, moves)
+    return _forward(densities, densities, transition, initial, fresh, future, moves)
 
 
 @compiled(f"{_TABLE}, {_TABLE}, f8[::1], b1[::1], i1[::1]")

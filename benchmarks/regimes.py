@@ -2,9 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -101,5 +102,14 @@ def mixed_lines(tools: Container[str]) -> Race:
     return raced("mixture, 200,000 rows, 3 components, 3 predictors", 5, results)
 
 
+def default_calls() -> Iterator[Race]:
+    random = np.random.default_rng(3)
+    for model, rows in product((rg.mixture, rg.hmm), (1000, 100_000, 1_000_000)):
+        frame = regressions(chain(rows, 3, random), random)
+        seconds, fit = timing.once(partial(model, FORMULA, frame))
+        entry = Entry((seconds,), remark=f"BIC chose {len(fit.shares)}")
+        yield Race(f"{model.__name__}, the default call, {rows:,} rows", 1, {OURS: entry})
+
+
 def run(tools: Container[str]) -> list[Race]:
-    return [plain(tools), switching(tools), mixed_lines(tools)]
+    return [plain(tools), switching(tools), mixed_lines(tools), *(default_calls() if OURS in tools else ())]

@@ -1,6 +1,7 @@
 """Hidden Markov regression."""
 
 import json
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -143,3 +144,10 @@ def test_the_plot_shows_each_state(fit):
     dots = fit.plot().axes[0].collections
     assert [len(each.get_offsets()) for each in dots] == np.bincount(fit.viterbi())[1:].tolist()
     pyplot.close("all")
+
+
+def test_validation_forecasts_later_rows():
+    found = rg.cross_validate(partial(rg.hmm, states=2, time="t", starts=2), "y ~ x", ROWS, folds=3)
+    first = int(np.isnan(found.predictions).sum())
+    earlier = rg.hmm("y ~ x", ROWS[:first], states=2, time="t", starts=2)
+    assert_allclose(found.predictions[first : first + 9], earlier.predict(ROWS[first : first + 9]))

@@ -42,7 +42,7 @@ class Blending:
         loglik, sums = add_up(parts)
         if not np.isfinite(loglik) or own.collapsed(lines := own.improved(parameters.lines, sums, memberships), sums):
             return None
-        return loglik + self._constant, Blend(lines, as_chances(sums.count))
+        return loglik + self._constant, Blend(lines, as_chances(sums.counted))
 
     def sample(self, rows: int, random: np.random.Generator) -> "Blending":
         return Blending(self.regressions.take(np.sort(random.choice(self.rows, rows, replace=False))))

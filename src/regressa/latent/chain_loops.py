@@ -20,7 +20,8 @@ def _backward(each_state: Sized, densities: Floats, transition: Floats, fresh: M
     steps, seen, later = densities.shape[1], np.ones(states), np.ones(states)
     for step in range(steps):
         t = np.uintp(steps - 1 - step)
-        if (first := later[0]) < 1e-30:
+        first = later[0]
+        if first < 1e-30:
             for j in range(states):
                 later[j] /= first
         for j in range(states):
@@ -80,7 +81,8 @@ def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats)
 
     A tuple's length is part of its type, which lets the compiler unroll the loops over a few states.
     """
-    if (states := len(densities)) == 2:
+    states = len(densities)
+    if states == 2:
         _backward((0, 1), densities, transition, fresh, future)
     elif states == 3:
         _backward((0, 1, 2), densities, transition, fresh, future)
@@ -95,7 +97,8 @@ def forward(
     densities: Floats, transition: Floats, initial: Floats, fresh: Mask, future: Floats, moves: Floats
 ) -> float:
     """The log-likelihood. `densities` become the filtered chances, `future` the smoothed, and `moves` their counts."""
-    if (states := len(densities)) == 2:
+    states = len(densities)
+    if states == 2:
         return _forward((0, 1), densities, transition, initial, fresh, future, moves)
     if states == 3:
         return _forward((0, 1, 2), densities, transition, initial, fresh, future, moves)

@@ -75,8 +75,7 @@ def _directions(own: Regressions, sums: Sums, memberships: Floats) -> list[tuple
     """For each component: the unseen, the endless and the determined."""
     seen = sums.gram
     if not own.gaussian:
-        weights = (memberships[:, block.rows] * _weights(block) for block in own.rows.blocks)
-        seen = sum(block.products(each, each)[1] for block, each in zip(own.rows.blocks, weights, strict=True))
+        seen = own.rows.sum(lambda block: _presence(block, memberships[:, block.rows]))
     total, found = np.trace(seen.sum(axis=0)) / max(own.rank, 1), []
     for presence, gram in zip(seen, sums.gram, strict=True):
         values, vectors = np.linalg.eigh(presence)
@@ -88,5 +87,6 @@ def _directions(own: Regressions, sums: Sums, memberships: Floats) -> list[tuple
     return found
 
 
-def _weights(block: Block) -> Floats | float:
-    return weighted(weighted(1.0, block.precision), block.counts)
+def _presence(block: Block, memberships: Floats) -> Floats:
+    weights = memberships * weighted(weighted(1.0, block.precision), block.counts)
+    return block.products(weights, weights)[1]

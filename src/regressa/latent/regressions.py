@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 class Sums(NamedTuple):
     """Over the rows, weighted by their memberships."""
 
-    count: Floats
+    counted: Floats
     score: Floats
     gram: Floats
     squares: Floats  # of a Gaussian component's residuals
@@ -137,7 +137,7 @@ class Regressions:
             return Lines(lines.coefficients + self._shortened(lines, step, memberships), lines.sigmas)
         fall = np.vecdot(step, 2 * sums.score - (sums.gram @ step[..., None])[..., 0])
         squares = np.maximum(sums.squares - fall, 1e-14 * sums.squares)
-        variances = np.full(len(step), squares.sum() / sums.count.sum()) if self.shared else squares / sums.count
+        variances = np.full(len(step), squares.sum() / sums.counted.sum()) if self.shared else squares / sums.counted
         return Lines(lines.coefficients + step, np.sqrt(variances))
 
     def fitted(self, lines: Lines, memberships: Floats, steps: int) -> Lines:
@@ -170,7 +170,7 @@ class Regressions:
 
     def collapsed(self, lines: Lines, sums: Sums) -> bool:
         """Whether a component is empty, has no spread, owes its spread to a few lucky rows, or separates."""
-        count, sigmas = sums.count, lines.sigmas
+        count, sigmas = sums.counted, lines.sigmas
         own_spread = self.gaussian and not self.shared and len(count) > 1
         if not (count.min() >= (self.rank + 1.5 if own_spread else 0.5) and sigmas.min() > self.floor):
             return True
@@ -191,7 +191,7 @@ class Regressions:
 
     def order(self, lines: Lines) -> Integers:
         """By the linear predictor's mean over the rows, and then by sigma."""
-        centres = sum(self.rows.each(lambda block: np.sum(weighted(block.times(lines.coefficients), block.counts), 1)))
+        centres = self.rows.sum(lambda block: np.sum(weighted(block.times(lines.coefficients), block.counts), 1))
         return np.lexsort((lines.sigmas, centres))
 
     def flatten(self, lines: Lines) -> Floats:
@@ -219,7 +219,7 @@ class Regressions:
         def expected(coefficients: Floats) -> Floats:
             at = Lines(coefficients, lines.sigmas)
             parts = zip(self.rows.each(lambda block: self.densities(block, at)[0]), memberships, blocks, strict=True)
-            return sum(np.vecdot(logs, weighted(own, block.counts)) for logs, own, block in parts)
+            return np.sum([np.vecdot(logs, weighted(own, block.counts)) for logs, own, block in parts], axis=0)
 
         moves = np.max(self.rows.each(lambda block: abs(block.times(step)).max(axis=1)), axis=0)
         if not (doubtful := moves > _SAFE_MOVE).any():

@@ -120,20 +120,20 @@ class HmmFit(RegimeFit, TimeFit):
 
     @computing
     def forecast(
-        self, ahead: Data | int = 1, *, level: float = 0.95, offset: PerRow = None, weights: PerRow = None
+        self, steps: Data | int = 1, *, level: float = 0.95, offset: PerRow = None, weights: PerRow = None
     ) -> Frame:
         """Predictions with intervals and the states' chances, for a number of steps or for rows with the predictors.
 
         Rows without the time column continue their sequences, a step each.
         """
         line, tail = self._timeline, tail_of(level)
-        if isinstance(ahead, int | np.integer):
-            tiles, labels = self._next_steps(int(ahead), offset, weights)
+        if isinstance(steps, int | np.integer):
+            tiles, labels = self._next_steps(int(steps), offset, weights)
             pandas = self._origin.pandas
         else:
-            tiles, source, _ = Fit._for_interval(self, "prediction", self._here(ahead), "error", offset, weights)
-            timed = line.time and line.time.kinds.keys() <= set(source.names())
-            time, sequence = (each.read(source) if each else None for each in (timed and line.time, line.sequence))
+            tiles, source, _ = Fit._for_interval(self, "prediction", self._here(steps), "error", offset, weights)
+            timed = line.time if line.time and line.time.kinds.keys() <= set(source.names()) else None
+            time, sequence = (each.read(source) if each else None for each in (timed, line.sequence))
             place(tiles.table, line.places(tiles.table.rows, time, sequence))
             labels, pandas = {}, source.pandas
 
@@ -152,7 +152,7 @@ class HmmFit(RegimeFit, TimeFit):
         return self._summary("Hidden Markov regression", more, [f"There are {count:,} sequences."] * (count > 1))
 
     def _next_steps(self, steps: int, offset: PerRow, weights: PerRow) -> tuple[Tiles, dict[str, Any]]:
-        require_count("ahead", steps, 1)
+        require_count("steps", steps, 1)
         line, recipe = self._timeline, self._design.recipe
         if needed := listing(sorted({name for each in recipe.for_prediction for name in each.columns()})):
             raise OptionError(f"A forecast needs future values of {needed}. Give rows with them, in place of a number.")

@@ -34,14 +34,15 @@ def densities(coef, sigmas, data):
     return np.nan_to_num(stats.norm.pdf(data["y"].to_numpy(), means, np.array(sigmas)[:, None]), nan=1.0)
 
 
-def test_the_recursions_equal_brute_force():
-    fit, data = rg.hmm("y ~ x", ROWS, states=3), ROWS[20:27].copy()
+@pytest.mark.parametrize("states", [2, 3, 4, 5])
+def test_the_recursions_equal_brute_force(states):
+    fit, data = rg.hmm("y ~ x", ROWS, states=states, starts=3), ROWS[20:27].copy()
     data.loc[23, "y"] = np.nan
-    each, paths = densities(np.asarray(fit.coef), fit.sigmas, data), np.array(list(product(range(3), repeat=7)))
+    each, paths = densities(np.asarray(fit.coef), fit.sigmas, data), np.array(list(product(range(states), repeat=7)))
     moves = np.c_[fit.stationary[paths[:, 0]], fit.transition[paths[:, :-1], paths[:, 1:]]]
     seen = np.cumprod(each[paths, np.arange(7)], axis=1) * moves.prod(axis=1, keepdims=True)
     for found, joint in (fit.filtered(data), seen), (fit.smoothed(data), seen[:, -1:]):
-        expected = [(joint * (paths == k)).sum(axis=0) / joint.sum(axis=0) for k in range(3)]
+        expected = [(joint * (paths == k)).sum(axis=0) / joint.sum(axis=0) for k in range(states)]
         assert_allclose(found.filter(like="probability").T, expected, atol=1e-12)
     assert_array_equal(fit.viterbi(data), paths[seen[:, -1].argmax()] + 1)
 

@@ -1,41 +1,55 @@
 """The recursions of a hidden Markov chain. Arrays are by state and step; `fresh` marks each sequence's first step.
 
 Densities come as ratios to each step's largest, and no chance is below 1e-30, so no step's total can underflow.
+Up to four states, the chances stay in one vector register. A tuple's length is part of its type, so passing one as
+`each_state` lets the compiler unroll the loops over the states.
 """
 
 from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
-from regressa.compiled import add_eight, compiled, helper
-from regressa.lanes import eight_of, load_eight, store
+from regressa.compiled import compiled, helper
+from regressa.lanes import eight_of, four_of, lane, load_eight, load_four, pointer, store, total
 
 _TABLE = "f8[:, ::1]"
 
 
 @helper
-def _backward(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
-    states = len(each_state)
-    steps, seen, later = densities.shape[1], np.ones(states), np.ones(states)
-    for step in range(steps):
-        t = np.uintp(steps - 1 - step)
-        first = later[0]
-        if first < 1e-30:
-            for j in range(states):
-                later[j] /= first
-        for j in range(states):
-            future[j, t] = later[j]
-            seen[j] = densities[j, t] * later[j]
-        for i in range(states):
-            total = 0.0
-            for j in range(states):
-                total += transition[i, j] * seen[j]
-            later[i] = 1.0 if fresh[t] else total
+def _padded(matrix: Floats) -> Floats:
+    result = np.zeros((4, 4))
+    for i in range(len(matrix)):
+        for j in range(len(matrix)):
+            result[i, j] = matrix[i, j]
+    return result
 
 
 @helper
-def _forward(
+def _combined(each_state: Sized, rows: Any, numbers: Any, stride: int) -> Any:
+    """The sum of padded rows, each times its number."""
+    result = load_four(rows, 0) * numbers[0]
+    for i in range(1, len(each_state)):
+        result += load_four(rows, 4 * i) * numbers[i * stride]
+    return result
+
+
+@helper
+def _backward_few(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
+    steps, columns, later = densities.shape[1], _padded(transition.T), four_of(1.0)
+    for t in range(steps - 1, -1, -1):
+        if lane(later, 0) < 1e-30:
+            later = later / lane(later, 0)
+        earlier = four_of(0.0)
+        for j in range(len(each_state)):
+            pointer(future, t)[j * steps] = lane(later, j)
+            earlier += load_four(columns, 4 * j) * pointer(densities, t)[j * steps] * lane(later, j)
+        later = four_of(1.0) if fresh[t] else earlier
+
+
+@helper
+def _forward_few(
     each_state: Sized,
     densities: Floats,
     transition: Floats,
@@ -44,52 +58,55 @@ def _forward(
     future: Floats,
     moves: Floats,
 ) -> float:
-    states = len(each_state)
-    before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
-    counts, chances = np.zeros(states * states), transition.ravel().copy()
-    loglik, product = 0.0, 1.0
-    for t in range(densities.shape[1]):
-        total, whole, first = 0.0, 0.0, fresh[t]
-        for j in range(states):
-            chance = 0.0
-            for i in range(states):
-                chance += before[i] * chances[i * states + j]
-            chance = initial[j] if first else chance
-            seen[j] = densities[j, t] * future[j, t]
-            now[j] = chance * densities[j, t]
-            total += now[j]
-            whole += chance * seen[j]
-        to_filtered, to_smoothed = 1 / total, 1 / whole
+    """The chances are rescaled only when they grow small, so that no step waits for a division."""
+    states, steps, loglik = len(each_state), densities.shape[1], 0.0
+    rows, units, counts = _padded(transition), np.eye(4), np.zeros((4, 4))
+    opening, before, size = _combined(each_state, pointer(units, 0), pointer(initial, 0), 1), four_of(0.0), 1.0
+    for t in range(steps):
+        density = _combined(each_state, pointer(units, 0), pointer(densities, t), steps)
+        later = _combined(each_state, pointer(units, 0), pointer(future, t), steps)
+        chances = four_of(0.0)
         for i in range(states):
-            share = 0.0 if first else before[i] * to_smoothed
-            for j in range(states):
-                counts[i * states + j] += share * seen[j]
-            before[i] = densities[i, t] = now[i] * to_filtered
-            future[i, t] *= now[i] * to_smoothed
-        product *= total
-        if product < 1e-200:
-            loglik, product = loglik + np.log(product), 1.0
+            chances += load_four(rows, 4 * i) * lane(before, i)
+        if fresh[t]:
+            chances, before = opening * size, four_of(0.0)
+        now = chances * density
+        size, later = total(now), later * (1 / total(now * later))
+        filtered, smoothed, seen = now * (1 / size), now * later, density * later
+        for i in range(states):
+            store(counts, 4 * i, load_four(counts, 4 * i) + seen * lane(before, i))
+            pointer(densities, t)[i * steps], pointer(future, t)[i * steps] = lane(filtered, i), lane(smoothed, i)
+        before = now
+        if size < 1e-20:
+            before, loglik, size = filtered, loglik + np.log(size), 1.0
     for i in range(states):
         for j in range(states):
-            moves[i, j] = counts[i * states + j] * transition[i, j]
-    return loglik + np.log(product)
+            moves[i, j] = counts[i, j] * transition[i, j]
+    return loglik + np.log(size)
 
 
 @compiled(f"{_TABLE}, {_TABLE}, b1[::1], {_TABLE}")
 def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
-    """The density of the later steps given each state, up to a factor for each step.
-
-    A tuple's length is part of its type, which lets the compiler unroll the loops over a few states.
-    """
-    states = len(densities)
+    """The density of the later steps given each state, up to a factor for each step."""
+    states, steps = densities.shape
     if states == 2:
-        _backward((0, 1), densities, transition, fresh, future)
-    elif states == 3:
-        _backward((0, 1, 2), densities, transition, fresh, future)
-    elif states == 4:
-        _backward((0, 1, 2, 3), densities, transition, fresh, future)
-    else:
-        _backward(densities, densities, transition, fresh, future)
+        return _backward_few((0, 1), densities, transition, fresh, future)
+    if states == 3:
+        return _backward_few((0, 1, 2), densities, transition, fresh, future)
+    if states == 4:
+        return _backward_few((0, 1, 2, 3), densities, transition, fresh, future)
+    seen, later = np.ones(states), np.ones(states)
+    for t in range(steps - 1, -1, -1):
+        scale = 1 / later[0] if later[0] < 1e-30 else 1.0
+        for j in range(states):
+            future[j, t] = later[j] * scale
+            seen[j] = densities[j, t] * later[j] * scale
+        for i in range(states):
+            chance = 0.0
+            for j in range(states):
+                chance += transition[i, j] * seen[j]
+            later[i] = 1.0 if fresh[t] else chance
+    return None
 
 
 @compiled(f"{_TABLE}, {_TABLE}, f8[::1], b1[::1], {_TABLE}, {_TABLE}")
@@ -97,14 +114,37 @@ def forward(
     densities: Floats, transition: Floats, initial: Floats, fresh: Mask, future: Floats, moves: Floats
 ) -> float:
     """The log-likelihood. `densities` become the filtered chances, `future` the smoothed, and `moves` their counts."""
-    states = len(densities)
+    states, steps = densities.shape
     if states == 2:
-        return _forward((0, 1), densities, transition, initial, fresh, future, moves)
+        return _forward_few((0, 1), densities, transition, initial, fresh, future, moves)
     if states == 3:
-        return _forward((0, 1, 2), densities, transition, initial, fresh, future, moves)
+        return _forward_few((0, 1, 2), densities, transition, initial, fresh, future, moves)
     if states == 4:
-        return _forward((0, 1, 2, 3), densities, transition, initial, fresh, future, moves)
-    return _forward(densities, densities, transition, initial, fresh, future, moves)
+        return _forward_few((0, 1, 2, 3), densities, transition, initial, fresh, future, moves)
+    before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
+    loglik, product = 0.0, 1.0
+    for t in range(steps):
+        size, whole = 0.0, 0.0
+        for j in range(states):
+            chance = 0.0
+            for i in range(states):
+                chance += before[i] * transition[i, j]
+            chance = initial[j] if fresh[t] else chance
+            seen[j] = densities[j, t] * future[j, t]
+            now[j] = chance * densities[j, t]
+            size += now[j]
+            whole += chance * seen[j]
+        to_filtered, to_smoothed = 1 / size, 1 / whole
+        for i in range(states):
+            share = 0.0 if fresh[t] else before[i] * to_smoothed
+            for j in range(states):
+                moves[i, j] += share * seen[j] * transition[i, j]
+            before[i] = densities[i, t] = now[i] * to_filtered
+            future[i, t] *= now[i] * to_smoothed
+        product *= size
+        if product < 1e-200:
+            loglik, product = loglik + np.log(product), 1.0
+    return loglik + np.log(product)
 
 
 @compiled(f"{_TABLE}, {_TABLE}, f8[::1], b1[::1], i1[::1]")
@@ -131,6 +171,61 @@ def viterbi(logs: Floats, log_transition: Floats, log_initial: Floats, fresh: Ma
         leader = origin[t, leader]
 
 
+@helper
+def _moments(
+    each_state: Sized,
+    scores: Floats,
+    first: int,
+    filtered: Floats,
+    smoothed: Floats,
+    transition: Floats,
+    fresh: Mask,
+    so_far: Floats,
+    half: Floats,
+    moves: Floats,
+) -> None:
+    states, width, padded = len(each_state), scores.shape[1], so_far.shape[1]
+    after, back, pairs = np.zeros((states, padded)), np.zeros((states, states)), np.zeros((states, states))
+    counts, eighths = states * width, padded // 8
+    for step in range(scores.shape[2]):
+        t, last = np.uintp(first + step), np.uintp(max(first + step - 1, 0))
+        moved = 0.0 if fresh[t] else 1.0
+        for j in range(states):
+            chance = 0.0
+            for i in range(states):
+                back[j, i] = filtered[i, last] * (1.0 if fresh[t] else transition[i, j])
+                chance += back[j, i]
+            chance = 1 / chance
+            for i in range(states):
+                back[j, i] *= chance
+                pairs[j, i] = back[j, i] * smoothed[j, t] * moved
+                moves[i, j] += pairs[j, i]
+        for eighth in range(eighths):
+            for j in range(states):
+                mean = eight_of(0.0)
+                for i in range(states):
+                    at = (counts + i * states + j) * padded + 8 * eighth
+                    earlier = load_eight(so_far, i * padded + 8 * eighth)
+                    mean += earlier * back[j, i]
+                    store(half, at, load_eight(half, at) + earlier * pairs[j, i])
+                store(after, j * padded + 8 * eighth, mean)
+        for j in range(states):
+            own = pointer(after, j * padded)
+            for i in range(states):
+                own[counts + i * states + j] += back[j, i] * moved
+            for m in range(width):
+                own[j * width + m] += scores[j, m, step] / 2
+        for j in range(states):
+            for eighth in range(eighths):
+                mean = load_eight(after, j * padded + 8 * eighth)
+                store(so_far, j * padded + 8 * eighth, mean)
+                for m in range(width):
+                    at = (j * width + m) * padded + 8 * eighth
+                    store(half, at, load_eight(half, at) + mean * (scores[j, m, step] * smoothed[j, t]))
+            for m in range(width):
+                pointer(so_far, j * padded)[j * width + m] += scores[j, m, step] / 2
+
+
 @compiled(f"f8[:, :, ::1], intp, {_TABLE}, {_TABLE}, {_TABLE}, b1[::1], {_TABLE}, {_TABLE}, {_TABLE}")
 def score_moments(
     scores: Floats,
@@ -148,38 +243,12 @@ def score_moments(
     `so_far` is their mean up to a step given its state, in rows padded to a multiple of eight. `half`, plus its
     transpose and the diagonal of `moves`, is their second moment.
     """
-    states, width, steps = scores.shape
-    padded, counts = so_far.shape[1], states * width
-    after, back = np.zeros_like(so_far), np.zeros(states)
-    for step in range(steps):
-        t = first + step
-        for j in range(states):
-            total = 0.0
-            for i in range(states):
-                back[i] = filtered[i, max(t - 1, 0)] * (1.0 if fresh[t] else transition[i, j])
-                total += back[i]
-            for i in range(states):
-                back[i] /= total
-            for at in range(0, padded, 8):
-                mean = eight_of(0.0)
-                for i in range(states):
-                    mean += load_eight(so_far, i * padded + at) * back[i]
-                store(after, j * padded + at, mean)
-            for i in range(0 if fresh[t] else states):
-                chance, move = back[i] * smoothed[j, t], counts + i * states + j
-                moves[i, j] += chance
-                after[j, move] += back[i]
-                for at in range(0, padded, 8):
-                    add_eight(half, move * padded + at, so_far, i * padded + at, chance)
-            for m in range(width):
-                after[j, j * width + m] += scores[j, m, step] / 2
-        for j in range(states):
-            for m in range(width):
-                for at in range(0, padded, 8):
-                    add_eight(
-                        half, (j * width + m) * padded + at, after, j * padded + at, scores[j, m, step] * smoothed[j, t]
-                    )
-            for at in range(0, padded, 8):
-                store(so_far, j * padded + at, load_eight(after, j * padded + at))
-            for m in range(width):
-                so_far[j, j * width + m] += scores[j, m, step] / 2
+    given = scores, first, filtered, smoothed, transition, fresh, so_far, half, moves
+    if len(scores) == 2:
+        _moments((0, 1), *given)
+    elif len(scores) == 4:
+        _moments((0, 1, 2, 3), *given)
+    elif len(scores) == 3:
+        _moments((0, 1, 2), *given)
+    else:
+        _moments(scores, *given)

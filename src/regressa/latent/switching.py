@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa import progress
-from regressa.arrays import Array, Floats, Integers, Mask
+from regressa.arrays import Array, Floats, Integers, Mask, aligned_zeros
 from regressa.latent.information import Uncertainty, row_scores, uncertainty
 from regressa.latent.observed import Block
 from regressa.latent.regressions import Lines, Regressions, Terms, as_chances, relative
@@ -39,6 +39,7 @@ class Switching:
         self.observations, self._constant = regressions.rows.observations, regressions.constant()
         self._seeds, self._firsts = Seeds(regressions, in_time=True), np.flatnonzero(fresh)
         self._tables = np.empty((2, 0, 0))
+        self._last: tuple[Chain, Posterior] | None = None  # while the tables hold it
 
     def free(self, components: int) -> int:
         return self.regressions.free(components) + components**2 - 1
@@ -50,6 +51,7 @@ class Switching:
     def step(self, parameters: Chain) -> tuple[float, Chain] | None:
         own = self.regressions
         found, terms = self._expect(parameters, len(self._firsts) == 1)
+        self._last = parameters, found
         if not np.isfinite(found.loglik):
             return None
         memberships = {block: found.smoothed[:, self._at(block)] for block in own.rows.blocks}
@@ -80,16 +82,23 @@ class Switching:
         chances = roots.reshape(-1, len(like.initial)) ** 2 + 1e-100
         return Chain(lines, as_chances(chances[:-1]), as_chances(chances[-1], _LEAST_INITIAL))
 
-    def ordered(self, parameters: Chain) -> Chain:
-        lines, transition, initial = parameters
-        order = self.regressions.order(lines)
-        return Chain(Lines(*(each[order] for each in lines)), transition[np.ix_(order, order)], initial[order])
+    def finished(self, parameters: Chain) -> tuple[Chain, Posterior]:
+        """With the states in order. The problem takes no further step, since that would overwrite the arrays."""
+        known = self._last[1] if self._last and self._last[0] is parameters else None
+        found = known or self._expect(parameters, len(self._firsts) == 1)[0]
+        order, arrays = self.regressions.order(parameters.lines), (found.filtered, found.smoothed)
+        filtered, smoothed = (each[order] for each in arrays) if (np.diff(order) < 0).any() else arrays
+        lines, both, initial = (
+            Lines(*(each[order] for each in parameters.lines)),
+            np.ix_(order, order),
+            found.initial[order],
+        )
+        return Chain(lines, parameters.transition[both], initial), Posterior(
+            found.loglik, filtered, smoothed, found.moves[both], initial
+        )
 
-    def posterior(self, parameters: Chain, *, training: bool) -> Posterior:
-        """Its arrays are the caller's to keep."""
-        found = self._expect(parameters, training and len(self._firsts) == 1)[0]
-        self._tables = np.empty((2, 0, 0))
-        return found
+    def posterior(self, parameters: Chain) -> Posterior:
+        return self._expect(parameters, False)[0]
 
     def path(self, parameters: Chain) -> Array:
         """The likeliest series of states."""
@@ -111,7 +120,7 @@ class Switching:
 
         own, (lines, transition, _), states = self.regressions, parameters, len(parameters.initial)
         size = states * (own.rank + own.gaussian + states)
-        so_far, half = (np.zeros((rows, -(-size // 8) * 8)) for rows in (states, size))
+        so_far, half = (aligned_zeros((rows, -(-size // 8) * 8)) for rows in (states, size))
         moves, done = np.zeros((states, states)), 0
         for block in progress.track(own.rows.blocks, len(own.rows.blocks), "errors"):
             scores, steps = row_scores(own, block, lines), self.steps[block.rows] - done

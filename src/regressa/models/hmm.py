@@ -1,6 +1,6 @@
 """Markov-switching regression."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from regressa.latent.switching import Chain, Switching
 from regressa.models.hmm_fit import HmmFit, in_order
 from regressa.models.regimes import Search, Variance, regimes_of
 from regressa.models.time_fit import prepare_series
-from regressa.threads import computing, import_aside
+from regressa.threads import computing, import_aside, ordered_map
 
 
 @computing
@@ -61,10 +61,10 @@ def hmm(
         return Chain(lines, search.chances("transition", (np.eye(count) + even) / 2), search.chances("initial", even))
 
     problem, solution = search.run(Regressions.of(rows, search.family), lambda own: Switching(own, steps, fresh), begin)
-    best, free = problem.ordered(solution.run.parameters), problem.free(solution.components)
-    found = problem.posterior(best, training=True)
-    best = best._replace(initial=found.initial)
-    regimes = regimes_of(problem.regressions, best.lines, problem.uncertainty(best, found), probes, solution, free)
+    best, found = problem.finished(solution.run.parameters)
+    jobs: list[Callable[[], Any]] = [lambda: problem.uncertainty(best, found), lambda: problem.path(best)]
+    doubt, path = ordered_map(lambda job: job(), jobs)
+    regimes = regimes_of(problem.regressions, best.lines, doubt, probes, solution, problem.free(solution.components))
     return HmmFit(
         tiles.design,
         origin,
@@ -76,6 +76,6 @@ def hmm(
         _initial=best.initial,
         _filtered=found.filtered,
         _smoothed=found.smoothed,
-        _path=problem.path(best),
+        _path=path,
         _source=source,
     )

@@ -186,7 +186,7 @@ class HmmFit(RegimeFit, TimeFit):
             index = own.data.index if own and own.pandas and len(own.data) == chances.shape[1] else None
             return frame(self._labelled(chances), pandas=self._origin.pandas, index=index)
         problem, chain, line, (tiles, source) = self._decoding(data)
-        chances = getattr(problem.posterior(chain, training=False), kind)[:, line.steps]
+        chances = getattr(problem.posterior(chain), kind)[:, line.steps]
         return self._row_table(self._labelled(chances), tiles, source)
 
     def _decoding(self, data: Data) -> tuple[Switching, Chain, Timeline, tuple[Tiles, Source]]:

@@ -12,9 +12,10 @@ import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
 from regressa.compiled import compiled, helper
-from regressa.lanes import eight_of, four_of, lane, load_eight, load_four, pointer, store, total
+from regressa.lanes import eight_of, four_of, lane, load_eight, load_four, pointer, prefetch, store, total
 
 _TABLE = "f8[:, ::1]"
+_AHEAD = 128  # steps; processors foresee falling addresses poorly
 
 
 @helper
@@ -43,6 +44,8 @@ def _backward_few(each_state: Sized, densities: Floats, transition: Floats, fres
             later = later / lane(later, 0)
         earlier = four_of(0.0)
         for j in range(len(each_state)):
+            prefetch(future, j * steps + t - _AHEAD)
+            prefetch(densities, j * steps + t - _AHEAD)
             pointer(future, t)[j * steps] = lane(later, j)
             earlier += load_four(columns, 4 * j) * pointer(densities, t)[j * steps] * lane(later, j)
         later = four_of(1.0) if fresh[t] else earlier

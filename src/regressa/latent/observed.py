@@ -1,6 +1,7 @@
 """The rows of a latent regression, held in memory and cut into blocks."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from regressa.threads import ordered_map
 
 Result = TypeVar("Result")
 
+_FEW_CELLS = 2**18  # below this, starting threads for each pass costs more than they save
 _NARROW, _SMALL_WORK = 4, 2**22  # up to either, all components at once beat a kernel's call for each
 
 
@@ -63,15 +65,20 @@ class Observed:
     @cached_property
     def blocks(self) -> list["Block"]:
         rank = self.axes.shape[1]
-        size = -(-len(self) // -(-len(self) // min(max(2**20 // (rank + 1), 2**10), 2**14)))
+        longest = min(max(2**20 // (rank + 1), 2**10), 2**14 if len(self) < 2**19 else 2**15)
+        size = math.ceil(len(self) / math.ceil(len(self) / longest))
         dense = rank <= _NARROW or len(self) * rank**2 <= _SMALL_WORK
         return [Block(self, slice(start, min(start + size, len(self))), dense) for start in range(0, len(self), size)]
 
     def each(self, work: Callable[["Block"], Result]) -> list[Result]:
-        return [work(self.blocks[0])] if len(self.blocks) == 1 else list(ordered_map(work, self.blocks))
+        return list(self._results(work))
 
     def sum(self, work: Callable[["Block"], Result]) -> Result:
-        return add_up(ordered_map(work, self.blocks))
+        return add_up(self._results(work))
+
+    def _results(self, work: Callable[["Block"], Result]) -> Iterator[Result]:
+        few = len(self) * (self.axes.shape[1] + 1) < _FEW_CELLS
+        return map(work, self.blocks) if few else ordered_map(work, self.blocks)
 
 
 class Block:

@@ -80,7 +80,7 @@ class Blending:
     def _expect(self, block: Block, parameters: Blend) -> tuple[float, Floats, Terms]:
         joint, terms = self.regressions.densities(block, parameters.lines)
         joint += np.log(parameters.shares)[:, None]
-        top = relative(joint)
+        top = relative(joint, joint)
         total = joint.sum(axis=0)
         joint /= total
         return float(np.sum(weighted(top + np.log(total), block.counts))), joint, terms

@@ -91,8 +91,14 @@ class Block:
         )
         self._matrix = BlockMatrix(whole.design, lambda place: whole.variables[place][..., rows], len(self.y), None)
         self._dense: Floats | None = None
+        self._pairs: tuple[Floats, Integers] | None = None
         if dense:
-            self._dense = self.columns()
+            self._dense = x = self.columns()
+            if 1 < len(x) <= _NARROW and len(whole) * len(x) < _FEW_CELLS:  # then one product gives every X'WX
+                first, second = np.triu_indices(len(x))
+                where = np.empty((len(x), len(x)), np.intp)
+                where[first, second] = where[second, first] = np.arange(len(first))
+                self._pairs = np.concatenate([x[j] * x[j:] for j in range(len(x))]), where
 
     def columns(self) -> Floats:
         return self.axes.T @ self._matrix.expand(slice(None)) if self._dense is None else self._dense
@@ -105,6 +111,8 @@ class Block:
     def products(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """X'v and X'WX."""
         if (x := self._dense) is not None:
+            if self._pairs:
+                return vectors @ x.T, (weights @ self._pairs[0].T)[:, self._pairs[1]]
             grams = (weights[:, None] * x).reshape(-1, x.shape[1]) @ x.T
             return vectors @ x.T, grams.reshape(len(weights), len(x), len(x))
         scores, found = zip(*map(self._matrix.products, vectors, weights), strict=True)

@@ -232,11 +232,11 @@ class Regressions:
         return lengths[:, None] * step
 
 
-def relative(logs: Floats) -> Floats:
-    """Turns log densities, in place, into ratios to each row's largest, and gives the logarithms of those largest."""
+def relative(logs: Floats, out: Floats) -> Floats:
+    """Gives each row's largest log density, and the densities' ratios to it in `out`. The logs are overwritten."""
     top = logs.max(axis=0)
     logs -= top
-    np.exp(np.maximum(logs, _NEGLIGIBLE, out=logs), out=logs)
+    np.exp(np.maximum(logs, _NEGLIGIBLE, out=logs), out=out)
     return top
 
 

@@ -153,8 +153,10 @@ class Switching:
 
         def work(block: Block) -> tuple[float, Terms]:
             logs, terms = own.densities(block, lines)
-            top = relative(logs)
-            densities[:, self._at(block)] = logs
+            if isinstance(at := self._at(block), slice):
+                top = relative(logs, densities[:, at])
+            else:
+                top, densities[:, at] = relative(logs, logs), logs
             return float(top.sum()), terms
 
         tops, terms = zip(*own.rows.each(work), strict=True)

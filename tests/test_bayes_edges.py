@@ -107,3 +107,10 @@ def test_the_mode_with_more_columns_than_rows(columns):
     logs = stats.norm.logpdf(y @ vectors, scale=np.sqrt(squares + sigma[:, None] ** 2)).sum(axis=1)
     best = sigma[(logs - sigma + np.log(sigma)).argmax()]
     assert_allclose(np.asarray(fit.mode), x @ np.linalg.solve(x.T @ x + 4 * best**2 * np.eye(20), y), atol=1e-3)
+
+
+def test_rows_are_added_to_a_model_of_a_factor():
+    data = rows(200).with_columns(won=pl.col("y") > pl.col("y").median())
+    data = data.with_columns(label=pl.when("won").then(pl.lit("yes")).otherwise(pl.lit("no")))
+    fits = [rg.bayes(f"{y} ~ x + g", data[:150], family="binomial").add_rows(data[150:]) for y in ("label", "won")]
+    assert_allclose(*(np.asarray(fit.coef) for fit in fits))

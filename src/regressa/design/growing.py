@@ -20,8 +20,9 @@ def grown(design: Design, table: Table) -> tuple[Tiles, Census]:
     """The tiles of the further rows that count, and their census."""
     pairs = list(zip(design.recipe.variables, design.variables, strict=True))
     offered = tuple(_with(old, _levels_in(each, design, table)) if old.factor else old for each, old in pairs)
-    census, counts = Tiles(replace(design, variables=offered), table, "complete").sum(count_rows)
-    seen = dict(zip(dict.fromkeys(variable.label for variable in offered if variable.factor), counts, strict=True))
+    complete = Tiles(replace(design, variables=offered), table, "complete")
+    census, counts = complete.sum(count_rows)
+    seen = dict(zip(complete.factors, counts, strict=True))
     variables = tuple(
         _with(old, [level for level, count in zip(new.levels, seen[new.label], strict=True) if count])
         if old.factor

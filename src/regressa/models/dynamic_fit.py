@@ -8,8 +8,6 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data, Source
-from regressa.design.growing import grown
-from regressa.design.learning import count_rows
 from regressa.design.recipe import OFFSET, WEIGHTS, PerRow, split_extras
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, aligned_figures, figure
@@ -29,9 +27,8 @@ from regressa.models.response import check_response
 from regressa.models.storage import saveable
 from regressa.models.time_fit import Series, TimeFit, known_by, place, rows_of
 from regressa.models.timeline import TIME, Places, checksum
-from regressa.models.training import Origin, read_new, require_choice, require_count
+from regressa.models.training import read_new, require_choice, require_count
 from regressa.solvers.updating import translation
-from regressa.sweep import add_up
 from regressa.threads import computing
 
 _CELLS = 2**20  # of covariances, at once
@@ -175,7 +172,7 @@ class DynamicFit(TimeFit, IntervalFit):
         line, old, more = self._timeline, self._design, self._here(more)
         if (time is not None) != bool(line.time and line.time.is_array) or isinstance(time, str):
             raise OptionError("add_rows takes an array as time= if, and only if, the fit was given one.")
-        tiles, origin = self._further(more, {WEIGHTS: weights, OFFSET: offset})
+        tiles, _, origin = read_more(self, more, {WEIGHTS: weights, OFFSET: offset})
         self._check_response(tiles)
         design, before = replace(tiles.design, recipe=old.recipe), len(line.steps)
         times = line.time.read(Source(more, split_extras({TIME: time})[1])) if line.time else None
@@ -229,18 +226,6 @@ class DynamicFit(TimeFit, IntervalFit):
     @property
     def _df(self) -> float:
         return self.nobs - len(self._walks.basis.kept) if self._found_sigma else np.inf
-
-    def _further(self, more: Data, options: dict[str, PerRow]) -> tuple[Tiles, Origin]:
-        design = self._design
-        if not (design.response and design.response.factor):
-            return read_more(self, more, options)[::2]
-        # Only the predictors' levels may grow, so the response is set aside meanwhile.
-        read = read_new(design, more, "counted", "error", options).tiles
-        bare = replace(read.design, response=None, recipe=replace(read.design.recipe, response=None))
-        wider = grown(bare, read.table)[0].design
-        tiles = Tiles(replace(wider, response=design.response, recipe=read.design.recipe), read.table).plan()
-        census = add_up([tiles.sum(count_rows)[0], self._origin.census])._replace(left_out=0)
-        return tiles, replace(self._origin, rows=self._origin.rows + read.table.rows, census=census, checksums=())
 
     def _path(self, kind: str, steps: Any = slice(None)) -> Floats:
         """Estimates and their errors, by step and coefficient."""

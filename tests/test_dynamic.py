@@ -9,6 +9,9 @@ import polars as pl
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
 
 import regressa as rg
 from regressa.cli import main
@@ -164,6 +167,38 @@ def test_particles_agree_with_a_filter_on_a_grid():
         chances /= chances.sum()
         moments.append((chances @ grid, np.sqrt(chances @ grid**2 - (chances @ grid) ** 2)))
     assert_allclose(np.hstack(paths(fit, "filtered"))[30:], moments[30:], atol=0.025)
+
+
+def on_a_grid(y, family, drift):
+    """The smoothed means and errors of a local level, its likelihood under a flat prior, and that at the best start."""
+    grid = np.linspace(-14, 10, 241)
+    step = np.exp(-0.5 * (np.subtract.outer(grid, grid) / drift) ** 2)
+    step /= step[120].sum()
+    rows = stats.poisson.pmf(y[:, None], np.exp(grid)) if family == "poisson" else abs(1 - y[:, None] - expit(grid))
+    forward, backward = [rows[0]], [np.ones(241)]
+    for early, late in zip(rows[1:], rows[:0:-1], strict=True):
+        forward.append(step @ forward[-1] * early)
+        backward.append(step @ (backward[-1] * late))
+    chances = np.array(forward) * backward[::-1] / forward[-1].sum()
+    mean = chances @ grid
+    return mean, np.sqrt(chances @ grid**2 - mean**2), np.log([forward[-1].sum(), max(step @ (backward[-1] * rows[0]))])
+
+
+@pytest.mark.parametrize(("family", "level"), [("binomial", -1), ("poisson", -1.5)])
+def test_small_counts_and_shares_have_the_paths_and_drift_of_a_grid(family, level):
+    y = planted(300, family, (0.4,), level=level, seed=3)[0].y.to_numpy(float)
+    fit = rg.dynamic("y ~ 1", {"y": y}, family=family, particles=10)
+    (drift,), found = fit.drift.values(), np.hstack(paths(fit)).T
+    best = minimize_scalar(lambda size: -on_a_grid(y, family, size)[2][0], bounds=(0.1, 1), options={"xatol": 1e-3})
+    assert drift == pytest.approx(best.x, rel=0.04)
+    mean, error, (_, loglik) = on_a_grid(y, family, drift)
+    assert abs((found - [mean, error]) / error).max() < 0.12
+    assert fit.loglik == pytest.approx(loglik, abs=0.2)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
+def test_a_long_run_of_zeros_converges(family):
+    assert rg.dynamic("y ~ 1", {"y": [0] * 99 + [1]}, family=family, particles=10).converged
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

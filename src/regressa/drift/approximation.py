@@ -1,4 +1,9 @@
-"""The most probable paths for any family, and the drift, by a Gaussian model that matches the likelihood there."""
+"""The paths and the drift for any family, by a Gaussian model with a quadratic for each row's log-likelihood.
+
+The quadratics first touch the likelihood at the most probable paths. That is biased for small counts and for shares, so
+expectation propagation (Minka, 2001) then chooses each to give its row's linear predictor the mean and the variance
+that the row's true likelihood would.
+"""
 
 from typing import NamedTuple
 
@@ -6,15 +11,20 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.drift.kalman import Kalman, Track
+from regressa.drift.particles import kind_of
 from regressa.drift.variances import first_guess, search
 from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.families.overdispersed import NegativeBinomial
+from regressa.threads import import_aside
 
 _MOST_ROUNDS, _SEARCHED_ROUNDS = 100, 40
 _LONGEST = 3.0  # a move of the linear predictor
 _FARTHEST = 30.0  # log odds, beyond which a row has no weight left
 _WIDEST = 9.0  # the variance of a step in the log odds; beyond it a walk just repeats the responses
+_VAGUEST = 16.0  # the variance of a linear predictor, for quadrature
+_SLIGHT = 1e-5  # a weight so small that rounding hides its row's variance
+_RUN = 2**14
 
 
 class Approximation(NamedTuple):
@@ -22,6 +32,7 @@ class Approximation(NamedTuple):
     variances: Floats  # of each coefficient's steps, and last the dispersion
     family: Family  # with its theta
     converged: bool
+    gain: float = 0.0  # in the log-likelihood, over Laplace's formula
 
 
 def for_gaussian(track: Track, family: Family, given: Floats, least_noise: float) -> Approximation:
@@ -49,25 +60,40 @@ def for_family(track: Track, offset: Floats, family: Family, link: Link, given: 
     if finds_theta := isinstance(family, NegativeBinomial) and family.theta is None:
         family, given = NegativeBinomial(10.0), np.append(given[:-1], np.nan)
     variances, searching, converged = given, bool(np.isnan(given).any()), True
+    working, leverages, gain, pace, last = track, None, 0.0, 1.0, np.zeros(len(y))
     for done in range(_MOST_ROUNDS):
-        terms = family.terms(link, y, eta, "expected")
-        assert terms.curvature is not None
-        curvature = np.maximum(terms.curvature, 1e-200)
-        working = track._replace(y=eta - offset + terms.score / curvature, weights=track.weights * curvature)
+        if leverages is None:
+            terms = family.terms(link, y, eta, "expected")
+            assert terms.curvature is not None
+            curvature = np.maximum(terms.curvature, 1e-200)
+            working = track._replace(y=eta - offset + terms.score / curvature, weights=track.weights * curvature)
+        else:
+            working, gain = _propagated(track, working, offset, family, eta, leverages, pace)
         if searching:
             start = first_guess(working, given, 1e-30) if done in (0, 2) else variances
             tolerance = (1e-6 + 1e-9 * len(y)) * (1e4 if done < 3 else 1)
-            variances, residuals, converged = search(
+            variances, smoothed, converged = search(
                 working, start, np.isnan(given), tolerance, _WIDEST if shares else np.inf
             )
         else:
-            residuals = Kalman(working, variances[:-1], variances[-1]).smooth().residuals
-        move = working.y - residuals + offset - eta
+            smoothed = Kalman(working, variances[:-1], variances[-1]).smooth()
+        move = working.y - smoothed.residuals + offset - eta
         after = eta + np.clip(move, -_LONGEST, _LONGEST)
         after = np.clip(after, -_FARTHEST, _FARTHEST) if shares else np.maximum(after, after.max() - 10 * _FARTHEST)
-        change, eta = working.weights @ (after - eta) ** 2 / variances[-1], after
-        if not searching and change < 1e-12:
-            return Approximation(working, variances, family, converged)
+        change = working.weights @ (after - eta) ** 2 / variances[-1]
+        if leverages is not None:  # the rows of a long run of zeros all move at once, and overshoot together
+            swings = working.weights @ ((after - eta) * last) < -0.5 * working.weights @ last**2
+            pace, last = max(pace * 0.6, 0.1) if swings else pace, after - eta
+        eta = after
+        propagates = family.fixed_dispersion and variances[:-1].any() and not (finds_theta and searching)
+        if not propagates:
+            leverages, gain = None, 0.0
+        elif leverages is not None:
+            leverages = smoothed.leverages
+        elif change < 1 + 0.01 * len(y):
+            leverages, change = smoothed.leverages, max(change, 1 + 1e-5 * len(y))
+        if not searching and change < 1e-12 + (1e-13 * len(y) if propagates else 0):
+            return Approximation(working, variances, family, converged, gain)
         if finds_theta and searching:
             assert isinstance(family, NegativeBinomial)
             change += len(y) * np.log(variances[-1]) ** 2 * bool(done < 3 or family.alpha)
@@ -76,7 +102,29 @@ def for_family(track: Track, offset: Floats, family: Family, link: Link, given: 
             variances = np.append(variances[:-1], 1.0)
         if searching and ((done > 2 and change < 1e-3 + 1e-6 * len(y)) or done == _SEARCHED_ROUNDS):
             searching, converged = False, converged and bool(change < 1)
-    return Approximation(working, variances, family, False)
+    return Approximation(working, variances, family, False, gain)
+
+
+def _propagated(
+    track: Track, working: Track, offset: Floats, family: Family, eta: Floats, leverages: Floats, pace: float
+) -> tuple[Track, float]:
+    """Only the variance that the walks add is averaged over, so that a vanishing drift leaves maximum likelihood."""
+    import_aside("regressa.drift.site_loops", "the smoother")
+    from regressa.drift.site_loops import match
+
+    x, curvatures = track.x, working.weights.copy()
+    runs = [slice(start, start + _RUN) for start in range(0, len(eta), _RUN)]
+    gram = sum(x[run].T * curvatures[run] @ x[run] for run in runs)
+    sizes = np.sqrt(np.diagonal(gram))
+    inverse = np.linalg.pinv(gram / sizes / sizes[:, None], hermitian=True) / sizes / sizes[:, None]
+    fixed = np.concatenate([np.einsum("ij,ij->i", x[run] @ inverse, x[run]) for run in runs]) * curvatures
+    variances = np.minimum((leverages - fixed) / (curvatures + _SLIGHT), _VAGUEST)
+    scores = curvatures * (working.y + offset - eta)
+    before = scores.copy()
+    gain = match(*kind_of(family), track.y, track.weights, eta, variances, scores, curvatures)
+    if pace < 1:
+        scores, curvatures = before + pace * (scores - before), working.weights + pace * (curvatures - working.weights)
+    return track._replace(y=eta - offset + scores / curvatures, weights=curvatures), gain
 
 
 def _rescaled(family: NegativeBinomial, mean: Floats, dispersion: float) -> NegativeBinomial:

@@ -73,16 +73,16 @@ class Kalman:
         self.volume = self.log_determinant + rows * np.log(noise) + float(np.log(pivots).sum())
 
     def smooth(self) -> "Kalman":
-        """The pass back, which finishes the paths and gives the residuals and the likelihood's slopes."""
+        """The pass back, which finishes the paths and gives the residuals, leverages and the likelihood's slopes."""
         from regressa.drift.kalman_loops import backward
 
         track, size = self.track, len(self.drift)
         inverse = np.linalg.inv(self._triangle[:, :size])
         start = inverse @ self._triangle[:, size], inverse / np.sqrt(self._pivots)
         state, sums = (np.zeros(size), *np.zeros((2, size, size))), np.zeros((2, size))
-        self.residuals = np.empty(len(track.y))
+        self.residuals, self.leverages = np.empty((2, len(track.y)))
         given: Any = self._memory, track.bounds, track.x, self._noise, *self._rows, *start, *state
-        results: Any = sums, self.residuals, *self.paths[:2], self._carries
+        results: Any = sums, self.residuals, self.leverages, *self.paths[:2], self._carries
         for first, last in track.runs(self._work, reverse=True):
             backward(first, last, *given, *results)
         self.scores, self.expected = sums

@@ -150,11 +150,11 @@ def forward(
             filtered[step, size + j] += variance
 
 
-@compiled(f"i8, i8, i8, {_I}, {_M}, {_V}, {_M}, {_M}, {_V}, {_M}, {_V}, {_M}, {_M}, {_M}, {_V}, {_M}, {_M}, {_M}")
+@compiled(f"i8, i8, i8, {_I}, {_M}, {_V}, {_M}, {_M}, {_V}, {_M}, {_V}, {_M}, {_M}, {_M}, {_V}, {_V}, {_M}, {_M}, {_M}")
 def backward(
     first: int, last: int, memory: int, bounds: Any, x: Any, noise: Any, gains: Any, equations: Any,
     start: Any, root: Any, score: Any, information: Any, shared: Any,
-    sums: Any, residuals: Any, means: Any, spreads: Any, carries: Any,
+    sums: Any, residuals: Any, leverages: Any, means: Any, spreads: Any, carries: Any,
 ) -> None:  # fmt: skip
     """Turns filtered `means` and `spreads` into smoothed ones. The start's covariance is `root @ root.T`.
 
@@ -192,12 +192,13 @@ def backward(
                         spreads[step, at] += _dot(carry, j, carry, k)
                     at += 1
         for i in range(bounds[step + 1] - 1, bounds[step] - 1, -1):
-            error, weight = gains[i, size], gains[i, size + 1]
+            error, weight, of_start = gains[i, size], gains[i, size + 1], 0.0
             if remembers:
                 _combine(equations, i, root, row)
                 _combine(gains, i, shared, pull)
                 for j in range(size):
                     error -= equations[i, j] * start[j]
+                    of_start += (weight * row[j] - pull[j]) ** 2
                     own = x[i, j]
                     if own != 0:
                         for k in range(size):
@@ -207,7 +208,7 @@ def backward(
             for j in range(size):
                 error -= gains[i, j] * score[j]
                 weight += pull[j] * gains[i, j]
-            residuals[i] = error * noise[i]
+            residuals[i], leverages[i] = error * noise[i], 1 - (weight - of_start) * noise[i]
             for j in range(size):
                 score[j] += x[i, j] * error
                 row[j] = 0.5 * weight * x[i, j] - pull[j]

@@ -13,7 +13,7 @@ _PULL = 8.0
 
 
 @helper
-def _log_density(kind: int, shape: float, y: float, eta: float) -> Any:
+def log_density(kind: int, shape: float, y: float, eta: float) -> Any:
     """At weight one, apart from what does not depend on eta."""
     if kind == _NORMAL:
         return -0.5 * (y - eta) ** 2
@@ -29,7 +29,7 @@ def _log_density(kind: int, shape: float, y: float, eta: float) -> Any:
 
 
 @helper
-def _slopes(kind: int, shape: float, y: float, eta: float) -> tuple[float, float]:
+def slopes(kind: int, shape: float, y: float, eta: float) -> tuple[float, float]:
     """The log density's slope, and a positive curvature."""
     if kind == _NORMAL:
         return y - eta, 1.0
@@ -49,7 +49,7 @@ def _matched(kind: int, shape: float, y: float, weight: float, eta: float, prior
     """How far a row moves a normal linear predictor, and its variance then, by quadrature about the mode."""
     mode, variance, reach = 0.0, prior, 2.0
     for _ in range(200):
-        slope, curvature = _slopes(kind, shape, y, eta + mode)
+        slope, curvature = slopes(kind, shape, y, eta + mode)
         variance = 1 / (weight * curvature + 1 / prior)
         move = (weight * slope - mode / prior) * variance
         if kind == _NORMAL:
@@ -58,11 +58,11 @@ def _matched(kind: int, shape: float, y: float, weight: float, eta: float, prior
         reach *= 0.97  # so that it cannot swing for ever
         if move * move < 1e-4 * variance:
             break
-    peak = weight * _log_density(kind, shape, y, eta + mode) - 0.5 * mode * mode / prior
+    peak = weight * log_density(kind, shape, y, eta + mode) - 0.5 * mode * mode / prior
     total = first = second = 0.0
     for k in range(len(_NODES)):
         gap = _NODES[k] * np.sqrt(variance)
-        height = weight * _log_density(kind, shape, y, eta + mode + gap) - 0.5 * (mode + gap) ** 2 / prior
+        height = weight * log_density(kind, shape, y, eta + mode + gap) - 0.5 * (mode + gap) ** 2 / prior
         mass = _MASSES[k] * np.exp(min(height - peak + 0.5 * _NODES[k] ** 2, 50.0))
         if mass > 0:
             total, first, second = total + mass, first + mass * gap, second + mass * gap * gap
@@ -155,7 +155,7 @@ def advance(
                 before = values[n] - centre
                 after = (before + own * slope) * damping + deviation * draws[n]
                 log = (slope - 0.5 * bend * before) * before * damping - (slope - 0.5 * bend * after) * after
-                log += precision * _log_density(kind, shape, response, eta + after)
+                log += precision * log_density(kind, shape, response, eta + after)
                 logs[n] = log if log == log and weights[n] > 0 else -np.inf
                 highest = max(highest, logs[n])
                 values[n] = (after - before) * inverse

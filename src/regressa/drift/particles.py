@@ -40,7 +40,7 @@ def filter_particles(
     random, (mean, deviation) = np.random.default_rng(seed), prior
     normals = random.standard_normal(_POOL + 4 * count)
     normals = (normals - normals.mean()) / normals.std()
-    rows = track.bounds, track.x, track.y, track.weights / variances[-1], offset, *_kind(family)
+    rows = track.bounds, track.x, track.y, track.weights / variances[-1], offset, *kind_of(family)
     draws = normals, random.random((len(track.y), 2))
     guide = mean.copy(), np.diag(deviation**2)
     particles = np.repeat(mean[:, None], count, axis=1), np.full(count, 1 / count), guide[1].copy()
@@ -51,7 +51,7 @@ def filter_particles(
     return filtered, effective
 
 
-def _kind(family: Family) -> tuple[int, float]:
+def kind_of(family: Family) -> tuple[int, float]:
     if family.name == "gaussian":
         return 0, 0.0
     if family.mean_range == (0, 1):

@@ -16,7 +16,7 @@ _FAINT = 0.03  # a walk this small spends a ten-thousandth of a degree of freedo
 
 class Found(NamedTuple):
     variances: Floats  # of each coefficient's steps, and last of the noise
-    residuals: Floats
+    smoothed: Kalman
     converged: bool
 
 
@@ -27,7 +27,7 @@ class _Point(NamedTuple):
     curvature: Floats
     pressure: Floats  # the loss's fall for each unit of variance
     variances: Floats
-    residuals: Floats
+    smoothed: Kalman
 
 
 def first_guess(track: Track, given: Floats, least_noise: float) -> Floats:
@@ -70,7 +70,7 @@ def search(track: Track, start: Floats, free: Mask, tolerance: float, most: floa
         curvature = (seen + expected) * units * np.cosh(at) ** 2 * np.append(np.full(len(drift), 0.5), 1)
         slope = np.where((at >= top) & (pressure > 0), 0.0, -pressure * np.sinh(2 * at))
         loss = (found.volume + found.squares) / 2
-        return _Point(at, loss, slope, curvature + 1e-8, pressure, variances, found.residuals)
+        return _Point(at, loss, slope, curvature + 1e-8, pressure, variances, found)
 
     here, converged, revivals = point(np.minimum(np.arcsinh(np.sqrt(start / units)), top)), False, 2
     history: list[tuple[Floats, Floats]] = []
@@ -103,7 +103,7 @@ def search(track: Track, start: Floats, free: Mask, tolerance: float, most: floa
     faint = free & ((here.at < _FAINT) | ((here.at < 0.3) & (here.pressure < 0) & (here.at**2 * -here.pressure < 1e-3)))
     faint |= free & (here.curvature < 1e-7)  # no two steps tell of it
     faint[-1] = False
-    return Found(np.where(faint, 0.0, here.variances), here.residuals, converged)
+    return Found(np.where(faint, 0.0, here.variances), here.smoothed, converged)
 
 
 def _direction(here: _Point, history: list[tuple[Floats, Floats]]) -> Floats:

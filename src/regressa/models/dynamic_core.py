@@ -234,4 +234,4 @@ def _likelihood(
     prior = weights if series.trials is None else weights / series.trials
     observed: Any = _Observed(series.y, series.trials, prior, None, weights)
     excess = np.sum(family.loglik_excess(observed, noise, link, lambda: eta))
-    return deviance, float(excess - (penalised / noise + kalman.log_determinant) / 2)
+    return deviance, float(excess + found.gain - (penalised / noise + kalman.log_determinant) / 2)

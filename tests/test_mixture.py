@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import regressa as rg
+from regressa.cli import main
 
 ANSWERS = json.loads((Path(__file__).parent / "answers" / "regimes.json").read_text())
 ROWS = pd.DataFrame(ANSWERS["rows"])
@@ -144,7 +145,7 @@ def test_counts_that_are_always_zero_have_an_infinite_coefficient():
         ("y ~ x", {"family": "gamma"}, "family must be"),
         ("y ~ x", {"family": "poisson"}, "zero or more"),
         ("y ~ x", {"components": 0}, "components must be"),
-        ("y ~ x", {"start": [1, 2]}, "start must be"),
+        ("y ~ x", {"start": {"slope": 1}}, "start must be"),
         ("y ~ x", {"start": {"coef": [1, 2]}}, "shape"),
         ("y ~ x | state", {}, "absorbs no"),
         ("I(2 * x) ~ x", {}, "exactly"),
@@ -172,3 +173,55 @@ def test_single_trials_never_give_a_separated_component():
     assert rg.mixture("y ~ x", rows, family="binomial", starts=3).components == 1
     with pytest.raises(rg.RegressaError, match="collapses"):
         rg.mixture("y ~ x", rows, family="binomial", start={"coef": [[-30, 20], [1.7, -0.7]]})
+
+
+@pytest.mark.parametrize("model", [rg.mixture, rg.hmm])
+@pytest.mark.parametrize(("sigma", "unit"), [(0.5, 1), (0.5, 1e-9), (0.02, 1e9)])
+def test_a_point_mass_is_one_component(model, sigma, unit):
+    random = np.random.default_rng(0)
+    x, zero = random.uniform(0, 4, 600), random.random(600) < 0.3
+    fit = model("y ~ x", {"x": x, "y": unit * np.where(zero, 0, 3 + x + random.normal(0, sigma, 600))})
+    assert_allclose(fit.shares, [zero.mean(), 1 - zero.mean()], atol=0.002)
+    assert fit.sigmas[1] / unit == pytest.approx(sigma, rel=0.1)
+    assert fit.sigmas[0] / unit > sigma / 10
+    assert np.isfinite(fit.se).all()
+    assert (np.diff(fit.history) >= 0).all()
+    assert "held above zero" in repr(fit.summary())
+
+
+def test_few_rows_get_enough_starts():
+    rows = two_lines(50)
+    thorough = rg.mixture("y ~ x", rows, components=3, starts=200, seed=1)
+    assert rg.mixture("y ~ x", rows, components=3).loglik >= thorough.loglik - 1e-6
+
+
+def test_a_handful_of_rows_is_one_population():
+    for seed in range(20):
+        x, y = np.random.default_rng(seed).normal(size=(2, 12))
+        assert rg.mixture("y ~ x", {"x": x, "y": y}).components == 1
+
+
+def test_components_that_always_separate_are_fitted():
+    x = np.arange(40.0)
+    fit = rg.mixture("y ~ x", {"x": x, "y": 1.0 * (x > 20)}, components=2, family="binomial", starts=2)
+    assert_allclose(fit.predict(), x > 20, atol=1e-6)
+
+
+def test_a_long_crawl_among_equal_fits_ends():
+    x, y = np.random.default_rng(0).normal(size=(2, 100_000))
+    fit = rg.mixture("y ~ x", {"x": x, "y": y}, components=3)
+    assert fit.converged
+    assert len(fit.history) < 1000
+    assert fit.loglik > rg.lm("y ~ x", {"x": x, "y": y}).loglik
+
+
+@pytest.mark.parametrize(("model", "noun"), [("mixture", "component"), ("hmm", "state")])
+def test_the_command_line_starts_and_predicts_by_component(model, noun, tmp_path):
+    data, saved, output = (str(tmp_path / name) for name in ("data.csv", "fit.model", "out.csv"))
+    (rows := two_lines()[["x", "y"]]).to_csv(data, index=False)
+    assert (
+        main(["fit", data, "y ~ x", "--model", model, f"--{noun}s", "2", "--start", "0,1,2,-1", "--save", saved]) == 0
+    )
+    assert main(["predict", saved, data, f"--{noun}", "2", "--output", output]) == 0
+    intercept, slope = np.asarray(rg.load(saved).coef)[2:]
+    assert_allclose(pd.read_csv(output).iloc[:, -1], intercept + slope * rows["x"])

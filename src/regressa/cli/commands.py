@@ -25,8 +25,10 @@ from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.glm_fit import GlmFit
+from regressa.models.hmm_fit import HmmFit
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.mixed_fit import MixedFit
+from regressa.models.mixture import MixtureFit
 from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
@@ -38,6 +40,8 @@ PREDICTS = (
     MixedFit.predict,
     QuantilesFit.predict,
     BayesFit.predict,
+    MixtureFit.predict,
+    HmmFit.predict,
 )
 
 

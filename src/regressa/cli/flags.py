@@ -17,10 +17,11 @@ _OF_SEVERAL = {
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
     "penalty": "The penalty's size: glmnet's lambda for elastic_net, a ridge for rbf, a prior precision for networks.",
     "rule": "Choose the model of least held-out error, or the simplest within one standard error of that.",
-    "components": "The number of components in a mixture. For gmm, BIC chooses it if it is left out.",
+    "components": "The number of components in a mixture. For gmm and mixture, BIC chooses it if it is left out.",
     "start": (
         "First values: for glm, the coefficients in order, as 0,1.5; for nls, by name, as a=1,b=0.5; "
-        "for gmm, the means of one component after another, as 2,54,4.3,80."
+        "for gmm, the means of one component after another, as 2,54,4.3,80; for mixture and hmm, their "
+        "coefficients likewise, with --components or --states."
     ),
     "seed": "Fixes whatever a model draws at random, such as its folds or the order of its rows.",
 }

@@ -22,6 +22,8 @@ _MOST_STEPS, _ROUGH_STEPS, _SHORT_STEPS = 5000, 200, 20
 _SAMPLE_ROWS, _ROWS_PER_PARAMETER = 4000, 10
 _FINALISTS = 3
 _PATIENCE = 3  # numbers of components in a row that do not lower BIC
+_RIDGE, _RIDGE_STEPS = 1e-7, 100  # so small a gain in so many steps leaves only a crawl among equally good fits
+_LONG_RUN = 2e7  # rows read; until then even a crawl is cheap to finish
 _HOPE = 30  # a run is given up if this many more cycles like its last would not reach the goal
 
 
@@ -167,6 +169,9 @@ def _ascend(
                 break
             length /= 4
             longest = max(length, 4.0)
+        long = len(history) > _RIDGE_STEPS and taken * problem.rows > _LONG_RUN
+        if long and loglik - history[-_RIDGE_STEPS] <= _RIDGE * problem.observations:
+            return Run(here, tuple(history), True), here
         gain = loglik - before
         calm = calm + 1 if gain <= enough or loglik + _HOPE * gain < goal else 0
         if calm >= 3 or taken >= steps:
@@ -186,6 +191,16 @@ def best(
         if run:
             return run
     return None
+
+
+def searched_further(
+    problem: Problem[Parameters], found: Solution[Parameters], starts: int, seed: int
+) -> Solution[Parameters]:
+    """With more starts for the number that BIC chose."""
+    run = best(problem, found.components, starts, seed) if found.components > 1 else None
+    if run is None or run.loglik <= found.run.loglik + _rough(problem) * problem.observations:
+        return found
+    return Solution(run, found.components, found.bics | {found.components: bic(problem, found.components, run.loglik)})
 
 
 def bic(problem: Problem[Parameters], components: int, loglik: float) -> float:
@@ -219,11 +234,13 @@ def _candidates(
         runs.sort(key=lambda run: -run.loglik)
         while runs:
             finalists: list[Run[Parameters]] = []
-            while runs and len(finalists) < _FINALISTS:
+            while runs and len(finalists) < _FINALISTS * max(starts // (2 * STARTS), 1):
                 run, goal = runs.pop(0), max((each.loglik for each in finalists), default=-math.inf)
                 if longer := run if run.converged else resume(small, run, _ROUGH, _ROUGH_STEPS, goal):
                     finalists.append(longer)
             yield from sorted(finalists, key=lambda run: -run.loglik)
+        if small is problem and starts >= 3 * STARTS:
+            return
 
 
 def _choose(problem: Problem[Parameters], starts: int, seed: int, noun: str, most: int) -> Solution[Parameters]:

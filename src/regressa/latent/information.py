@@ -56,7 +56,7 @@ def uncertainty(
             complete[at.stop, at.stop] = 2 * sums.squares[k] / sigma**2
     if own.gaussian:
         spreads = unit[rank : components * width : width]
-        free.append(spreads.sum(axis=0, keepdims=True) if own.shared else spreads)
+        free.append(spreads.sum(axis=0, keepdims=True) if own.shared else spreads[lines.sigmas > own.held])
     for row, (p, count) in enumerate(zip(chances, counts, strict=True)):
         at = slice(components * (width + row), components * (width + row + 1))
         complete[at, at] = count.sum() * (np.diag(p) - np.outer(p, p))

@@ -57,6 +57,8 @@ class Regressions:
     unit: float = 1.0
     weight: float = 1.0  # the mean precision, by which a Gaussian response's precisions are divided
     floor: float = _LEAST_SIGMA
+    separable: bool = False  # whether a binomial component may separate, which leaves the likelihood bounded
+    held: float = 0.0  # no sigma is made smaller
 
     @staticmethod
     def of(rows: Observed, family: Family) -> "Regressions":
@@ -138,7 +140,7 @@ class Regressions:
         fall = np.vecdot(step, 2 * sums.score - (sums.gram @ step[..., None])[..., 0])
         squares = np.maximum(sums.squares - fall, 1e-14 * sums.squares)
         variances = np.full(len(step), squares.sum() / sums.counted.sum()) if self.shared else squares / sums.counted
-        return Lines(lines.coefficients + step, np.sqrt(variances))
+        return Lines(lines.coefficients + step, np.maximum(np.sqrt(variances), self.held))
 
     def fitted(self, lines: Lines, memberships: Floats, steps: int) -> Lines:
         """To memberships that stay as they are."""
@@ -174,7 +176,7 @@ class Regressions:
         own_spread = self.gaussian and not self.shared and len(count) > 1
         if not (count.min() >= (self.rank + 1.5 if own_spread else 0.5) and sigmas.min() > self.floor):
             return True
-        if self.family.name == "binomial":
+        if self.family.name == "binomial" and not self.separable:
             trials, successes, variance, certain = sums.outcomes
             sharp = variance < _SEPARATED * successes * (1 - successes / trials)
             sharp |= (certain > 0.8 * trials) & (certain / trials > 0.1 + (certain / trials).min())  # rows may tie

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.latent.em import STARTS
 from regressa.latent.regressions import Lines, Regressions
 
 _NEWTON_STEPS = 4
@@ -28,6 +29,9 @@ class Seeds:
             residuals = self._residuals(self._pooled)[0]
             ranks = np.argsort(np.argsort(abs(residuals - np.median(residuals)) if turn else residuals, kind="stable"))
             lines = self._fitted(np.arange(components)[:, None] == ranks * components // len(ranks))
+        elif turn >= STARTS and turn % 3 == 0:  # these begin together, and so find components that overlap
+            labels = random.integers(components, size=len(self.regressions.rows))
+            lines = self._fitted(np.arange(components)[:, None] == labels)
         else:
             lines = self._scattered(components, random, self.in_time and turn % 2 == 0)
         return lines if np.isfinite(lines.coefficients).all() and lines.sigmas.min() > 0 else None
@@ -45,7 +49,7 @@ class Seeds:
             squares = self._residuals(line)[0] ** 2
             misfit = np.minimum(misfit, squares) if len(found) > 1 else squares
         spread = 1.5 * np.sqrt(np.quantile(misfit, 0.6) or misfit.mean()) if own.gaussian else 1.0
-        return Lines(np.concatenate([line.coefficients for line in found]), np.full(components, spread))
+        return Lines(np.concatenate([line.coefficients for line in found]), np.full(components, max(spread, own.held)))
 
     def _fitted(self, chosen: Floats) -> Lines:
         """The other rows count a little, which keeps every coefficient finite."""

@@ -1,14 +1,13 @@
 """Markov-switching regression."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
-from regressa.latent import em
-from regressa.latent.regressions import Lines, Regressions
+from regressa.latent.regressions import Lines
 from regressa.latent.switching import Chain, Switching
 from regressa.models.hmm_fit import HmmFit, in_order
 from regressa.models.regimes import Search, Variance, regimes_of
@@ -26,8 +25,8 @@ def hmm(
     time: PerRow = None,
     sequence: PerRow = None,
     variance: Variance | None = None,
-    starts: int = em.STARTS,
-    start: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    start: Mapping[str, Any] | Sequence[Any] | None = None,
     weights: PerRow = None,
     offset: PerRow = None,
     seed: int = 0,
@@ -42,7 +41,7 @@ def hmm(
         time: A column of numbers or dates that orders the rows; by default they are in order.
         sequence: A column that tells independent series apart.
         variance: Whether Gaussian components or states each have their own; by default so, unless those collapse.
-        starts: How many starting values EM tries.
+        starts: How many starting values EM tries; by default 10, and up to 80 on few rows.
         start: The one starting value to use: coef, with a row for each state, and optionally sigmas and transition.
         weights: Precisions, trials or exposures, as the family has them: a column or an expression.
         offset: A known part of every state's linear predictor: a column or an expression.
@@ -60,7 +59,7 @@ def hmm(
         even = np.full(count := len(lines.sigmas), 1 / count)
         return Chain(lines, search.chances("transition", (np.eye(count) + even) / 2), search.chances("initial", even))
 
-    problem, solution = search.run(Regressions.of(rows, search.family), lambda own: Switching(own, steps, fresh), begin)
+    problem, solution = search.run(rows, lambda own: Switching(own, steps, fresh), begin)
     best, found = problem.finished(solution.run.parameters)
     jobs: list[Callable[[], Any]] = [lambda: problem.uncertainty(best, found), lambda: problem.path(best)]
     doubt, path = ordered_map(lambda job: job(), jobs)

@@ -1,6 +1,6 @@
 """A mixture of regressions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -13,10 +13,9 @@ from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Summary
 from regressa.errors import DataError, FormulaError
-from regressa.latent import em
 from regressa.latent.blending import Blend, Blending
 from regressa.latent.observed import Observed
-from regressa.latent.regressions import Lines, Regressions
+from regressa.latent.regressions import Lines
 from regressa.models.regime_fit import RegimeFit
 from regressa.models.regimes import Search, Variance, regimes_of
 from regressa.models.storage import saveable
@@ -102,8 +101,8 @@ def mixture(
     components: int | None = None,
     family: str = "gaussian",
     variance: Variance | None = None,
-    starts: int = em.STARTS,
-    start: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    start: Mapping[str, Any] | Sequence[Any] | None = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
     offset: PerRow = None,
@@ -117,7 +116,7 @@ def mixture(
         components: The number of components; by default BIC chooses.
         family: The response's distribution: gaussian, binomial or poisson.
         variance: Whether Gaussian components or states each have their own; by default so, unless those collapse.
-        starts: How many starting values EM tries.
+        starts: How many starting values EM tries; by default 10, and up to 80 on few rows.
         start: The one starting value to use: coef, with a row for each component, and optionally sigmas and shares.
         weights: Precisions, trials or exposures, as the family has them: a column or an expression.
         freq_weights: How many rows each row stands for: a column or an expression.
@@ -143,7 +142,7 @@ def mixture(
     def begin(lines: Lines) -> Blend:
         return Blend(lines, search.chances("shares", np.full(count, 1 / count)))
 
-    problem, solution = search.run(Regressions.of(rows, search.family), Blending, begin)
+    problem, solution = search.run(rows, Blending, begin)
     best, free = problem.ordered(solution.run.parameters), problem.free(solution.components)
     regimes = regimes_of(problem.regressions, best.lines, problem.uncertainty(best), probes, solution, free)
     return MixtureFit(tiles.design, origin, search.family, regimes, best.shares, single, _source=kept)

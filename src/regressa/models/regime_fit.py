@@ -232,6 +232,7 @@ class RegimeFit(Fit):
             return listing(name for name, each in zip(self._names, chosen, strict=True) if each)
 
         few = listing(str(k + 1) for k in np.flatnonzero(self._shares * self.nobs < self._design.size + 1.5))
+        held = listing(str(k + 1) for k in np.flatnonzero(found.held))
         levels = response.levels if (response := self._design.response) and response.factor else ("",)
         notes: dict[str, object] = {
             f"The model is of the probability of '{levels[-1]}'.": len(levels) > 1,
@@ -239,6 +240,7 @@ class RegimeFit(Fit):
                 not found.converged
             ),
             f"The {noun}s share one sigma.": found.shared,
+            f"Equal responses make up {noun} {held}, whose sigma is held above zero.": held,
             f"Only a few rows, which may be outliers, make up {noun} {few}.": few and len(self._shares) > 1,
         }
         for text, names in (
@@ -252,6 +254,10 @@ class RegimeFit(Fit):
     def _verify(self) -> None:
         found, shape = self._regimes, (len(self._shares), self._design.size)
         whole = found.working.shape == found.marks.shape == found.vague.shape == found.root.shape[:2] == shape
-        if not (whole and found.sigmas.shape == self._shares.shape and found.probes.shape[1:] == shape[1:]):
+        if not (
+            whole
+            and found.sigmas.shape == found.held.shape == self._shares.shape
+            and found.probes.shape[1:] == shape[1:]
+        ):
             raise ValueError("the coefficients do not fit the terms")
         super()._verify()

@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.design.tiles import Tiles
 from regressa.errors import ConvergenceError, DataError, OptionError, listing
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES, family_of
 from regressa.latent import em
 from regressa.latent.information import Uncertainty
+from regressa.latent.masses import point_masses
 from regressa.latent.observed import Observed
 from regressa.latent.regressions import Lines, Regressions, as_chances
 from regressa.models.response import check_response
@@ -28,6 +29,7 @@ Problem = TypeVar("Problem", bound=em.Problem[Any])
 
 MOST, MOST_CHOSEN, MOST_COEFFICIENTS = 20, 10, 2000
 _FAMILIES = ("gaussian", "binomial", "poisson")
+_MOST_STARTS, _START_ROWS = 80, 40_000  # few rows have many local maxima, and cheap steps
 _INVOLVED = 0.01  # a coefficient's share in a direction that has no estimate
 
 
@@ -46,6 +48,7 @@ class Regimes(NamedTuple):
     history: Floats
     converged: bool
     bics: Floats  # of 1, 2, ... components
+    held: Mask  # the sigmas that would otherwise be zero
 
 
 class Search(NamedTuple):
@@ -53,13 +56,19 @@ class Search(NamedTuple):
     components: int | None
     family: Family
     variance: Variance | None
-    starts: int
+    starts: int | None
     start: Mapping[str, Floats] | None
     seed: int
 
     @staticmethod
     def of(
-        noun: str, components: int | None, family: str, variance: Variance | None, starts: int, start: Any, seed: int
+        noun: str,
+        components: int | None,
+        family: str,
+        variance: Variance | None,
+        starts: int | None,
+        start: Any,
+        seed: int,
     ) -> "Search":
         known = family_of(family)
         if known.name not in _FAMILIES or type(known) is not type(FAMILIES[known.name]):
@@ -72,7 +81,8 @@ class Search(NamedTuple):
             components = len(start["coef"]) if components is None else components
         if components is not None:
             require_count(noun, components, 1, MOST)
-        require_count("starts", starts, 1, 10_000)
+        if starts is not None:
+            require_count("starts", starts, 1, 10_000)
         require_count("seed", seed, 0)
         return Search(noun, components, known, variance, starts, start, seed)
 
@@ -93,25 +103,39 @@ class Search(NamedTuple):
         return Observed.of(tiles, axes), rank.probes
 
     def run(
-        self, own: Regressions, pose: Callable[[Regressions], Problem], begin: Callable[[Lines], Any]
+        self, rows: Observed, pose: Callable[[Regressions], Problem], begin: Callable[[Lines], Any]
     ) -> tuple[Problem, em.Solution[Any]]:
         """Where separate variances collapse, as they do on an outlier, a shared one is tried."""
+        own = Regressions.of(rows, self.family)
+        many = self.starts or min(max(int(_START_ROWS / len(rows)), em.STARTS), _MOST_STARTS)
         most = min(MOST_CHOSEN, MOST_COEFFICIENTS // max(own.rank, 1))
 
-        def solved(shared: bool) -> tuple[Problem, em.Solution[Any]]:
-            problem = pose(replace(own, shared=shared))
+        def solved(shared: bool, held: float = 0.0, separable: bool = False) -> tuple[Problem, em.Solution[Any]]:
+            problem = pose(replace(own, shared=shared, held=held, separable=separable))
             if (count := self.components) and count > 1 and problem.free(count) >= problem.observations:
                 raise DataError(
                     f"{count} {self.noun} have {problem.free(count):,} parameters, too many for "
                     f"{problem.observations:,.0f} observations. Ask for fewer, or use fewer terms."
                 )
             start = None if self.start is None else begin(self._lines(own, shared))
-            return problem, em.solve(
-                problem, count, starts=self.starts, start=start, seed=self.seed, noun=self.noun, most=most
-            )
+            starts = many if count else self.starts or em.STARTS
+            # On a handful of rows, some always line up well enough to pay BIC's price.
+            limit = sum(2 * problem.free(k) <= problem.observations for k in range(2, most + 1)) + 1
+            found = em.solve(problem, count, starts=starts, start=start, seed=self.seed, noun=self.noun, most=limit)
+            return problem, em.searched_further(problem, found, many, self.seed) if many > starts else found
 
+        if self.family.name == "binomial" and self.components and not self.start:
+            with suppress(ConvergenceError):
+                return solved(False)
+            return solved(False, separable=True)
         if self.variance or self.start or not own.gaussian or self.components == 1:
             return solved(self.variance == "shared")
+        if masses := point_masses(rows):
+            with suppress(ConvergenceError):
+                for held in masses.widths / own.unit:
+                    found = solved(False, held)
+                    if (found[1].run.parameters.lines.sigmas <= held).sum() <= masses.number:
+                        return found
         try:
             found = solved(False)
         except ConvergenceError:
@@ -142,14 +166,15 @@ class Search(NamedTuple):
 
     def _part(self, name: str, shape: tuple[int, ...], default: Floats) -> Floats:
         values = (self.start or {}).get(name, default)
-        if values.shape != shape and (*values.shape, 1) != shape:
+        if values.shape not in (shape, (math.prod(shape),)):
             raise OptionError(f"The start's {name} must have the shape {shape}, by {self.noun}; it has {values.shape}.")
         return values.reshape(shape)
 
 
 def _read_start(start: Any, chances: tuple[str, ...]) -> dict[str, Floats]:
     with suppress(AttributeError, KeyError, TypeError, ValueError):
-        parts = {name: np.array(values, float) for name, values in start.items()}
+        named = start if isinstance(start, Mapping) else {"coef": start}
+        parts = {name: np.array(values, float) for name, values in named.items()}
         known = parts.keys() <= {"coef", "sigmas", *chances}
         if known and parts["coef"].ndim and all(np.isfinite(each).all() for each in parts.values()):
             return parts
@@ -176,5 +201,5 @@ def regimes_of(
         marks[k, involved(doubt.unseen[k]) | (lengths == 0)] = np.nan
         vague[k, (marks[k] != 0) | (np.linalg.norm(reach @ doubt.flat[k], axis=1) > _INVOLVED * lengths)] = np.nan
     run, root, bics = solution.run, own.unit * (axes @ doubt.root), np.array(list(solution.bics.values()), float)
-    history = np.array(run.history)
-    return Regimes(working, sigmas, root, marks, vague, probes, own.shared, free, history, run.converged, bics)
+    history, held = np.array(run.history), lines.sigmas <= own.held
+    return Regimes(working, sigmas, root, marks, vague, probes, own.shared, free, history, run.converged, bics, held)

@@ -298,3 +298,56 @@ def test_the_command_line_fits_and_forecasts(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["coefficients"][1]["drift"] == pytest.approx(0.1)
     assert not main(["compare", old, "y ~ x1", "--models", "lm,dynamic"])
     assert "5 folds in time" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("time", [None, "t"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "gamma"])
+def test_rows_added_one_by_one_need_no_pass_over_the_series(tmp_path, monkeypatch, family, time):
+    data = planted(2040, family, (0.1, 0.05, 0))[0].assign(t=np.arange(2040) // 3, w=1 + np.arange(2040) % 2, z=0.1)
+    data["y"] = data.y.astype(float).mask(data.index.isin([2000, 2011]))
+    options = {"family": family, "time": time, "weights": "w", "offset": "z", "particles": 10}
+    first = rg.dynamic("y ~ x1 + x2", data[:2000], **options)
+    first.save(tmp_path / "model")
+    fit = rg.load(tmp_path / "model")
+    with monkeypatch.context() as patch:
+        patch.delattr("regressa.models.dynamic_fit.learn")
+        for row in range(2000, 2030):
+            fit.add_rows(data[2035:])  # a branch, which must leave no trace
+            fit = fit.add_rows(data[row : row + 1])
+        coef, se, ahead = np.array(fit.coef), np.array(fit.se), fit.predict(data[2030:], interval="confidence")
+    sigma = None if first.family.fixed_dispersion else first.sigma
+    whole = rg.dynamic("y ~ x1 + x2", data[:2030], drift=first.drift, sigma=sigma, **options)
+    close = 1e-9 if family == "gaussian" else 0.02
+    assert_allclose(coef / se, np.array(whole.coef) / se, rtol=0, atol=close)
+    assert_allclose(se, whole.se, rtol=close)
+    expected = whole.predict(data[2030:], interval="confidence")  # its ends take sigma as known
+    assert_allclose(ahead.iloc[:, :2], expected.iloc[:, :2], rtol=close)
+    fit.save(tmp_path / "model")
+    for each in fit, rg.load(tmp_path / "model"):
+        assert_allclose(each.predict(data[:2030])[:2000], whole.predict()[:2000], rtol=1e-6)
+        assert_allclose(paths(each), paths(whole), rtol=1e-5, atol=1e-7)
+        assert_allclose(each.deviance, whole.deviance)
+        assert_array_equal(each.coef, coef)
+    if time:
+        late = rg.dynamic("y ~ x1 + x2", pd.concat([data[:2030], data[5:6]]), drift=first.drift, sigma=sigma, **options)
+        assert_allclose(paths(fit.add_rows(data[5:6])), paths(late), rtol=1e-5, atol=1e-7)
+
+
+def test_an_unknown_response_level_is_refused_with_a_remedy_that_exists():
+    fit = rg.dynamic("y ~ 1", {"y": ["no", "yes", "yes"] * 9}, family="binomial", drift=0.1, particles=10)
+    with pytest.raises(rg.RegressaError, match=r"'maybe'.*remove that row"):
+        fit.add_rows({"y": ["maybe"]})
+
+
+@pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame, lambda rows: pl.DataFrame(rows).to_arrow()])
+@pytest.mark.parametrize("kind", ["int64", "datetime64[ns]"])
+def test_times_that_rounding_would_merge_are_refused(frame, kind):
+    def rows(ticks):
+        return frame({"t": (1_700_000_000 * 10**9 + np.array(ticks)).astype(kind), "y": np.sin(ticks)})
+
+    with pytest.raises(rg.RegressaError, match="Subtract the first time"):
+        rg.dynamic("y ~ 1", rows(range(20)), time="t")
+    fit = rg.dynamic("y ~ 1", rows(np.arange(20) // 2 * 10**6), time="t")
+    assert fit.steps == 10
+    with pytest.raises(rg.RegressaError, match="Subtract the first time"):
+        fit.add_rows(rows([9 * 10**6 + 1]))

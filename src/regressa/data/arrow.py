@@ -39,7 +39,8 @@ def from_arrow(name: str, array: Any) -> Stored:
         kind: Kind = "date" if types.is_date(dtype) else "timestamp" if types.is_timestamp(dtype) else "number"
         ticks = TICKS[dtype.unit] if kind != "date" else 1.0 if dtype.bit_width == 32 else 86_400_000.0
         counts = [chunk.view(f"int{dtype.bit_width}") for chunk in chunks]
-        return Stored(kind, [Converted(chunk, lambda run: _floats(run) / ticks) for chunk in counts])
+        exact = (lambda: np.concatenate(counts)) if kind == "timestamp" and ticks == TICKS["ns"] else None
+        return Stored(kind, [Converted(chunk, lambda run: _floats(run) / ticks) for chunk in counts], exact=exact)
     return from_objects(name, array.to_pylist())
 
 

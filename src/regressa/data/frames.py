@@ -154,8 +154,10 @@ def _from_polars(name: str, series: Any) -> Stored:
     if dtype.is_temporal():
         kind: Kind = "date" if dtype == polars.Date else "timestamp" if dtype == polars.Datetime else "number"
         ticks = 1.0 if kind == "date" else TICKS[getattr(dtype, "time_unit", "ns")]
+        counts = series.to_physical()
+        exact = counts.to_numpy if kind == "timestamp" and ticks == TICKS["ns"] else None
         return Stored(
-            kind, [Converted(piece, lambda run: run / ticks) for piece in _polars_pieces(series.to_physical())]
+            kind, [Converted(piece, lambda run: run / ticks) for piece in _polars_pieces(counts)], exact=exact
         )
     if dtype.is_numeric() or dtype == polars.Null:
         return Stored(

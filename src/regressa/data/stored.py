@@ -51,7 +51,7 @@ class Stored:
     pieces: Sequence[Piece]
     levels: tuple[str, ...] = ()
     finite: bool = False  # known to hold no missing or infinite value
-    exact: Callable[[], Iterable[Any]] | None = None  # the cells of an integer column, which floats may round
+    exact: Callable[[], Iterable[Any]] | None = None  # integers or timestamps' nanoseconds, which floats may round
     spilled: bool = False  # too large to hold, so whatever is derived from it is computed as it is read
     starts: tuple[int, ...] = field(init=False)
 
@@ -144,7 +144,8 @@ def from_array(name: str, values: Array) -> Stored:
             return Stored(
                 "date", [Converted(values, lambda run: (run - np.datetime64(0, "D")) / np.timedelta64(1, "D"))]
             )
-        return Stored("timestamp", [Converted(values, lambda run: _seconds(run - np.datetime64(0, "s")))])
+        exact = (lambda: values.astype(np.int64)) if np.datetime_data(values.dtype)[0] == "ns" else None
+        return Stored("timestamp", [Converted(values, lambda run: _seconds(run - np.datetime64(0, "s")))], exact=exact)
     if letter == "m":
         _seconds(values[:0])  # months and years have no length in seconds, which must show now
         return Stored("number", [Converted(values, _seconds)])

@@ -114,9 +114,14 @@ def _explain(expression: Expression, faulty: Mask, tile: "Tile", tiles: "Tiles")
     where = f"row {batch.row_number(row):,}"
     if variable and values[row] == UNSEEN:
         text = as_text(expression.evaluate(batch, tiles.design.learnt))
+        remedy = (
+            "remove that row"
+            if expression is tiles.design.recipe.response
+            else 'pass unseen="nan" to predict NaN there'
+        )
         raise DataError(
             f"{label} has the level '{text.levels[text.values[row]]}' in {where}, which the training data did not "
-            f'have (its levels: {listing(variable.levels)}). Correct it, or pass unseen="nan" to predict NaN there.'
+            f"have (its levels: {listing(variable.levels)}). Correct it, or {remedy}."
         )
     if expression.column is not None:
         raise DataError(f"{label} is infinite in {where}. Remove that row, or make the value missing.")

@@ -114,7 +114,7 @@ def _propagated(
 
     x, curvatures = track.x, working.weights.copy()
     runs = [slice(start, start + _RUN) for start in range(0, len(eta), _RUN)]
-    gram = sum(x[run].T * curvatures[run] @ x[run] for run in runs)
+    gram = working.gram()
     sizes = np.sqrt(np.diagonal(gram))
     inverse = np.linalg.pinv(gram / sizes / sizes[:, None], hermitian=True) / sizes / sizes[:, None]
     fixed = np.concatenate([np.einsum("ij,ij->i", x[run] @ inverse, x[run]) for run in runs]) * curvatures

@@ -11,7 +11,16 @@ from regressa.arrays import Floats, Integers
 from regressa.threads import import_aside
 
 _WORK_AT_ONCE = 2**25  # between chances for Ctrl-C
+_RUN = 2**14
 _NONE = np.empty((0, 0))
+
+
+class State(NamedTuple):
+    """What the rows so far say of the coefficients; NaN if they do not determine them."""
+
+    mean: Floats
+    covariance: Floats
+    gram: Floats  # the weighted products of those rows' columns
 
 
 class Track(NamedTuple):
@@ -21,14 +30,25 @@ class Track(NamedTuple):
     y: Floats
     weights: Floats
     bounds: Integers
+    start: State | None = None  # at the first step, before its rows; by default nothing is known
 
     @property
     def steps(self) -> int:
         return len(self.bounds) - 1
 
+    def gram(self) -> Floats:
+        """With that of the rows before its start."""
+        total = self.start.gram if self.start else np.zeros((self.x.shape[1],) * 2)
+        for first in range(0, len(self.y), _RUN):
+            x = self.x[first : first + _RUN]
+            total = total + x.T * self.weights[first : first + _RUN] @ x
+        return total
+
     def runs(self, work: float, *, reverse: bool = False) -> Iterator[tuple[int, int]]:
         """Runs of steps, given the work of one row or step."""
         done = (self.bounds + np.arange(self.steps + 1)) * work
+        if done[-1] <= _WORK_AT_ONCE:
+            return iter([(0, self.steps)])
         cuts = np.unique([*np.searchsorted(done, np.arange(0, done[-1], _WORK_AT_ONCE)), self.steps]).tolist()
         runs = list(pairwise(cuts))
         return progress.track(runs[::-1] if reverse else runs, len(runs), "pass")
@@ -55,12 +75,16 @@ class Kalman:
         from regressa.drift.kalman_loops import forward
 
         (rows, size), steps = track.x.shape, 0 if lead is None else track.steps
-        self.track, self.drift, self._noise = track, drift, noise / track.weights
+        self.track, self.drift, self.noise, self._noise = track, drift, noise, noise / track.weights
         self._rows = (np.empty((rows, size + 2)), np.empty((rows, size))) if back else (_NONE, _NONE)
         self.paths = Paths(*(np.empty((steps, width)) for width in (size, size * (size + 1) // 2, 2 * size)))
         self._carries = np.empty((steps, size * size))
         pivots, triangle, sums = np.zeros(size), np.eye(size, size + 1), np.zeros(3)
         state = np.zeros(size), np.zeros((size, size)), np.eye(size), pivots, triangle, sums
+        if track.start:  # the loop adds the drift at every step, the first too
+            state[0][:], state[1][:], state[2][:] = track.start.mean, track.start.covariance - np.diag(drift), 0
+            pivots[:], sums[2] = 1, -1
+        self._state = state[:3]
         kept = np.zeros(size) if lead is None else lead, *self.paths[:2], self._carries, self.paths.filtered
         self._work = size**2 * (size if steps else 4)
         given: Any = track.bounds, track.x, track.y, self._noise, drift, *state, *self._rows, *kept
@@ -71,6 +95,13 @@ class Kalman:
         self.df = rows - size
         # Minus twice the diffuse log-likelihood, apart from the squares and a constant.
         self.volume = self.log_determinant + rows * np.log(noise) + float(np.log(pivots).sum())
+
+    def state(self) -> State:
+        """At the last step."""
+        (mean, spread, carry), track, size = self._state, self.track, len(self.drift)
+        carry = carry @ np.linalg.inv(self._triangle[:, :size])
+        root = carry / np.sqrt(np.where(self._pivots > 0, self._pivots, np.nan))
+        return State(mean + carry @ self._triangle[:, size], spread + root @ root.T, track.gram())
 
     def smooth(self) -> "Kalman":
         """The pass back, which finishes the paths and gives the residuals, leverages and the likelihood's slopes."""

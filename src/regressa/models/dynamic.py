@@ -71,4 +71,4 @@ def dynamic(
     finds_theta = isinstance(chosen, NegativeBinomial) and chosen.theta is None
     estimated = int(np.isnan(known.drift[walks.basis.kept]).sum()) + finds_theta
     settings = estimated, bool(np.isnan(noise)), int(particles), int(seed)
-    return DynamicFit(design, training.origin, line, walks, series, *settings, _source=training.source)
+    return DynamicFit(design, training.origin, line, walks, series, None, *settings, _source=training.source)

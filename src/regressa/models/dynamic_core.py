@@ -1,7 +1,7 @@
 """From a series and what is known of its drift to the coefficients' paths."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ import numpy as np
 from regressa.arrays import Floats, Integers, Mask
 from regressa.design.design import Design
 from regressa.drift.approximation import Approximation, for_family, for_gaussian
-from regressa.drift.kalman import Kalman, Paths, Track
+from regressa.drift.kalman import Kalman, Paths, State, Track, quadratic
 from regressa.drift.particles import filter_particles
+from regressa.drift.recent import Recent
 from regressa.errors import DataError, OptionError, suggestion
 from regressa.families.base import Family
 from regressa.families.catalogue import link_of
@@ -25,9 +26,10 @@ from regressa.resources import require_memory_for
 
 MOST_COEFFICIENTS, MOST_PARTICLES = 200, 1_000_000
 _RUN = 2**12
+_CELLS = 2**20  # of covariances, at once
 
-saveable(Paths)
-saveable(Series)
+for _part in (Paths, Series, State, Track, Recent):
+    saveable(_part)
 
 
 class Drift(Coefficients):
@@ -78,6 +80,7 @@ class Walks:
     basis: WalkBasis
     variances: Floats  # of each walk's steps, and last of the noise
     centre: Floats  # of all the columns, in the data's units
+    recent: Recent
     paths: Paths
     effective: Floats | None  # each step's effective number of particles
     family: Family
@@ -85,6 +88,36 @@ class Walks:
     edf: float
     loglik: float
     converged: bool
+
+    def at_last(self) -> "Walks":
+        """With the latest step as the whole of its smoothed paths."""
+        mean, covariance, _ = self.recent.last
+        return replace(self, paths=Paths(mean[None], covariance[np.tril_indices(len(mean))][None], np.empty((0, 0))))
+
+    def linear(self, working: Floats, step: Integers, ahead: Integers, with_error: bool) -> tuple[Floats, Floats]:
+        """Some rows' linear predictors without the offset, and their standard errors."""
+        x, variance = self.basis.of(working), np.zeros(len(step))
+        eta = np.einsum("ij,ij->i", x, self.paths.means[step]) * self.basis.unit
+        eta[self.basis.undetermined(working)] = np.nan
+        length = max(_CELLS // x.shape[1] ** 2, 1)
+        for start in range(0, len(step) * with_error, length):
+            run = slice(start, start + length)
+            variance[run] = np.einsum("ij,ij->i", quadratic(x[run]), self.paths.covariances[step[run]])
+            variance[run] += abs(ahead[run]) * (x[run] ** 2 @ self.variances[:-1])
+        return eta, np.where(eta == eta, np.sqrt(np.maximum(variance, 0)) * self.basis.unit, np.nan)
+
+    def continued(self, rows: Series, last: int, steps: int) -> "Walks | None":
+        """With only `recent` brought up to date, by rows from the step `last` on. None if that cannot be done."""
+        basis, link = self.basis, link_for(self.family)
+        if (rows.steps < last).any() or basis.undetermined(rows.x).any():
+            return None
+        y = (rows.y - rows.offset) / basis.unit if link.name == "identity" else rows.y
+        given, counts = (
+            (basis.of(rows.x), y, rows.weights, rows.offset),
+            np.bincount(rows.steps - last, minlength=steps - last),
+        )
+        recent = self.recent.continued(given, counts, self.family, link, self.variances.copy())
+        return recent and replace(self, recent=recent)
 
 
 def link_for(family: Family) -> Link:
@@ -110,6 +143,16 @@ def known_from(design: Design, drift: Any, sigma: float) -> Known:
     elif not np.isnan(values[0]):
         centre[:] = 0
     return Known(values, centre, sigma)
+
+
+def known_as_learnt(design: Design, drift: Drift, sigma: float) -> Known:
+    """A coefficient that only further rows determine drifts as the others of its term do."""
+    names, terms = design.layout.names, design.layout.term_of
+    sizes = np.array([drift.get(name, np.nan) for name in names])
+    for j in np.flatnonzero(np.isnan(sizes)):
+        others = sizes[(terms == terms[j]) & ~np.isnan(sizes)]
+        sizes[j] = others.mean() if len(others) else 0.0
+    return Known(sizes, np.array([drift.centre.get(name, 0.0) for name in names]), sigma)
 
 
 def _size(value: Any) -> float:
@@ -164,12 +207,16 @@ def learn(design: Design, series: Series, steps: int, family: Family, known: Kno
             track, offset, found.family, found.variances, prior, matrix[0], particles, seed
         )
         paths = paths._replace(filtered=filtered)
+    recent = Recent.of(track, series.offset, found.track, kalman, link)
+    recent.last.mean[:] += base  # for a Gaussian model this is also the start of its track; for others base is zero
     paths.means[:] += base
     paths.filtered[:, : len(base)] += matrix @ base
     rescaled = bool(np.isnan(known.sigma)) and not np.nan_to_num(known.drift).any()
     deviance, loglik = _likelihood(series, found, kalman, link, basis.unit, rescaled)
     edf = len(base) + float(drift @ kalman.expected)
-    return Walks(basis, found.variances, centre, paths, effective, found.family, deviance, edf, loglik, found.converged)
+    return Walks(
+        basis, found.variances, centre, recent, paths, effective, found.family, deviance, edf, loglik, found.converged
+    )
 
 
 def _basis(design: Design, x: Floats, y: Floats, known: Known) -> tuple[WalkBasis, Floats, Floats]:

@@ -1,6 +1,7 @@
 """A regression with drifting coefficients: its paths, forecasts and further rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from regressa.inference.distributions import cutoff, wald_columns
 from regressa.inference.intervals import Band, law_ends
 from regressa.inference.rows import Noise
 from regressa.models.coefficients import Coefficients
-from regressa.models.dynamic_core import MOST_PARTICLES, Drift, Known, Walks, learn, link_for, require_room
+from regressa.models.dynamic_core import MOST_PARTICLES, Drift, Walks, known_as_learnt, learn, link_for, require_room
 from regressa.models.interval_fit import IntervalFit
 from regressa.models.more_rows import read_more
 from regressa.models.response import check_response
@@ -31,16 +32,15 @@ from regressa.models.training import read_new, require_choice, require_count
 from regressa.solvers.updating import translation
 from regressa.threads import computing
 
-_CELLS = 2**20  # of covariances, at once
-
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
 class DynamicFit(TimeFit, IntervalFit):
     """`coef`, `se` and `tidy` are of the last step, and `paths` has them all."""
 
-    _walks: Walks
+    _walks: Walks  # its paths and statistics are of `_series` alone, and `_whole` has those of all the rows
     _series: Series
+    _added: Series | None  # rows that only `_walks.recent` has taken in
     _estimated: int  # variances of steps, and theta
     _found_sigma: bool
     particles: int  # zero where the Kalman filter serves
@@ -60,11 +60,11 @@ class DynamicFit(TimeFit, IntervalFit):
 
     @property
     def coef(self) -> Coefficients:
-        return Coefficients(self._design.layout.names, self._path("smoothed", slice(-1, None))[0, 0])
+        return Coefficients(self._design.layout.names, self._path("last")[0, 0])
 
     @property
     def se(self) -> Coefficients:
-        return Coefficients(self._design.layout.names, self._path("smoothed", slice(-1, None))[1, 0])
+        return Coefficients(self._design.layout.names, self._path("last")[1, 0])
 
     @property
     def drift(self) -> Drift:
@@ -87,24 +87,24 @@ class DynamicFit(TimeFit, IntervalFit):
     @property
     def effective_particles(self) -> Floats | None:
         """For each step, before any resampling; None without particles."""
-        return None if self._walks.effective is None else self._walks.effective.copy()
+        return None if self._whole.effective is None else self._whole.effective.copy()
 
     @property
     def converged(self) -> bool:
-        return self._walks.converged
+        return self._whole.converged
 
     @property
     def deviance(self) -> float:
-        return self._walks.deviance
+        return self._whole.deviance
 
     @property
     def df_residual(self) -> float:
         """The observations, less the degrees of freedom that the paths spend."""
-        return self.nobs - self._walks.edf
+        return self.nobs - self._whole.edf
 
     @property
     def loglik(self) -> float:
-        return self._walks.loglik
+        return self._whole.loglik
 
     @property
     def aic(self) -> float:
@@ -117,11 +117,8 @@ class DynamicFit(TimeFit, IntervalFit):
     @computing
     def vcov(self) -> Floats:
         basis, full = self._walks.basis, np.full((self._design.size,) * 2, np.nan)
-        (factors, matrix), lower = basis.natural(self._design), np.zeros((len(basis.kept),) * 2)
-        lower[np.tril_indices(len(lower))] = self._walks.paths.covariances[-1]
-        full[np.ix_(basis.kept, basis.kept)] = (
-            matrix @ (lower + np.tril(lower, -1).T) @ matrix.T * factors * factors[:, None]
-        )
+        (factors, matrix), last = basis.natural(self._design), self._walks.recent.last
+        full[np.ix_(basis.kept, basis.kept)] = matrix @ last.covariance @ matrix.T * factors * factors[:, None]
         return full
 
     @computing
@@ -175,32 +172,35 @@ class DynamicFit(TimeFit, IntervalFit):
         tiles, _, origin = read_more(self, more, {WEIGHTS: weights, OFFSET: offset})
         self._check_response(tiles)
         design, before = replace(tiles.design, recipe=old.recipe), len(line.steps)
-        times = line.time.read(Source(more, split_extras({TIME: time})[1])) if line.time else None
+        source = Source(more, split_extras({TIME: time})[1])
+        times = line.time.read(source, line.times) if line.time else None
         line = line.extended(tiles.table.rows, times, checksum(tiles.table, known_by(old.recipe), before))
         require_room(design.size, origin.census.counted, len(line), self.particles)
-        past, new = self._series, Series.of(tiles, line.steps[before:])
+        new, last = Series.of(tiles, line.steps[before:]), self.steps - 1
+        new = new._replace(places=new.places + before)
+        fit = replace(self, _design=design, _origin=origin, _timeline=line, _source=None)
+        if design.variables == old.variables and line.times[last] == self._timeline.times[last]:
+            added = Series.joined([self._added, new]) if self._added else new
+            # A whole pass for each quarter of growth costs little for each row, and renews the approximation.
+            if 4 * len(added.y) <= len(self._series.y) and (walks := self._walks.continued(new, last, len(line))):
+                return replace(fit, _walks=walks, _added=added)
+        past = self._rows()
         if design.variables != old.variables:
             past = past._replace(x=past.x @ translation(old, design))
-        series = Series.joined([past._replace(steps=line.steps[past.places]), new._replace(places=new.places + before)])
-        # A coefficient that only these rows determine drifts as the others of its term do.
-        drift, terms = self.drift, design.layout.term_of
-        sizes = np.array([drift.get(name, np.nan) for name in design.layout.names])
-        for j in np.flatnonzero(np.isnan(sizes)):
-            others = sizes[(terms == terms[j]) & ~np.isnan(sizes)]
-            sizes[j] = others.mean() if len(others) else 0.0
-        known = Known(sizes, np.array([drift.centre.get(name, 0.0) for name in design.layout.names]), self.sigma)
+        series = Series.joined([past._replace(steps=line.steps[past.places]), new])
+        known = known_as_learnt(design, self.drift, self.sigma)
         walks = learn(design, series, len(line), self.family, known, self.particles, self._seed)
-        return replace(self, _design=design, _origin=origin, _timeline=line, _walks=walks, _series=series, _source=None)
+        return replace(fit, _walks=walks, _series=series, _added=None)
 
     def summary(self) -> Summary:
-        names, drift, effective = self._design.layout.names, self.drift, self._walks.effective
+        names, drift, effective = self._design.layout.names, self.drift, self._whole.effective
         first = self._path("smoothed", slice(1))[0, 0]
         columns = map(aligned_figures, (first, np.asarray(self.coef), np.asarray(self.se), np.asarray(drift)))
         grid = Grid(("", "First", "Last", "Std. Error", "Drift"), list(zip(names, *columns, strict=True)), "lrrrr")
         facts = [("Observations", f"{self.nobs:,} in {self.steps:,} steps")]
         facts += [("Sigma", figure(self.sigma))] * (not self.family.fixed_dispersion)
         facts += [("Theta", figure(self.theta))] if self.theta else []
-        facts += [("Degrees of freedom", f"{figure(self._walks.edf, 4)} for the paths")]
+        facts += [("Degrees of freedom", f"{figure(self._whole.edf, 4)} for the paths")]
         facts += [("Log-likelihood", f"{figure(self.loglik)} (AIC {figure(self.aic)}, BIC {figure(self.bic)})")]
         if effective is not None:
             typical = f"{effective.mean():,.0f} on average, {effective.min():,.0f} at the least"
@@ -210,7 +210,7 @@ class DynamicFit(TimeFit, IntervalFit):
             notes[0] += " The intercept's drift is that of the level at the predictors' means."
         if aliased := [name for name in names if np.isnan(drift[name])]:
             notes.append(f"Not defined, since they depend on earlier columns: {listing(aliased)}.")
-        if self.link.name != "identity" and self._walks.paths.covariances[-1].max() > 1e4:
+        if self.link.name != "identity" and self._walks.recent.last.covariance.max() > 1e4:
             notes.append("Some coefficients are hardly determined, as where a level has no events: see their errors.")
         if not self.converged:
             notes.append("The search for the paths and their drift did not converge. Give drift=, or use fewer terms.")
@@ -227,9 +227,21 @@ class DynamicFit(TimeFit, IntervalFit):
     def _df(self) -> float:
         return self.nobs - len(self._walks.basis.kept) if self._found_sigma else np.inf
 
+    def _rows(self) -> Series:
+        return Series.joined([self._series, self._added]) if self._added else self._series
+
+    @cached_property
+    @computing
+    def _whole(self) -> Walks:
+        if self._added is None:
+            return self._walks
+        known = known_as_learnt(self._design, self.drift, self.sigma)
+        return learn(self._design, self._rows(), self.steps, self.family, known, self.particles, self._seed)
+
     def _path(self, kind: str, steps: Any = slice(None)) -> Floats:
-        """Estimates and their errors, by step and coefficient."""
-        basis, paths = self._walks.basis, self._walks.paths
+        """Estimates and their errors, by step and coefficient. The kind "last" has one step, and needs no smoothing."""
+        walks = self._walks.at_last() if kind == "last" else self._whole
+        basis, paths = walks.basis, walks.paths
         factors, matrix = basis.natural(self._design)
         if kind == "filtered":
             means, variances = np.split(paths.filtered[steps], 2, axis=1)
@@ -243,16 +255,15 @@ class DynamicFit(TimeFit, IntervalFit):
         return result
 
     def _linear(self, tile: Tile, with_error: bool) -> tuple[Floats, Floats]:
-        walks, working, (step, ahead) = self._walks, rows_of(tile), self._places(tile)
-        x, variance = walks.basis.of(working), np.zeros(tile.count)
-        eta = np.einsum("ij,ij->i", x, walks.paths.means[step]) * walks.basis.unit
-        eta[walks.basis.undetermined(working)] = np.nan
-        length = max(_CELLS // x.shape[1] ** 2, 1)
-        for start in range(0, tile.count * with_error, length):
-            run = slice(start, start + length)
-            variance[run] = np.einsum("ij,ij->i", quadratic(x[run]), walks.paths.covariances[step[run]])
-            variance[run] += abs(ahead[run]) * (x[run] ** 2 @ walks.variances[:-1])
-        error = np.where(eta == eta, np.sqrt(np.maximum(variance, 0)) * walks.basis.unit, np.nan)
+        working, (step, ahead), result = rows_of(tile), self._places(tile), np.empty((2, tile.count))
+        latest = step == self.steps - 1
+        if not latest.all():
+            result[:] = self._whole.linear(working, step, ahead, with_error)
+        if latest.any():
+            result[:, latest] = self._walks.at_last().linear(
+                working[latest], 0 * step[latest], ahead[latest], with_error
+            )
+        eta, error = result
         return eta if tile.offset is None else eta + tile.offset, error
 
     def _mean(self, tile: Tile) -> Floats:
@@ -282,16 +293,21 @@ class DynamicFit(TimeFit, IntervalFit):
         check_response(tiles, self.family)
 
     def _statistics(self) -> dict[str, Any]:
-        effective = self._walks.effective
+        effective = self._whole.effective
         names = "nobs", "steps", "sigma", "deviance", "df_residual", "loglik", "aic", "bic", "converged", "particles"
         typical = np.nan if effective is None else float(effective.mean())
         return {name: getattr(self, name) for name in names} | {"effective_particles": typical}
 
     def _verify(self) -> None:
-        size, series = len(self._walks.basis.kept), self._series
-        shapes = [each.shape for each in self._walks.paths]
-        whole = shapes == [(self.steps, width) for width in (size, size * (size + 1) // 2, 2 * size)]
-        whole = whole and {each.shape for each in series[1:] if each is not None} == {series.x.shape[:1]}
-        if not (whole and series.x.shape[1:] == (self._design.size,) and 0 <= self.particles <= MOST_PARTICLES):
+        walks, size = self._walks, len(self._walks.basis.kept)
+        steps = len(walks.paths.means) if self._added else self.steps
+        whole = [each.shape for each in walks.paths] == [
+            (steps, each) for each in (size, size * (size + 1) // 2, 2 * size)
+        ]
+        for rows in filter(None, (self._series, self._added)):
+            whole = whole and {each.shape for each in rows[1:] if each is not None} == {rows.x.shape[:1]}
+            whole = whole and rows.x.shape[1:] == (self._design.size,) and (rows.steps < self.steps).all()
+        if not (whole and 0 <= self.particles <= MOST_PARTICLES):
             raise ValueError("the paths do not fit the steps")
+        walks.recent.verify(size)
         super()._verify()

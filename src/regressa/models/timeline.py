@@ -11,6 +11,7 @@ from xxhash import xxh32_intdigest
 from regressa.arrays import Array, Floats, Integers
 from regressa.column import Column, Kind, spell, translation
 from regressa.data.source import Source
+from regressa.data.stored import has_huge_integers
 from regressa.data.table import Batch, Table
 from regressa.design.learning import learn_more
 from regressa.design.recipe import PerRow, Recipe, array_name, extra_expression, recipe_for, split_extras
@@ -59,8 +60,8 @@ class Marker:
         expression = extra_expression(self.text, list(kinds))
         return replace(self, kinds=kinds, learnt=learn_more({}, table, {self.option: expression}))
 
-    def read(self, source: Source) -> Column | None:
-        """Its values in other rows. None if it was an array, and these rows have none."""
+    def read(self, source: Source, joining: Floats | None = None) -> Column | None:
+        """Its values in other rows, which may be `joining` some steps. None if it was an array, and they have none."""
         names = source.names()
         for name in self.kinds.keys() - {*names, *source.arrays}:
             if self.is_array:
@@ -69,7 +70,29 @@ class Marker:
                 f"The data has no column '{name}', which the model needs as its {self.option}. "
                 + suggestion(name, names, "columns")
             )
-        return self.values(source.read(self.kinds, local=True))
+        column = self.values(table := source.read(self.kinds, local=True))
+        if joining is not None:
+            self.require_distinct(table, column.values, joining)
+        return column
+
+    def require_distinct(self, table: Table, times: Floats, earlier: Floats) -> None:
+        """Refuses times that rounding has made one, or may have made one with an `earlier` step, in rising order."""
+        for name in self.kinds:
+            column = table.columns[name]
+            if column.exact is None or not (column.kind == "timestamp" or has_huge_integers(column)):
+                continue
+            distinct, rounded = len(np.unique(times)), len(np.unique(column.values(0, table.rows)))
+            tied = (
+                earlier[np.searchsorted(earlier[:-1], times)] == times if len(earlier) else np.zeros(table.rows, bool)
+            )
+            if distinct != rounded or (distinct == table.rows and not tied.any()):  # an expression may round on purpose
+                continue
+            exact = np.array(column.exact())
+            if len(np.unique(exact)) > distinct or (exact[tied] % 1000 if column.kind == "timestamp" else tied).any():
+                raise DataError(
+                    "time has more digits than double precision holds, so different times could count as one step. "
+                    "Subtract the first time from the column beforehand, or round it."
+                )
 
     def values(self, table: Table) -> Column:
         batch = Batch(table, 0, table.rows)
@@ -111,6 +134,8 @@ class Timeline:
             order = np.lexsort((values, codes)) if len(labels) > 1 else np.argsort(values, kind="stable")
             values, codes = values[order], codes[order]
         fresh = np.r_[True, (values[1:] != values[:-1]) | (codes[1:] != codes[:-1])]
+        if time and not fresh.all():
+            time.require_distinct(table, column.values, np.empty(0))
         if not (ties or fresh.all()):
             at, batch = int(fresh.argmin()), Batch(table, 0, 0)
             first, second = (batch.row_number(row) for row in order[at - 1 : at + 1])
@@ -158,9 +183,12 @@ class Timeline:
     def extended(self, rows: int, time: Column | None, checksum: int) -> "Timeline":
         """A single sequence with further rows, and their part of the checksum."""
         more = self.times[-1] + np.arange(1, rows + 1) if time is None else time.values
-        times, steps = np.unique(np.r_[self.times, more], return_inverse=True)
-        steps, total = np.r_[steps[self.steps], steps[len(self) :]], (self.checksum + checksum) % 2**53
-        gap, starts = _typical(np.diff(times)), np.array([0, len(times)])
+        # Rows that only follow the last step leave the earlier ones as they are numbered.
+        kept = len(self) - 1 if (more >= self.times[-1]).all() else 0
+        times, steps = np.unique(np.r_[self.times[kept:], more], return_inverse=True)
+        steps = np.r_[self.steps if kept else steps[self.steps], steps[len(self) - kept :] + kept]
+        times, total = np.r_[self.times[:kept], times], (self.checksum + checksum) % 2**53
+        gap, starts = _typical(np.diff(times)) if self.time else 1.0, np.array([0, len(times)])
         return replace(self, steps=steps, times=times, starts=starts, gap=gap, checksum=total)
 
     def columns(self, steps: Integers | slice = slice(None)) -> dict[str, Any]:

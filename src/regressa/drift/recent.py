@@ -28,12 +28,12 @@ class Recent(NamedTuple):
         """`kalman` has filtered `working`, which is the Gaussian model for `track`."""
         last = kalman.state()
         if link.name == "identity":
-            return Recent(
-                Track(*(each[:0].copy() for each in track[:3]), np.zeros(2, np.int64), last), np.empty(0), last
-            )
+            none = np.empty(0)
+            return Recent(Track(np.empty((0, len(last.mean))), none, none, np.zeros(2, np.int64), last), none, last)
         cut = max(len(track.y) - _LAG, 0)
         step = max(int(np.searchsorted(track.bounds, cut)) - 1, 0)
-        earlier = Track(*(each[:cut] for each in working[:3]), np.append(track.bounds[: step + 1], cut), track.start)
+        bounds = np.append(track.bounds[: step + 1], cut)
+        earlier = Track(working.x[:cut], working.y[:cut], working.weights[:cut], bounds, track.start)
         start = Kalman(earlier, kalman.drift, kalman.noise, back=False).state()
         x, y, weights, offset = (each[cut:].copy() for each in (*track[:3], offset))
         return Recent(Track(x, y, weights, np.maximum(track.bounds[step:] - cut, 0), start), offset, last)

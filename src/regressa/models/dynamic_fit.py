@@ -28,7 +28,7 @@ from regressa.models.response import check_response
 from regressa.models.storage import saveable
 from regressa.models.time_fit import Series, TimeFit, known_by, place, rows_of
 from regressa.models.timeline import TIME, Places, checksum
-from regressa.models.training import read_new, require_choice, require_count
+from regressa.models.training import Reread, read_new, require_choice, require_count
 from regressa.solvers.updating import translation
 from regressa.threads import computing
 
@@ -254,6 +254,12 @@ class DynamicFit(TimeFit, IntervalFit):
         )
         return result
 
+    def _placed(self, found: Reread, places: Places | None = None) -> Reread:
+        places = places or self._locate(found.source, found.tiles.table.rows)
+        if (places.step < self.steps - 1).any():
+            _ = self._whole  # here, where Ctrl-C can stop it, and not in each tile's thread
+        return super()._placed(found, places)
+
     def _linear(self, tile: Tile, with_error: bool) -> tuple[Floats, Floats]:
         working, (step, ahead), result = rows_of(tile), self._places(tile), np.empty((2, tile.count))
         latest = step == self.steps - 1
@@ -306,7 +312,7 @@ class DynamicFit(TimeFit, IntervalFit):
         ]
         for rows in filter(None, (self._series, self._added)):
             whole = whole and {each.shape for each in rows[1:] if each is not None} == {rows.x.shape[:1]}
-            whole = whole and rows.x.shape[1:] == (self._design.size,) and (rows.steps < self.steps).all()
+            whole = whole and rows.x.shape[1:] == (self._design.size,) and rows.steps.max(initial=0) < self.steps
         if not (whole and 0 <= self.particles <= MOST_PARTICLES):
             raise ValueError("the paths do not fit the steps")
         walks.recent.verify(size)

@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from regressa.selection.curves import learning_curve
     from regressa.selection.dependence import partial_dependence
     from regressa.selection.importance import permutation_importance
+    from regressa.selection.relativities import relativities
     from regressa.selection.search import grid_search
     from regressa.selection.stepwise import stepwise
     from regressa.selection.validation import cross_validate, holdout
@@ -157,6 +158,7 @@ __all__ = [
     "piecewise",
     "quantile",
     "rbf",
+    "relativities",
     "stepwise",
     "student",
     "svr",
@@ -221,6 +223,7 @@ _LATER = {
     "holdout": "selection.validation",
     "learning_curve": "selection.curves",
     "partial_dependence": "selection.dependence",
+    "relativities": "selection.relativities",
     "permutation_importance": "selection.importance",
     "stepwise": "selection.stepwise",
 }

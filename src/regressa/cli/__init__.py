@@ -77,9 +77,9 @@ def _parser() -> ArgumentParser:
         sub.add_argument("model", metavar="MODEL", help="a file written by fit --save")
         sub.add_argument("data", metavar="DATA", help=_DATA)
     predict.add_argument("--output", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file; by default CSV is printed")
-    add_flags(predict, "the predictions", commands.PREDICTS)
+    add_flags(predict, "the predictions", commands.members("predict"))
     score.add_argument("--json", action="store_true", help="print the scores as JSON")
-    add_flags(score, "the scores", [regressa.Fit.score])
+    add_flags(score, "the scores", commands.members("score"))
 
     sample = command(commands.sample, "draw new rows from a saved density")
     sample.add_argument("model", metavar="MODEL", help="a file written by fit --save")

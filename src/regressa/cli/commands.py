@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from regressa.cli.flags import flag, given, options_of
-from regressa.data.atomic import same_file, writable
+from regressa.data.atomic import replacing, same_file, writable
 from regressa.data.files import File, csv_text, write_table
 from regressa.data.output import polars_frame
 from regressa.data.source import Source
@@ -19,30 +19,28 @@ from regressa.design.recipe import has_random_terms
 from regressa.display.summary import Grid, figure
 from regressa.errors import OptionError, OutputError, listing, suggestion
 from regressa.examples import EXAMPLES
-from regressa.models.bayes_fit import BayesFit
 from regressa.models.catalogue import MODELS
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
-from regressa.models.glm_fit import GlmFit
-from regressa.models.hmm_fit import HmmFit
-from regressa.models.mdn_fit import MdnFit
-from regressa.models.mixed_fit import MixedFit
-from regressa.models.mixture import MixtureFit
 from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
 from regressa.selection import comparison
 
-PREDICTS = (
-    GlmFit.predict,
-    DistributionFit.predict,
-    MdnFit.predict,
-    MixedFit.predict,
-    QuantilesFit.predict,
-    BayesFit.predict,
-    MixtureFit.predict,
-    HmmFit.predict,
-)
+
+def _fits_of(model: Any) -> list[type[Any]]:
+    """The classes that a model's results may have."""
+    returned = signature(model, eval_str=True).return_annotation
+    kinds = list(get_args(returned) or [returned])
+    for kind in kinds:
+        kinds += [each for each in kind.__subclasses__() if each not in kinds]
+    return kinds
+
+
+def members(name: str) -> list[Any]:
+    """Each model's version of a method of its fits, once."""
+    kinds = (kind for model in MODELS.values() for kind in _fits_of(model))
+    return list(dict.fromkeys(getattr(kind, name) for kind in kinds if hasattr(kind, name)))
 
 
 def fit(arguments: Namespace) -> None:
@@ -78,7 +76,7 @@ def fit(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     model, data = load(arguments.model), File(arguments.data, **given(arguments, File))
     _check_outputs([arguments.output], data, arguments.model)
-    options = _accepted(arguments, PREDICTS, model.predict)
+    options = _accepted(arguments, members("predict"), model.predict)
     if arguments.output:
         predict_to(model, data, arguments.output, options)
         return
@@ -90,7 +88,7 @@ def score(arguments: Namespace) -> None:
     data = File(arguments.data, **given(arguments, File))
     if not isinstance(model := load(arguments.model), Fit | QuantilesFit):
         raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
-    scores = model.score(data, **_accepted(arguments, [Fit.score], model.score))
+    scores = model.score(data, **_accepted(arguments, members("score"), model.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
     print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
 
@@ -134,7 +132,8 @@ def compare(arguments: Namespace) -> None:
         from matplotlib.figure import Figure
 
         blank = Figure((8, 2.5 + 0.4 * len(result.results)), layout="constrained")
-        result.plot(ax=blank.add_subplot()).savefig(writable(arguments.plot), dpi=150)
+        with replacing(arguments.plot) as stream:
+            result.plot(ax=blank.add_subplot()).savefig(stream, format=Path(arguments.plot).suffix[1:].lower(), dpi=150)
     print(_json({"metric": result.metric, "models": result.table.to_dicts()}) if arguments.json else result)
 
 
@@ -143,7 +142,8 @@ def example(arguments: Namespace) -> None:
     data = simulate()
     if arguments.output is not None:
         write_table(data, arguments.output)
-    print(f"{simulate.__doc__}\n\n{MODELS['glm'](formula, data, family=family)}")
+    model = MODELS[_usual_model({"family": family}, [formula])]
+    print(f"{simulate.__doc__}\n\n{model(formula, data, family=family)}")
 
 
 def _usual_model(options: dict[str, Any], formulas: list[str], one_sided: bool = False) -> str:

@@ -58,7 +58,11 @@ def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], 
                 known.choices, known.help = known.choices + more, f"{known.help} For {function.__name__}: {text}"
             takers.setdefault(name, []).append(function.__name__)
     for name, own in takers.items():
-        if (known := seen[name]) and len(functions) > _FEW and len(own) < len(functions) / 2:
+        if (
+            (known := seen[name])
+            and len({each.__name__ for each in functions}) > _FEW
+            and len(own) < len(functions) / 2
+        ):
             known.help = f"({', '.join(own)}) {known.help}"
 
 

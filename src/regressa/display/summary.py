@@ -1,9 +1,10 @@
 """A summary as a small document, and its text and HTML forms."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 from unicodedata import combining, east_asian_width
 
 import numpy as np
@@ -132,6 +133,16 @@ def p_text(p: float) -> str:
 
 def stars(p: float) -> str:
     return "***" if p < 0.001 else "**" if p < 0.01 else "*" if p < 0.05 else "." if p < 0.1 else ""
+
+
+def grid_of(columns: Mapping[str, Sequence[Any]]) -> Grid:
+    """Every row of a table, with its text whole and its numbers rounded."""
+    numeric = [all(isinstance(value, float) for value in values) for values in columns.values()]
+    cells = [
+        aligned_figures(np.array(values), 3) if is_number else list(map(str, values))
+        for values, is_number in zip(columns.values(), numeric, strict=True)
+    ]
+    return Grid(tuple(columns), list(zip(*cells, strict=True)), "".join("lr"[each] for each in numeric))
 
 
 def coefficient_grid(names: Sequence[str], estimate: Floats, error: Floats, p: Floats, letter: str) -> Grid:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from regressa.data.output import Frame
+from regressa.display.summary import grid_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,4 +39,7 @@ class Importance:
         return importance_panel(list(self.table["predictor"]), next(columns), next(columns), self._change, self._over)
 
     def __repr__(self) -> str:
-        return f"{self._change} when a predictor is shuffled\n{self.table}"
+        columns = {name: self.table[name].to_list() for name in self.table.columns}
+        if not any(columns.get("left_out", ())):
+            columns.pop("left_out", None)
+        return f"{self._change} when a predictor is shuffled\n\n{grid_of(columns).text()}"

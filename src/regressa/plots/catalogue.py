@@ -129,7 +129,7 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
 
 
 def _single(panel: Callable[..., Panel], asked: Request) -> list[Panel]:
-    return [panel(asked.fit, asked.tiles)]
+    return [panel(asked.fit, asked.scored)]
 
 
 def _residuals(*names: str, section: str = "") -> Kind:
@@ -139,7 +139,7 @@ def _residuals(*names: str, section: str = "") -> Kind:
 def _actual_expected(asked: Request) -> list[Panel]:
     if asked.term is None:
         return _single(actual_expected_panel, asked)
-    tiles, _, others = asked.fit._training(asked.data, "counted", {"term": asked.term})
+    tiles, others = asked.with_column({"term": asked.term})
     return [actual_expected_panel(asked.fit, tiles, others["term"])]
 
 

@@ -8,12 +8,10 @@ import numpy as np
 
 from regressa.arrays import Floats, Mask
 from regressa.column import Column, spell
-from regressa.data.stored import Stored
-from regressa.data.table import Batch, Table
-from regressa.design.screening import UNSEEN, usable_values
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference import changes
 from regressa.models.fit import Fit
+from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
 from regressa.plots.canvas import Panel, Scale
 from regressa.plots.cells import FEW, Cells, cloud, copies, gather
@@ -38,7 +36,11 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
         grid, scale, steps = steps_along(tiles, name, sample[name])
         axis = _Axis(name, grid if levelled else None)
         scales.append(scale)
-        curves.append(Effect(steps, *_predictions(fit, tiles, typical, name, grid)))
+        found, seen = _predictions(fit, tiles, typical, name, grid), np.isin(grid, sample[name])
+        # A term such as factor(pmin(x, 9)) has values only where the data do, and a line cannot show lone points.
+        known = ~np.isnan(found[0, 0])
+        drawn = known if not levelled and known[seen].all() and _uses_factor(tiles, name) else np.ones(len(grid), bool)
+        curves.append(Effect(steps[drawn], *found[..., drawn]))
         places = axis.places(Column(stored.kind, sample[name]))
         axis.ends = (
             curves[-1].x[:-1] if levelled else outcomes.cuts(places, weights, min(_GROUPS, len(places) // 8 + 1))
@@ -78,6 +80,10 @@ class _Axis:
         return np.where(np.isnan(outcomes.along(column)), np.nan, np.searchsorted(self.levels, column.values))
 
 
+def _uses_factor(tiles: Tiles, name: str) -> bool:
+    return any(name in each.columns() and each.label in tiles.factors for each in tiles.design.recipe.regressors)
+
+
 def _uncertain(fit: Fit, tile: Tile) -> Mask:
     if not getattr(fit, "separated", False):
         return np.ones(tile.count, bool)
@@ -95,16 +101,6 @@ def _spelt(column: Column) -> list[str]:
     )
 
 
-def typical_value(values: Floats, weights: Floats, levelled: bool) -> float:
-    """The commonest level, or the median: always a value that the data have."""
-    distinct, places = np.unique(values, return_inverse=True)
-    totals = np.bincount(places, weights)
-    if not levelled and not np.isnan(distinct[0]):
-        totals = np.cumsum(totals[~np.isnan(distinct)])
-        return distinct[np.searchsorted(totals, totals[-1] / 2)]
-    return distinct[totals.argmax()]
-
-
 def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
     """Even steps, and more where the rows are, since a curve in log(x) bends there."""
     known = sample[np.isfinite(sample)]
@@ -113,26 +109,6 @@ def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:
         low, high = known.min(initial=0), known.max(initial=0)
     dense = np.quantile(known, np.linspace(0, 1, _GRID // 2), method="lower") if len(known) else known
     return np.unique(np.r_[np.linspace(low, high, _GRID), dense])
-
-
-def tile_along(tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Tile | None:
-    """Rows that differ in one predictor, if the formula has a value for any of them."""
-    columns = {}
-    for each, value in typical.items():
-        stored = tiles.table.columns[each]
-        values = grid if each == name else np.full(len(grid), value)
-        columns[each] = Stored(
-            stored.kind, [values.astype(np.int32 if stored.kind == "text" else float)], stored.levels
-        )
-    table = Table(columns, len(grid))
-    made, batch = Tiles(tiles.design, table, "complete predictors", unseen="nan").plan(), Batch(table, 0, len(grid))
-    usable = np.ones(len(grid), bool)
-    for expression in tiles.design.recipe.for_prediction:
-        values = made.evaluate(expression, batch)
-        usable &= usable_values(values, expression.label in made.factors, tiles.design.recipe.keeps_missing)
-    # The typical group of a mixed model is one without effects.
-    new = {tiles.design.variables[at].label: np.full(len(grid), UNSEEN) for at, _ in tiles.design.recipe.groupings}
-    return Tile(made, batch, usable).assigned(new) if usable.any() else None
 
 
 def _predictions(fit: Fit, tiles: Tiles, typical: Mapping[str, float], name: str, grid: Floats) -> Floats:

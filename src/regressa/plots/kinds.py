@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from regressa.data.source import Data
+from regressa.design.recipe import extra_expression
 from regressa.design.tiles import Tiles
+from regressa.errors import DataError
+from regressa.formula.expressions import Expression
 from regressa.models.fit import Fit
 from regressa.models.training import for_inference
 from regressa.plots.canvas import Panel
@@ -25,6 +28,26 @@ class Request:
     def tiles(self) -> Tiles:
         """The training rows. A kind that does not ask for them can be drawn from a loaded fit."""
         return for_inference(self.fit._training(self.data).tiles)
+
+    @cached_property
+    def scored(self) -> Tiles:
+        """Any rows with a response, such as a test set."""
+        return self.with_column({})[0]
+
+    def with_column(self, others: Mapping[str, str]) -> tuple[Tiles, Mapping[str, Expression]]:
+        """The scored rows, and further expressions in their columns."""
+        try:
+            if not others:
+                return self.tiles, {}
+            tiles, _, found = self.fit._training(self.data, "counted", others)
+            return tiles, found
+        except DataError:
+            if self.data is None or self.fit._had_arrays:
+                raise
+        tiles, source, _ = self.fit._with_response(self.data, "counted", "error", others)
+        if not tiles.sum(lambda tile: tile.count):
+            raise DataError("No row has both a response and a prediction, so there is nothing to draw.")
+        return tiles, {key: extra_expression(text, source.names()) for key, text in others.items()}
 
 
 class Kind(NamedTuple):

@@ -12,9 +12,10 @@ from regressa.errors import OptionError
 from regressa.inference import changes
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.network import NetworkFit
+from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
 from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, dress, legend
-from regressa.plots.effects import steps_along, tile_along, typical_value
+from regressa.plots.effects import steps_along
 from regressa.plots.kinds import Kind, Kinds, Request
 
 _HEIGHTS = 240

@@ -35,11 +35,13 @@ def dispersion_of(fit: Fit, tiles: Tiles) -> float:
     if fit._family.fixed_dispersion:
         return 1.0
 
-    def work(tile: Tile) -> float:
+    def work(tile: Tile) -> tuple[float, float]:
         mu = fit._mean(tile)
-        return tile.total(np.nan_to_num((tile.y - mu) ** 2 / fit._family.variance(mu)))
+        squares = np.nan_to_num((tile.y - mu) ** 2 / fit._family.variance(mu))
+        return tile.total(squares), float(tile.count_up(np.ones(tile.count)))
 
-    return tiles.sum(work) / fit.nobs
+    squares, count = tiles.sum(work)
+    return squares / count
 
 
 def series_of(fit: Fit) -> Sequence[str]:

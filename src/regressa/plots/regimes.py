@@ -13,10 +13,11 @@ from regressa.inference import changes
 from regressa.models.hmm_fit import HmmFit
 from regressa.models.mixture import MixtureFit
 from regressa.models.regime_fit import RegimeFit
+from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
 from regressa.plots.canvas import BLUE, GREY, Panel, Scale, colour, dress, legend
 from regressa.plots.coefficients import draw_coefficients
-from regressa.plots.effects import steps_along, tile_along, typical_value
+from regressa.plots.effects import steps_along
 from regressa.plots.kinds import Kind, Kinds, Request
 
 _MOST_DOTS, _MOST_BANDS, _MOST_PANELS, _MOST_COEFFICIENTS = 4000, 1000, 3, 60

@@ -1,6 +1,6 @@
 """The table of several fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ from regressa.data.source import Data
 from regressa.display.side_by_side import Cell, Row, SideBySide
 from regressa.display.summary import aligned_figures, figure, stars
 from regressa.errors import OptionError
+from regressa.models import variance_components as components
+from regressa.models.bayes_core import BayesCore
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Vcov
 from regressa.models.least_squares_fit import LeastSquaresFit
+from regressa.models.mixed_core import MixedCore
 from regressa.models.training import require_count
 from regressa.threads import computing
 
-Tabled = CoefficientFit | LeastSquaresFit
+Tabled = CoefficientFit | LeastSquaresFit | BayesCore
+_STATISTICS = ("Response", "Observations", "R²", "Adjusted R²", "Deviance", "AIC", "AIC (REML)", "Log evidence")
 
 
 @computing
@@ -33,7 +37,8 @@ def table(
     Args:
         fits: The fits, or one mapping from the columns' labels to them.
         vcov: The classical errors, or ones robust to unequal variances; a list gives one kind for each fit.
-        cluster: A column whose groups have correlated errors; two give two-way clustering.
+        cluster: A column whose groups have correlated errors; two give two-way clustering. Beside other fits, mixed and
+            Bayesian ones keep their own errors, whatever this or a single `vcov` says.
         exponentiate: Give odds or rate ratios. Their errors are by the delta method.
         intervals: Show confidence intervals in place of standard errors.
         level: The intervals' confidence level.
@@ -45,28 +50,46 @@ def table(
     kinds: list[Any] = list(vcov) if isinstance(vcov, list | tuple) else [vcov] * len(models)
     if len(kinds) != len(models):
         raise OptionError(f"vcov has {len(kinds)} kinds for {len(models)} fits. Give one, or one for each.")
+    own = [isinstance(fit, MixedCore | BayesCore) for fit in models]
+    own = [False] * len(own) if all(own) else own
+    if not isinstance(vcov, list | tuple):
+        kinds = [None if keeps else vcov for keeps in own]
     columns = []
-    for fit, kind in zip(models, kinds, strict=True):
-        if isinstance(fit, CoefficientFit):
-            tidy = fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
-        elif cluster is None and not exponentiate:
-            tidy = fit.tidy(level=level, vcov=kind, data=data)
-        else:
-            raise OptionError("Fits of nls and piecewise take neither cluster nor exponentiate. Leave them out.")
-        estimate, error, low, high, p = (
-            tidy[name].to_numpy() for name in ("estimate", "std_error", "conf_low", "conf_high", "p_value")
+    for fit, kind, keeps in zip(models, kinds, own, strict=True):
+        tidy = _tidy(fit, level, kind, None if keeps else cluster, exponentiate, data)
+        estimate, error, low, high = (
+            tidy[name].to_numpy() for name in ("estimate", "std_error", "conf_low", "conf_high")
         )
+        p = tidy["p_value"].to_numpy() if "p_value" in tidy.columns else np.ones(len(estimate))
         numbers = np.array(
             [estimate, low, high] if intervals else [estimate, error * (estimate if exponentiate else 1)]
         )
-        columns.append({name: _cells(row, own, digits) for name, row, own in zip(fit.coef, numbers.T, p, strict=True)})
+        columns.append(
+            {name: _cells(row, each, digits) for name, row, each in zip(fit.coef, numbers.T, p, strict=True)}
+        )
     estimates = [
         Row(label, [column[name][line] if name in column else Cell() for column in columns])
         for name in dict.fromkeys(name for column in columns for name in column)
         for line, label in enumerate((name, ""))
     ]
-    note = _note(labels, kinds, cluster, exponentiate, level if intervals else None)
-    return SideBySide(labels, estimates, _statistics(models), note)
+    notes = _notes(labels, kinds, cluster, own, exponentiate, level if intervals else None)
+    if bayesian := [label for label, fit in zip(labels, models, strict=True) if isinstance(fit, BayesCore)]:
+        spread = "credible intervals" if intervals else "standard deviations"
+        notes.append(f"{', '.join(bayesian)}: posterior means and {spread}, without stars.")
+    note = " ".join([*notes, "* p < 0.05, ** p < 0.01, *** p < 0.001."])
+    return SideBySide(labels, estimates, _variation(models, digits) + _statistics(models), note)
+
+
+def _tidy(fit: Tabled, level: float, kind: Vcov | None, cluster: Cluster, exponentiate: bool, data: Data) -> Any:
+    if isinstance(fit, CoefficientFit):
+        return fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
+    if isinstance(fit, BayesCore):
+        if cluster is not None or kind not in (None, "classical"):
+            raise OptionError("A Bayesian fit has a posterior in place of errors. Leave out vcov and cluster.")
+        return fit.tidy(level=level, exponentiate=exponentiate)
+    if cluster is not None or exponentiate:
+        raise OptionError("Fits of nls and piecewise take neither cluster nor exponentiate. Leave them out.")
+    return fit.tidy(level=level, vcov=kind, data=data)
 
 
 def _labelled(given: Sequence[Any]) -> tuple[list[str], list[Tabled]]:
@@ -88,37 +111,69 @@ def _cells(numbers: Any, p: float, digits: int) -> tuple[Cell, Cell]:
     return Cell(estimate, stars(p).strip(".")), Cell(below if np.isfinite(numbers[1:]).any() else "")
 
 
+def _rows(columns: Sequence[Mapping[str, str]], labels: Iterable[str]) -> list[Row]:
+    return [
+        Row(label, [Cell(column.get(label, "")) for column in columns])
+        for label in dict.fromkeys(labels)
+        if any(label in column for column in columns)
+    ]
+
+
+def _variation(fits: Sequence[Any], digits: int) -> list[Row]:
+    """Where some fit has random effects: their spreads and correlations, and every fit's residual spread."""
+    if not any(isinstance(fit, MixedCore) for fit in fits):
+        return []
+    columns = []
+    for fit in fits:
+        column = {}
+        if isinstance(fit, MixedCore):
+            spreads, pairs = components.variances(fit._both, None), components.correlations(fit._both)
+            for group, term, value in zip(*(spreads[key] for key in ("group", "term", "std_dev")), strict=True):
+                column[f"SD {term} | {group}"] = aligned_figures(np.array([value]), digits)[0]
+            for group, first, second, *_, value in zip(*pairs.values(), strict=True):
+                column[f"Corr. {first}, {second} | {group}"] = f"{value:.2f}" if value == value else "NA"
+        if fit._family.name == "gaussian" and hasattr(fit, "sigma"):
+            column["SD residual"] = aligned_figures(np.array([fit.sigma]), digits)[0]
+        columns.append(column)
+    labels = [label for column in columns for label in column]
+    return _rows(columns, sorted(labels, key=lambda label: (label == "SD residual", label.startswith("Corr."))))
+
+
 def _statistics(fits: Sequence[Tabled]) -> list[Row]:
     def decimals(value: float, count: int) -> str:
         return f"{value:,.{count}f}" if np.isfinite(value) else figure(value)
 
     columns = []
     for fit in fits:
-        own, column = fit._statistics(), {"Observations": f"{fit.nobs:,}", "AIC": decimals(fit.aic, 1)}
-        if "r_squared" in own:
-            column |= {"R²": decimals(own["r_squared"], 3), "Adjusted R²": decimals(own["adj_r_squared"], 3)}
-        else:
-            column["Deviance"] = decimals(fit.deviance, 1 if fit.deviance >= 10 else 3)
+        own, column = fit._statistics(), {"Observations": f"{fit.nobs:,}"}
+        if isinstance(fit, BayesCore):
+            column["Log evidence"] = decimals(own["log_evidence"], 1)
+        else:  # a restricted likelihood does not compare with a full one
+            column["AIC (REML)" if own.get("reml") else "AIC"] = decimals(fit.aic, 1)
+            if "r_squared" in own:
+                column |= {"R²": decimals(own["r_squared"], 3), "Adjusted R²": decimals(own["adj_r_squared"], 3)}
+            elif not own.get("reml"):
+                column["Deviance"] = decimals(fit.deviance, 1 if fit.deviance >= 10 else 3)
         if len({each._design.response and each._design.response.label for each in fits}) > 1:
             column["Response"] = fit._design.response.label if fit._design.response else ""
         columns.append(column)
-    return [
-        Row(label, [Cell(column.get(label, "")) for column in columns])
-        for label in ("Response", "Observations", "R²", "Adjusted R²", "Deviance", "AIC")
-        if any(label in column for column in columns)
-    ]
+    return _rows(columns, _STATISTICS)
 
 
-def _note(labels: Sequence[str], kinds: Sequence[Any], cluster: Cluster, ratios: bool, level: float | None) -> str:
+def _notes(
+    labels: Sequence[str], kinds: Sequence[Any], cluster: Cluster, own: list[bool], ratios: bool, level: float | None
+) -> list[str]:
     parts = ["Exponentiated estimates."] * ratios
     parts.append(f"{100 * level:g}% confidence intervals in brackets." if level else "Standard errors in parentheses.")
     if cluster is not None:
         names = cluster if isinstance(cluster, list | tuple) and len(cluster) <= 2 else [cluster]
         named = all(isinstance(name, str) for name in names)
-        parts.append(f"Errors clustered by {' and '.join(map(str, names))}." if named else "Clustered errors.")
+        text = f"Errors clustered by {' and '.join(map(str, names))}" if named else "Clustered errors"
+        which = ", ".join(label for label, keeps in zip(labels, own, strict=True) if not keeps)
+        parts.append(f"{text} in {which}." if any(own) else f"{text}.")
     if len(distinct := {kind or "classical" for kind in kinds}) > 1:
         each = (f"{label} {kind or 'classical'}" for label, kind in zip(labels, kinds, strict=True))
         parts.append(f"Errors: {', '.join(each)}.")
     elif distinct != {"classical"}:
         parts.append(f"Robust errors ({kinds[0]}).")
-    return " ".join([*parts, "* p < 0.05, ** p < 0.01, *** p < 0.001."])
+    return parts

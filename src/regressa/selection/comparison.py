@@ -112,8 +112,8 @@ def _against(best: Validation, other: Validation) -> tuple[float, float, float, 
 @computing
 def compare(
     models: Model | Sequence[Model] | Mapping[str, Model | tuple[Model, str]],
-    formula: str | Sequence[str] | Mapping[str, str],
-    data: Data,
+    formula: str | Sequence[str] | Mapping[str, str] | None = None,
+    data: Data = None,
     *,
     folds: int | str = 5,
     repeats: int = 1,
@@ -133,6 +133,7 @@ def compare(
         models: A model function or a partial of one; a list of them; or a mapping from labels to them, or to pairs of
             a model and its own formula.
         formula: An R formula; or a list or mapping of several, each of which every model is tried with.
+            Leave it out if every model has its own.
         data: A frame, a dict of columns, a path or a File.
         folds: How many folds; or loo, to leave out one row, or one group, at a time.
         repeats: How many times to draw the folds.
@@ -146,6 +147,8 @@ def compare(
         offset: A known part of the linear predictor: a column or an expression.
         seed: Fixes the folds.
     """
+    if data is None:
+        raise OptionError("compare needs the rows. If every model has its own formula, give them as data=.")
     candidates = _candidates(models, formula, per_row_options(weights, freq_weights, offset))
     study = Study(candidates, data, Plan(folds, repeats, groups, time, stratify, shuffle, seed))
     return Comparison(tuple(sorted(validations(study, metric), key=lambda each: each._loss)))
@@ -160,6 +163,8 @@ def _candidates(models: Any, formulas: Any, shared: Mapping[str, PerRow]) -> lis
             found.append(candidate(model[0], model[1], shared, label))
             continue
         for title, formula in formulas:
+            if formula is None:
+                raise OptionError("compare needs a formula, unless every model is paired with its own.")
             each = candidate(model, formula, shared, label)
             if len(formulas) > 1:
                 each = each._replace(label=f"{each.label}: " * (len(models) > 1) + (title or str(formula)))

@@ -15,6 +15,7 @@ from regressa.data.source import Data
 from regressa.data.stored import Stored, as_kind
 from regressa.design.recipe import FREQUENCIES, OFFSET, PerRow
 from regressa.design.tiles import Tile, Tiles
+from regressa.display.summary import grid_of
 from regressa.errors import DataError, OptionError, listing
 from regressa.inference import changes
 from regressa.inference.altered import altered
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _SAMPLED = 50_000
 _MOST_SETTINGS = 10_000
+_MOST_PRINTED = 200
 _LINES = 5  # values of a second predictor that is a number
 
 
@@ -49,7 +51,9 @@ class Dependence:
         return arrange(dependence_panels(self._fit, self._grids, self._levelled, self._estimates), ax)
 
     def __repr__(self) -> str:
-        return f"Partial dependence on {' and '.join(self._grids)}\n{self.table}"
+        grid = grid_of({name: self.table[name].to_list() for name in self.table.columns})
+        shown = grid.text() if len(grid.rows) <= _MOST_PRINTED else self.table
+        return f"Partial dependence on {' and '.join(self._grids)}\n\n{shown}"
 
 
 @computing
@@ -86,7 +90,7 @@ def partial_dependence(
     if not tiles.sum(lambda tile: tile.count):
         raise DataError("No row has all the predictors, so there is nothing to average over.")
     grids = {
-        name: _usual_values(tiles, name, count) if given.get(name) is None else _given_values(tiles, name, given[name])
+        name: usual_values(tiles, name, count) if given.get(name) is None else given_values(tiles, name, given[name])
         for name, count in zip(names, (points, _LINES), strict=False)
     }
     shape = [len(grid.values) for grid in grids.values()]
@@ -97,7 +101,7 @@ def partial_dependence(
     own: dict[str, Any] = {"estimate": estimates.ravel()}
     if len(estimates) > 1 and fit._design.response:
         own = {"level": [fit._design.response.levels[code] for code in level]} | own
-    columns = [*own.values(), *(_typed(grid, place) for grid, place in zip(grids.values(), places, strict=True))]
+    columns = [*own.values(), *(typed(grid, place) for grid, place in zip(grids.values(), places, strict=True))]
     labelled = list(zip(unique_names([*own, *names]), columns, strict=True))
     table = frame(dict(labelled[len(own) :] + labelled[: len(own)]), pandas=pandas)
     return Dependence(table, fit, grids, changes.has_levels(tiles, names[0]), estimates.reshape(-1, *shape))
@@ -112,7 +116,7 @@ def _rows(fit: Fit, data: Data, unseen: Unseen, offset: PerRow) -> tuple[Tiles, 
     return tiles, fit._origin.pandas or source.pandas
 
 
-def _usual_values(tiles: Tiles, name: str, count: int) -> Column:
+def usual_values(tiles: Tiles, name: str, count: int) -> Column:
     """Always values that the data have, so that every term is defined there."""
     stored = tiles.table.columns[name]
     if changes.has_levels(tiles, name):
@@ -126,7 +130,7 @@ def _usual_values(tiles: Tiles, name: str, count: int) -> Column:
     return Column(stored.kind, distinct)
 
 
-def _given_values(tiles: Tiles, name: str, values: Any) -> Column:
+def given_values(tiles: Tiles, name: str, values: Any) -> Column:
     stored = as_kind(name, from_values(name, [values] if is_scalar(values) else values), tiles.design.kinds[name])
     column = stored.read(0, len(stored))
     if not len(stored) or column.missing().any():
@@ -157,13 +161,13 @@ def _averages(fit: Fit, tiles: Tiles, grids: Mapping[str, Column]) -> Floats:
     if len(grids) == 1 and not usable.all():
         ((name, grid),) = grids.items()
         raise OptionError(
-            f"Where {name} is {_typed(grid, np.array([usable.argmin()]))[0]}, a term has no value, or a level that "
+            f"Where {name} is {typed(grid, np.array([usable.argmin()]))[0]}, a term has no value, or a level that "
             "the fit does not know. Give other values=."
         )
     return sums / count
 
 
-def _typed(grid: Column, places: Array) -> Any:
+def typed(grid: Column, places: Array) -> Any:
     values = grid.values[places]
     if grid.kind == "text":
         return [grid.levels[code] for code in values]

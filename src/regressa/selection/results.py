@@ -141,7 +141,9 @@ class Validation(Shown):
     def summary(self) -> Summary:
         """What `print` shows."""
         call = [("Model", self.model), ("Formula", " ".join(self.formula.split()))]
-        facts = [(name, figure(self.scores[name])) for name in self.scores if name != "gini" or name == self.metric]
+        # Gini's index costs a sort, so it is shown where it is the usual measure: for counts and amounts.
+        ranked = self.metric == "gini" or (self._trial.measure != "gaussian" and "auc" not in list(self.scores))
+        facts = [(name, figure(self.scores[name])) for name in self.scores if name != "gini" or ranked]
         title = f"Validation: {self._sample.folds.description}"
         return Summary(title, call, error_grid("metric", [self.metric], [self]), facts, notes_on([self]))
 

@@ -1,4 +1,4 @@
-"""The four examples recover the coefficients that they were simulated from."""
+"""The examples recover the coefficients that they were simulated from."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ def errors_from_truth(fit, name):
 
 
 @pytest.mark.parametrize("rows", [1000, 30_000])
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", TRUTHS)
 def test_the_truth_is_within_sampling_error(name, rows):
     assert errors_from_truth(fit_of(name, rows=rows), name).max() < 3
 
@@ -59,3 +59,31 @@ def test_the_gamma_shape_and_the_identity_link():
     straight = rg.glm("time ~ bugs + claims", programs, family="gamma", link="identity")
     assert straight.coef["bugs"] < 0 < fit.coef["bugs"]
     assert_allclose(straight.predict(), fit.predict(), rtol=0.2)
+
+
+def test_the_claims_follow_their_stated_rates():
+    formula = (
+        "claims ~ log(1 + 1.5 * exp((18 - age) / 6)) + log(pmin(bonus, 150) / 50) + I(car_age < 2) + I(car_age >= 10)"
+        " + relevel(region, 'town') + fuel + offset(log(exposure))"
+    )
+    fit = rg.glm(formula, rg.examples.claims(200_000), family="negative_binomial")
+    truth = [np.log(0.12), 1, 1.2, *np.log([1.3, 0.8, 1.5, 0.9, 0.7]), 0]
+    assert (abs(np.asarray(fit.coef) - truth) < 3 * np.asarray(fit.se)).all()
+    assert abs(fit.theta - 1) < 3 * fit.glance()["theta_std_error"][0]
+
+
+def test_the_houses_follow_their_stated_prices():
+    formula = (
+        "log(price) ~ log(area / 100) + log(1 + 0.25 * (age / 60 - 1)^2) + relevel(kind, 'terraced') + rooms"
+        " + log(1 + exp(-(east^2 + north^2) / 18) + 0.6 * exp(-((east - 6)^2 + (north + 6)^2) / 10))"
+    )
+    fit = rg.lm(formula, rg.examples.houses())
+    truth = [np.log(250), 0.8, 1, np.log(1.2), np.log(0.85), 0, 1]
+    assert (abs(np.asarray(fit.coef) - truth) < 3 * np.asarray(fit.se)).all()
+    assert 1940 < fit.nobs < 1980
+
+
+def test_the_sleep_study_follows_its_stated_model():
+    fit = rg.mixed(EXAMPLES["sleep"].formula, rg.examples.sleep(8003))
+    assert (abs(np.asarray(fit.coef) - [250, 10, -15]) < 3 * np.asarray(fit.se)).all()
+    assert_allclose(fit.variance_components()["std_dev"], [25, 5, 20], rtol=0.1)

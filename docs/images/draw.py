@@ -1,14 +1,10 @@
-"""Draw the pictures of the manual."""
+"""Draw the one picture that no page saves. docs/pictures/draw.py draws the others."""
 
 from pathlib import Path
 
 import numpy as np
 
 import regressa as rg
-
-fit = rg.glm("cbind(alive, dead) ~ food + oxygen", rg.examples.fish(300), family="binomial")
-for kind in ("diagnostics", "effect"):
-    fit.plot(kind).savefig(Path(__file__).with_name(f"{kind}.png"), dpi=70)
 
 random = np.random.default_rng(0)
 y = random.random(1000)

@@ -157,8 +157,7 @@ def _usual_model(options: dict[str, Any], formulas: list[str], one_sided: bool =
 
 def _inference_of(model: Any) -> set[str]:
     """The options of the tables and summaries that a model's fits have."""
-    returned = signature(model, eval_str=True).return_annotation
-    fits = [kind for kind in get_args(returned) or [returned] if issubclass(kind, Fit)]
+    fits = [kind for kind in _fits_of(model) if issubclass(kind, Fit)]
     return {
         name
         for kind in fits

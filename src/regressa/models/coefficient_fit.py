@@ -1,21 +1,18 @@
-"""What every maximum-likelihood fit with coefficients does: statistics, covariances, tables and tests."""
+"""Inference for every maximum-likelihood fit with coefficients: covariances, tables and tests."""
 
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, get_args
+from typing import ClassVar, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from regressa.arrays import Floats, Mask
+from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.tiles import Tiles
-from regressa.display.summary import Summary, coefficient_grid, figure
-from regressa.errors import ConvergenceError, OptionError, listing
+from regressa.display.summary import Summary, coefficient_grid
+from regressa.errors import ConvergenceError, OptionError
 from regressa.inference import sandwich
 from regressa.inference.bootstrap import confounded, resamples
 from regressa.inference.checks import Check
@@ -24,27 +21,16 @@ from regressa.inference.clusters import ways_of
 from regressa.inference.distributions import two_sided, wald_columns
 from regressa.inference.groups import Groups, groups_of, is_nested
 from regressa.inference.hypotheses import restriction, wald_tests
-from regressa.inference.rows import Model
 from regressa.linalg.gram import Inverse, Symmetric
-from regressa.models.absorbed_effects import described, notes_on
-from regressa.models.coefficients import Bootstrap, Coefficients
-from regressa.models.fit import Fit
-from regressa.models.storage import saveable
+from regressa.models.absorbed_effects import described
+from regressa.models.coefficient_core import CoefficientCore
+from regressa.models.coefficient_core import Statistics as Statistics
+from regressa.models.coefficients import Bootstrap
 from regressa.models.training import for_inference, require_choice, require_count
 from regressa.solvers.glm import Estimates
-from regressa.solvers.separation import Limit
 from regressa.threads import computing
 
 Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
-
-
-class Statistics(NamedTuple):
-    deviance: float
-    null_deviance: float
-    pearson: float
-    loglik: float
-    iterations: int
-    from_weights: float = 0.0  # their share of a linear model's log-likelihood, where that is infinite and so hides it
 
 
 class Covariance(NamedTuple):
@@ -52,16 +38,9 @@ class Covariance(NamedTuple):
     df: float  # of the tests that use it
 
 
-for _part in (Statistics, Estimates, Inverse, Limit):
-    saveable(_part)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class CoefficientFit(Fit):
-    """Its statistics follow R's conventions."""
-
-    _model: Model
-    _sums: Statistics
+class CoefficientFit(CoefficientCore):
+    """Members that need the rows read them again, or take them as `data`."""
 
     @abstractmethod
     def _refit(self, tiles: Tiles) -> Estimates:
@@ -75,71 +54,6 @@ class CoefficientFit(Fit):
 
     @abstractmethod
     def _facts(self) -> list[tuple[str, str]]: ...
-
-    @cached_property
-    def coef(self) -> Coefficients:
-        """NaN where a column is aliased. Where the data separate: ±inf, or NaN if they leave the sign open."""
-        return Coefficients(self._names, self._natural(self._model.estimates))
-
-    @cached_property
-    def se(self) -> Coefficients:
-        return Coefficients(self._names, self._errors(self._model.estimates.inverse, self.dispersion))
-
-    @property
-    def converged(self) -> bool:
-        """Always true: a fit that does not converge is an error."""
-        return True
-
-    @property
-    def separated(self) -> bool:
-        """Whether the likelihood has no finite maximum, so that this is the limiting fit."""
-        return self._model.estimates.limit is not None
-
-    @property
-    def iterations(self) -> int:
-        return self._sums.iterations
-
-    @property
-    def rank(self) -> int:
-        estimates = self._model.estimates
-        return int(np.count_nonzero(estimates.estimated)) - (
-            estimates.absorption.redundant if estimates.absorption else 0
-        )
-
-    @property
-    def df_residual(self) -> int:
-        return self.nobs * self._equations - self.rank
-
-    @property
-    def df_null(self) -> int:
-        return (self.nobs - self._design.recipe.intercept) * self._equations
-
-    @property
-    def deviance(self) -> float:
-        return self._sums.deviance
-
-    @property
-    def null_deviance(self) -> float:
-        return self._sums.null_deviance
-
-    @property
-    def dispersion(self) -> float:
-        """One where the family fixes it, else Pearson's statistic over the residual degrees of freedom."""
-        if self._test_df == np.inf:
-            return 1.0
-        return self._sums.pearson / self.df_residual if self.df_residual else np.nan
-
-    @property
-    def loglik(self) -> float:
-        return self._sums.loglik
-
-    @property
-    def aic(self) -> float:
-        return 2 * self._parameters - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
 
     @computing
     def vcov(self, vcov: Vcov | None = None, *, cluster: Cluster = None, data: Data = None) -> Floats:
@@ -247,46 +161,11 @@ class CoefficientFit(Fit):
         """Write one self-contained HTML page with the summary, the checks and the plots. The options are `tidy`'s."""
         self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
-    _equations: ClassVar[int] = 1
     _has_checks: ClassVar[bool] = True
     _clustered_as: ClassVar[Vcov] = "HC0"
 
-    @property
-    def _names(self) -> Sequence[str]:
-        return self._design.layout.names[self._hidden :]
-
-    @property
-    def _hidden(self) -> int:
-        """The leading columns, of absorbed factors, that no table shows."""
-        return self._design.layout.hidden
-
-    def _functionals(self, rows: Floats) -> Floats:
-        return self._design.functionals(np.hstack([np.zeros((len(rows), self._hidden)), rows]))
-
-    @property
-    def _test_df(self) -> float:
-        return np.inf
-
-    @property
-    def _parameters(self) -> int:
-        return self.rank
-
-    def _labels(self) -> dict[str, list[str]]:
-        return {"term": list(self._names)}
-
-    def _natural(self, estimates: Estimates) -> Floats:
-        values = np.where(estimates.estimated, self._design.to_natural(estimates.working), np.nan)
-        return (values + estimates.limit.ends if estimates.limit else values)[self._hidden :]
-
     def _wald(self, covariance: Covariance, level: float) -> dict[str, Floats]:
         return wald_columns(np.asarray(self.coef), self._errors(covariance.matrix), covariance.df, level)
-
-    def _errors(self, matrix: Inverse | Symmetric, dispersion: float = 1.0) -> Floats:
-        estimates = self._model.estimates
-        errors = np.where(estimates.estimated, self._design.natural_errors(matrix) * dispersion**0.5, np.nan)
-        if estimates.limit:
-            errors = np.where(estimates.limit.ends == 0, errors, abs(estimates.limit.ends))
-        return errors[self._hidden :]
 
     def _draw(self, resample: Tiles) -> Floats:
         try:
@@ -342,39 +221,3 @@ class CoefficientFit(Fit):
                 f"{what} needs the covariance of the absorbed effects, which is not computed for several factors of "
                 "so many levels. Absorb only the largest, and write the others as terms."
             )
-
-    def _statistics(self) -> dict[str, Any]:
-        names = ("loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "df_null", "dispersion", "nobs")
-        return {name: getattr(self, name) for name in names}
-
-    def _deviances(self) -> list[tuple[str, str]]:
-        return [
-            ("Null deviance", f"{figure(self.null_deviance, 7)} on {self.df_null} degrees of freedom"),
-            ("Residual deviance", f"{figure(self.deviance, 7)} on {self.df_residual} degrees of freedom"),
-        ]
-
-    def _named(self, chosen: Mask) -> str:
-        return listing(compress(self._names, chosen[len(chosen) - len(self._names) :]))
-
-    def _notes(self) -> list[str]:
-        estimates, notes, named = self._model.estimates, self._row_notes(), self._named
-        notes += notes_on(self._design, estimates)
-        if aliased := named(~estimates.estimated):
-            others = "the absorbed factors and earlier columns" if self._hidden else "earlier columns"
-            notes.append(f"Not estimated (aliased), as {others} determine them: {aliased}.")
-        if (limit := estimates.limit) and limit.ends.any():
-            infinite, unsigned = named(np.isinf(limit.ends)), named(np.isnan(limit.ends))
-            parts = [f"infinite: {infinite}"] * bool(infinite) + [
-                f"infinite of either sign, or any value: {unsigned}"
-            ] * bool(unsigned) or ["infinite: some absorbed effects"]
-            notes.append(
-                f"The data separate: some outcome is certain or impossible in {limit.rows:,} of {self.nobs:,} rows, so "
-                f"the likelihood has no finite maximum, and this is the limiting fit ({'; '.join(parts)}). "
-                f"{self._remedy_for_separation()}"
-            )
-        if not self.df_residual:
-            notes.append("The model is saturated: it has as many coefficients as observations.")
-        return notes
-
-    def _remedy_for_separation(self) -> str:
-        return "For finite estimates, merge rare levels or drop those terms."

@@ -20,7 +20,7 @@ from regressa.design.learning import Census
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Kept, Tile, Tiles
 from regressa.display.summary import Summary
-from regressa.errors import DataError, listing
+from regressa.errors import DataError
 from regressa.families.base import Family
 from regressa.families.catalogue import family_of
 from regressa.families.links import Link
@@ -29,6 +29,7 @@ from regressa.models import storage
 from regressa.models.components import Components, components_of
 from regressa.models.predicting import predict_to, protect
 from regressa.models.response import loss_name
+from regressa.models.row_notes import row_notes
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread, weights_in
 from regressa.solvers.connections import Absorption
 from regressa.threads import computing
@@ -280,26 +281,7 @@ class Fit(ABC):
         return [("Formula", " ".join(self.formula.split())), *extras]
 
     def _row_notes(self) -> list[str]:
-        origin, notes = self._origin, []
-        complete, counted = origin.census[:2]
-        recipe = self._design.recipe
-        kept = {name for each in recipe.variables * recipe.keeps_missing for name in each.columns()}
-        missing = listing(f"{name} {count:,}" for name, count in origin.missing if name not in kept)
-        if gaps := listing(f"{name} {count:,}" for name, count in origin.missing if name in kept):
-            notes.append(f"Rows with missing predictors are kept, and each split learns which way they go: {gaps}.")
-        if left := origin.rows - complete:
-            causes = ["missing values"] * bool(missing or not recipe.frequencies)
-            causes += ["a frequency of zero"] * bool(recipe.frequencies)
-            detail = f" ({missing})" if missing else ""
-            notes.append(f"{left:,} of {origin.rows:,} rows left out for {' or '.join(causes)}{detail}.")
-        elif missing:
-            notes.append(f"Missing values that the formula fills: {missing}.")
-        if counted < complete:
-            notes.append(f"Rows of weight zero, which do not count: {complete - counted:,}.")
-        for expression, variable in zip(self._design.recipe.variables, self._design.variables, strict=True):
-            if expression.column and len(variable.levels) > 2 and all(map(_is_number, variable.levels[:50])):
-                notes.append(f"{variable.label} is a factor, as its type says, though its levels look like numbers.")
-        return notes
+        return row_notes(self._design, self._origin)
 
     def _verify(self) -> None:
         """Use a loaded fit once, so that a damaged one fails now and not later."""
@@ -310,10 +292,6 @@ class Fit(ABC):
         self._mean(Tile(tiles, Batch(table, 0, 1), np.ones(1, bool)))
         self._statistics()
         repr(self)
-
-
-def _is_number(text: str) -> bool:
-    return text.strip().lstrip("+-").replace(".", "", 1).replace(",", "", 1).isdigit()
 
 
 @computing

@@ -15,16 +15,9 @@ from regressa.display.summary import Summary, figure, p_text
 from regressa.errors import OptionError
 from regressa.inference.distributions import two_sided
 from regressa.selection.folds import Plan
+from regressa.selection.judging import validations
 from regressa.selection.measures import Metric
-from regressa.selection.results import (
-    Shown,
-    Validation,
-    error_columns,
-    error_grid,
-    mean_and_error,
-    notes_on,
-    validations,
-)
+from regressa.selection.results import Shown, Validation, error_columns, error_grid, mean_and_error, notes_on
 from regressa.selection.study import Candidate, Model, Study, candidate, per_row_options
 from regressa.threads import computing
 

@@ -16,8 +16,9 @@ from regressa.design.recipe import PerRow
 from regressa.display.summary import Summary
 from regressa.errors import OptionError, RegressaError
 from regressa.selection.folds import Plan, evenly
+from regressa.selection.judging import judged
 from regressa.selection.measures import Metric, loss_for
-from regressa.selection.results import Shown, Validation, error_columns, error_grid, judged, notes_on
+from regressa.selection.results import Shown, Validation, error_columns, error_grid, notes_on
 from regressa.selection.study import Model, Study, candidate, per_row_options
 from regressa.selection.trials import Trial, run
 from regressa.threads import computing

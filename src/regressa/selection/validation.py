@@ -13,8 +13,9 @@ from regressa.errors import OptionError
 from regressa.models.fit import Fit
 from regressa.selection.folds import Plan
 from regressa.selection.held_out import predicted
+from regressa.selection.judging import validations
 from regressa.selection.measures import Metric
-from regressa.selection.results import Validation, validations
+from regressa.selection.results import Validation
 from regressa.selection.scores import Scores
 from regressa.selection.study import Model, Study, candidate, per_row_options
 from regressa.threads import computing

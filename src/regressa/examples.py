@@ -61,7 +61,7 @@ def houses(rows: int = 2000, seed: int = 6) -> Frame:
     """House prices in thousands, which peak in two places and scatter by 10%. Rooms add nothing to the area."""
     random = np.random.default_rng(seed)
     east, north = random.uniform(-10, 10, (2, rows)).round(2)
-    area, age = random.lognormal(np.log(100), 0.3, rows).round(), random.integers(0, 121, rows)
+    area, age = random.lognormal(np.log(100), 0.3, rows).round().astype(int), random.integers(0, 121, rows)
     rooms = np.maximum(random.normal(area / 25, 0.7).round(), 1).astype(int)
     kind = random.choice(3, rows, p=[0.3, 0.3, 0.4])
     place = 1 + np.exp(-(east**2 + north**2) / 18) + 0.6 * np.exp(-((east - 6) ** 2 + (north + 6) ** 2) / 10)

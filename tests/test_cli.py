@@ -87,7 +87,7 @@ def test_score(run):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(run, name):
     assert "(Intercept)" in run("example", name, "--output", "example.csv")
-    assert pl.read_csv("example.csv").equals(EXAMPLES[name].simulate())
+    assert pl.read_csv("example.csv", null_values="NA").equals(EXAMPLES[name].simulate())
 
 
 def test_help_and_version(run):

@@ -35,6 +35,8 @@ def writable(path: str | os.PathLike[str]) -> Path:
         target = Path(os.path.realpath(os.path.expanduser(path)))
         if target.exists() and not target.is_file():
             raise OutputError(f"Cannot write '{path}': it exists and is not a regular file. Give a file's name.")
+        if target.exists() and not os.access(target, os.W_OK):  # a rename would pay no heed
+            raise OutputError(f"Cannot write '{path}': it is read-only. Write to another file.")
         if not target.parent.is_dir():
             raise OutputError(f"Cannot write '{path}': the folder '{target.parent}' does not exist.")
     except (OSError, TypeError, ValueError) as error:

@@ -1,7 +1,7 @@
 """Whatever the user gave as data, behind one way of reading columns."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from regressa import resources
 from regressa.data.atomic import same_file
 from regressa.data.files import File, column_names, file_paths
+from regressa.data.files.names import FileNames, respellings
 from regressa.data.forked import outside_fork
 from regressa.data.frames import from_values, is_a, is_scalar, pandas_column, pandas_labels, same_length
 from regressa.data.on_disk import Parsed, read_file
@@ -40,11 +41,15 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_parsed": None}
 
-    def names(self) -> list[str]:
+    def names(self, expected: Iterable[str] = ()) -> list[str]:
+        """The columns' names. A file's take the letter case of the `expected` ones, under which they can be read."""
         if self._keys is None:
             self._keys = self._list_keys()
             self._names = list(map(str, self._keys))
-        return self._names
+        if not isinstance(self._keys, FileNames):
+            return self._names
+        meant = respellings(self._names, expected)
+        return FileNames(meant.get(name, name) for name in self._names)
 
     def includes(self, path: str | os.PathLike[str]) -> bool:
         """Whether writing to a path would overwrite the data."""
@@ -155,7 +160,7 @@ class Source:
 
 def _read_piece(wanted: Wanted, piece: Any) -> Table:
     source = Source(piece)
-    if absent := wanted.keys() - set(source.names()):
+    if absent := wanted.keys() - set(source.names(wanted)):
         raise DataError(f"There is no column '{absent.pop()}', which the other parts have.")
     return source.read(wanted, local=True)
 

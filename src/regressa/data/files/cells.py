@@ -6,8 +6,9 @@ import re
 import polars as pl
 
 from regressa.data.files.conventions import Conventions
-from regressa.data.files.dates import Calendar, may_be_dates
+from regressa.data.files.dates import Calendar, may_be_dates, numbers_as_dates
 from regressa.data.files.file import File, option
+from regressa.data.files.names import INVISIBLE
 from regressa.data.files.numbers import Numerals, comma_decimals, common_unit, may_be_numbers
 from regressa.data.runs import Runs
 from regressa.data.stored import EXACT_INTEGERS
@@ -39,14 +40,15 @@ def typed(cells: Runs, kind: str | None, conventions: Conventions) -> Runs:
             return _inferred(cells, conventions)
         case "labels":
             return _labels(cells, conventions)
+        case "number" if _is_boolean(cells):
+            return _booleans(cells, conventions).cast(pl.Int64)
         case "number":
             return _numbers(cells, Numerals(cells, conventions), conventions)
         case "boolean":
             return _booleans(cells, conventions)
-        case "date":
-            return _whole_days(cells, _dates(cells, Calendar(cells, conventions), conventions), conventions)
-        case "timestamp":
-            return _dates(cells, Calendar(cells, conventions), conventions).cast(pl.Datetime("us"))
+        case "date" | "timestamp":
+            values = _dates(cells, Calendar(numbers_as_dates(cells, conventions), conventions), conventions)
+            return _whole_days(cells, values, conventions) if kind == "date" else values.cast(pl.Datetime("us"))
     return cells
 
 
@@ -67,7 +69,9 @@ def _tidied(cells: pl.Series) -> pl.Series:
     if cells.str.ends_with("\0").any():
         cells = cells.str.strip_chars_end("\0")
     cells = cells.str.strip_chars()
-    return cells.str.normalize("NFC") if (cells.str.len_bytes() != cells.str.len_chars()).any() else cells
+    if not (cells.str.len_bytes() != cells.str.len_chars()).any():
+        return cells
+    return cells.str.strip_chars(INVISIBLE).str.strip_chars().str.normalize("NFC")
 
 
 def _nulled(column: pl.Series, mask: pl.Series) -> pl.Series:
@@ -80,7 +84,7 @@ def _blanked(values: Runs, conventions: Conventions) -> Runs:
 
 def _is_plain_text(cells: Runs, file: File) -> bool:
     """Whether no rule could change a cell. A factor's few levels show this much faster than its many rows."""
-    if file.date_format or not any(cell[:1].isalpha() for cell in cells.slice(0, 20).to_list() if cell):
+    if file.date_pattern or not any(cell[:1].isalpha() for cell in cells.slice(0, 20).to_list() if cell):
         return False
     levels = cells.map(lambda run: run.unique().drop_nulls())
     if not all(run.equals(without_missing(_tidied(run), file)) for run in levels) or _is_boolean(levels):
@@ -142,7 +146,8 @@ def _is_boolean(cells: Runs) -> bool:
 def _booleans(cells: Runs, conventions: Conventions) -> Runs:
     def truth(run: pl.Series) -> pl.Series:
         lower = run.str.to_lowercase()
-        return _nulled(lower == "true", ~lower.is_in(["true", "false"]))
+        yes = lower.is_in(["true", "1", "1.0"])
+        return _nulled(yes, ~(yes | lower.is_in(["false", "0", "0.0"])))
 
     values = cells.map(truth)
     _check_all(cells, values, "true or false", conventions, inferred=False)

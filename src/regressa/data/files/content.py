@@ -2,19 +2,24 @@
 
 import io
 from collections.abc import Generator
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import IO, Any, BinaryIO, TextIO
 
 import polars as pl
 
+from regressa.data.files.paths import PACKED, TEXT, is_bystander
+from regressa.errors import DataError, listing
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _DECODED_AT_ONCE = 2**18
 _LINES_AT_ONCE = 2**13
 
 
 def is_plain(path: Path, encoding: str | None) -> bool:
     """Whether the file itself is UTF-8 text, which Polars can map."""
-    return encoding is None and path.suffix.lower() not in (".gz", ".zst")
+    return encoding is None and path.suffix.lower() not in PACKED
 
 
 def open_content(path: Path, encoding: str | None) -> BinaryIO:
@@ -60,13 +65,28 @@ def _recoded(path: Path, encoding: str | None) -> Generator[bytes, None, None]:
 def _open_text(path: Path, encoding: str | None, lines: int | None = None) -> TextIO:
     encoding = encoding or "utf-8"
     match path.suffix.lower():
-        case ".gz":
-            import gzip
-
-            return gzip.open(path, "rt", encoding=encoding, newline="")
+        case ending if ending in _CODECS:
+            return import_module(_CODECS[ending]).open(path, "rt", encoding=encoding, newline="")
+        case ".zip":
+            return io.TextIOWrapper(_only_table(path), encoding=encoding, newline="")
         case ".zst":
             return io.TextIOWrapper(io.BufferedReader(_Joined(_unzstd(path, lines))), encoding="utf-8", newline="")
     return path.open(encoding=encoding, newline="")
+
+
+def _only_table(path: Path) -> IO[bytes]:
+    from zipfile import ZipFile
+
+    with ZipFile(path) as archive:  # an open member outlives this
+        names = [each.filename for each in archive.infolist() if not (each.is_dir() or is_bystander(each.filename))]
+        texts = [name for name in names if Path(name).suffix.lower() in (*TEXT, ".dat", ".data", "")]
+        tables = [name for name in texts if not Path(name).name.lower().startswith(("readme", "licen"))]
+        if len(tables) != 1:
+            raise DataError(
+                f"'{path}' holds {listing(names) or 'nothing'}, not one CSV or TSV file. Unpack it, and give the "
+                "file or the folder that is meant."
+            )
+        return archive.open(tables[0])
 
 
 def _unzstd(path: Path, lines: int | None) -> Generator[bytes, None, None]:

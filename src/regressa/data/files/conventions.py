@@ -39,16 +39,17 @@ class Conventions:
         if points and not commas:
             return cls(path, file, True, False)
         if commas and not points:
-            return cls(path, file, False if separator == ";" else None, True)
+            grouped = _shows([[cell for cell in row if "." in cell] for row in head], ",", ".")
+            return cls(path, file, False if grouped or separator == ";" else None, True)
         # Semicolons are the separator of the countries that write a decimal comma.
         return cls(path, file, True if points or separator != ";" else None, None)
 
     def is_formatted_date(self, cell: str) -> bool:
         """Whether `date_format` is given and fits the cell, which may otherwise pass for a number (20240131)."""
-        if self.file.date_format is None:
+        if (pattern := self.file.date_pattern) is None:
             return False
         try:
-            return datetime.strptime(cell, self.file.date_format).strftime(self.file.date_format) == cell
+            return datetime.strptime(cell, pattern).strftime(pattern) == cell
         except ValueError:
             return False
 

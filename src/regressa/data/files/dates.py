@@ -7,8 +7,9 @@ from operator import ne
 
 import polars as pl
 
+from regressa.column import SECONDS_PER_DAY
 from regressa.data.files.conventions import Conventions
-from regressa.data.files.file import option
+from regressa.data.files.file import SERIAL_DATES, option
 from regressa.data.runs import Runs
 
 _MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
@@ -18,6 +19,7 @@ _DAY = "(?P<day>[0-9]{1,2})(?:st|nd|rd|th)?"
 _WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _SPELLINGS = (
     "(?P<year>[0-9]{4})[-/.](?P<month>[0-9]{1,2}|[a-z]{3})[-/.](?P<day>[0-9]{1,2})",
+    "(?P<year>[0-9]{4})[年년] ?(?P<month>[0-9]{1,2})[月월] ?(?P<day>[0-9]{1,2})[日일]",
     f"{_WEEKDAY}{_DAY}[-/. ]*(?P<month>[a-z]{{3,9}})[-/., ]*{_YEAR}",
     f"{_WEEKDAY}(?P<month>[a-z]{{3,9}})[-/. ]+{_DAY}[-/, ]+{_YEAR}",
 )
@@ -27,12 +29,15 @@ _CLOCK = (
     r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))? ?([ap]m)? ?(?:z|utc|gmt)?(?:([-+][0-9]{2}):?([0-9]{2})?)?"
 )
 _SHAPE = (
-    "^(?:[0-9]{1,4}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]|.{0,16}(?i-u:"
+    "^(?:[0-9]{1,4}[-/.年년] ?[0-9]{1,2}[-/.月월] ?[0-9]|.{0,16}(?i-u:"
     + "|".join(name[:3] for name in _MONTHS)
     + ").*[0-9]{2})"
 )
 _PARTS = "^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>[0-9]{1,2}:[0-9]{2}.*))?$"
 _ISO = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
+_COMPACT = "^([12][0-9]{3})(0[1-9]|1[0-2])([0-9]{2})$"
+_SERIAL = "^[1-9][0-9]{4}(?:[.,][0-9]+)?$"  # 1927 to 2173, clear of years and of the false leap day of 1900
+_SERIAL_OF_1970 = 25569
 _TIMESTAMP = pl.Datetime("us")
 
 
@@ -42,7 +47,7 @@ class Calendar:
     def __init__(self, cells: Runs, conventions: Conventions) -> None:
         self._cells = cells
         self._conventions = conventions
-        pattern = conventions.file.date_format
+        pattern = conventions.file.date_pattern
         usual = pattern or _iso_pattern(cells.first_filled() or "")
         stated = cells.map(lambda run: _formatted(run, usual) if usual else _no_dates(run))
         self._day_first = self._month_first = self.found = stated
@@ -77,6 +82,28 @@ class Calendar:
 def may_be_dates(cells: pl.Series) -> bool:
     """Whether any cell has roughly the shape of a date."""
     return bool(cells.str.contains(_SHAPE).any())
+
+
+def numbers_as_dates(cells: Runs, conventions: Conventions) -> Runs:
+    """The cells of a column that is known to hold dates, with 20240131 and a spreadsheet's 45322 spelt out."""
+    if conventions.file.date_pattern or not cells.any(lambda run: run.str.contains("^[0-9]{5}")):
+        return cells
+    cells = cells.map(lambda run: run.str.replace(_COMPACT, "${1}-${2}-${3}"))
+    if (row := cells.first(lambda run: run.str.contains(_SERIAL))) is None:
+        return cells
+    if conventions.file.date_format != SERIAL_DATES:  # R, SAS and older Macs count from other days
+        fault = (
+            "a number where the model learnt a date. Write it as a date, or give "
+            f"{option('date_format', SERIAL_DATES)} if it counts days from 1900 as a spreadsheet does."
+        )
+        raise conventions.refusal(cells, row, fault)
+
+    def spelt(run: pl.Series) -> pl.Series:
+        days = run.str.extract(_SERIAL, 0).str.replace(",", ".", literal=True).cast(pl.Float64) - _SERIAL_OF_1970
+        moments = ((days * SECONDS_PER_DAY).round().cast(pl.Int64) * 10**6).cast(_TIMESTAMP)
+        return moments.dt.to_string(_ISO[19]).fill_null(run)
+
+    return cells.map(spelt)
 
 
 def _either_order(cell: str) -> str:

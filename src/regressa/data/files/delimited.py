@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import polars as pl
@@ -32,9 +32,13 @@ class DelimitedTable:
         self._layout = detect_layout(path, file)
         self.names: Sequence[str | None] = self._layout.names
 
+    @cached_property
+    def conventions(self) -> Conventions:
+        return Conventions.of(self.path, self._file, self._layout.head, self._layout.separator)
+
     def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind."""
-        conventions = Conventions.of(self.path, self._file, self._layout.head, self._layout.separator)
+        conventions = self.conventions
         guesses = {place: self._guess(place, kind, conventions) for place, kind in kinds.items() if kind != "verbatim"}
         verbatim = [place for place in kinds if place not in guesses]
         where, chunks = (self.path, self._file.encoding, self._layout), rows_in_place

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 from regressa.errors import OptionError
 
-Kind = Literal["number", "text", "boolean", "date", "timestamp", "labels", "verbatim"]
+SERIAL_DATES = "excel"
 
 _ALWAYS_MISSING = ("", "NA", "#N/A")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -23,6 +23,7 @@ class File:
         separator: The character between cells, or "tab" or "space". Detected if left out.
         decimal: The decimal mark, "." or ",". It settles numbers such as 1,234.
         date_format: How dates are written, such as "%d/%m/%Y". It settles dates such as 01/02/2024.
+            "excel" reads serial numbers such as 45322 in the columns that a model learnt as dates.
         encoding: The encoding of a text file, such as "cp1252" or "utf-16". UTF-8 if left out.
         sheet: The name of a workbook's sheet, or its position counted from 1.
         skip: The number of lines above the header. Detected if left out.
@@ -45,8 +46,8 @@ class File:
         self._settle_missing()
         if self.decimal not in (None, ".", ","):
             self._refuse("decimal", '"." or ","')
-        if self.date_format is not None and not _is_date_format(self.date_format):
-            self._refuse("date_format", 'a strptime pattern such as "%d/%m/%Y" or "%d.%m.%Y %H:%M"')
+        if self.date_format not in (None, SERIAL_DATES) and not _is_date_format(self.date_format):
+            self._refuse("date_format", 'a strptime pattern such as "%d/%m/%Y" or "%d.%m.%Y %H:%M", or "excel"')
         if self.encoding is not None and not _is_encoding(self.encoding):
             self._refuse("encoding", 'the name of a text encoding, such as "cp1252" or "utf-16"')
         if not (self.sheet is None or isinstance(self.sheet, str) or _is_count(self.sheet, least=1)):
@@ -58,6 +59,10 @@ class File:
     def missing_cells(self) -> list[str]:
         """Every cell that means a missing value."""
         return [*_ALWAYS_MISSING, *(self.missing or ())]
+
+    @property
+    def date_pattern(self) -> str | None:
+        return None if self.date_format == SERIAL_DATES else self.date_format
 
     def _check_path(self) -> None:
         text = os.fspath(self.path) if isinstance(self.path, str | os.PathLike) else None

@@ -8,7 +8,7 @@ Rows = Sequence[Sequence[str]]
 
 HEAD_ROWS = 100
 
-_VALUE = re.compile(r"[-+\u2212$€£(]*[.,]?[0-9][-+0-9.,:/eETZ%)$€£\s]*")
+_VALUE = re.compile(r"[-+\u2212$€£(]*[.,]?[0-9][-+0-9.,:/eETZ%)$€£'\u2019\s]*")
 _SAMPLE_ROWS = 10
 
 
@@ -57,6 +57,12 @@ def _heads_again(rows: Rows, valued: set[int]) -> bool:
     row, double_spaced = rows[index], not any(map(any, rows[index + 1 : index + 2]))
     words = {place for place, cell in enumerate(row) if cell not in ("", "NA") and not is_value(cell)}
     return (valued <= words and not double_spaced) or row[0].startswith("#")
+
+
+def holds_values(rows: Rows) -> bool:
+    """Whether most cells of some column are numbers or dates, as in a table and unlike in notes."""
+    columns = ([cell for cell in column if cell] for column in zip(*rows, strict=True))
+    return any(2 * sum(map(is_value, cells)) > len(cells) > 1 for cells in columns)
 
 
 def name_columns(header: Sequence[str], body: Rows) -> list[str | None]:

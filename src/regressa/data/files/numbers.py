@@ -13,7 +13,7 @@ _SYMBOL = f"{_CURRENCY}|%"
 _NUMERAL = "[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f\u2009]*(?:[eE][-+]?[0-9]+)?"
 _SIGN = "[-+\u2212\u2013]"
 _SPACES = "[ \u00a0\u202f\u2009]"
-_DRESSED = f"^(?:{_CURRENCY}|{_SIGN}|[(]|{_SPACES})*{_NUMERAL}(?:{_SYMBOL}|[-)]|{_SPACES})*$"
+_DRESSED = f"^(?:{_CURRENCY}|{_SIGN}|[(]|{_SPACES})*{_NUMERAL}(?:{_SYMBOL}|[-)\u2013]|{_SPACES})*$"
 _POINTED, _COMMAED = (f"^{number_pattern(mark)}$" for mark in ".,")
 _FEWEST_MEASUREMENTS = 10
 
@@ -137,6 +137,7 @@ def _undressed(cells: pl.Series) -> pl.Series:
     if not bare.str.contains("[^-+0-9.,eE]|-$").any():
         return bare
     bare = bare.str.replace(f" *(?:{_SYMBOL}) *", "")
+    bare = bare.str.replace("([0-9][.,])--?$", "${1}00")  # a price of 5,- has no cents, and is not negative
     return bare.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
 
 

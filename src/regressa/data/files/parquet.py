@@ -20,6 +20,7 @@ class ParquetTable:
     def __init__(self, path: Path, file: File) -> None:
         self.path = path
         self._file = file
+        self.conventions = Conventions.of(path, file, head=[])
         self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         schema = self._scan.collect_schema()
         self.has_text = any(kind_of(dtype) == "text" for dtype in schema.values())
@@ -71,4 +72,4 @@ class ParquetTable:
             return column  # these count seconds
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
             raise DataError(f"Column '{column.name}' of '{self.path}' holds {column.dtype} values, not {kind} values.")
-        return typed(column.cast(pl.String), kind, Conventions.of(self.path, self._file, head=[]))
+        return typed(column.cast(pl.String), kind, self.conventions)

@@ -11,13 +11,13 @@ from regressa.errors import DataError
 Format = Literal["text", "parquet", "workbook"]
 Stamps = dict[Path, tuple[int, ...]]
 
+TEXT = (".csv", ".tsv", ".tab", ".txt")
+PACKED = (".gz", ".zst", ".bz2", ".xz", ".zip")
 _FORMATS: dict[str, Format] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".gz", ".zst"), "text"),
+    **dict.fromkeys((*TEXT, ".gz", ".zst"), "text"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
 }
-# Hidden files, Spark's markers and Excel's lock files lie beside tables without being tables.
-_BYSTANDERS = (".", "_", "~$")
 
 
 def format_of(path: Path) -> Format:
@@ -47,7 +47,13 @@ def file_paths(file: File) -> list[Path]:
         raise DataError(f"Cannot read '{given}': {error.strerror}.") from error
     if not found:
         raise DataError(fault)
+    _refuse_packed_copies(found)
     return sorted(found)
+
+
+def is_bystander(path: str | Path) -> bool:
+    """Hidden files, Spark's markers and Excel's lock files lie beside tables without being tables."""
+    return Path(path).name.startswith((".", "_", "~$"))
 
 
 def stamps_of(file: File) -> Stamps:
@@ -70,4 +76,19 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in _FORMATS and not path.name.startswith(_BYSTANDERS) and path.is_file()
+    known = path.suffix.lower() in _FORMATS or _unpacked(path).suffix.lower() in TEXT
+    return known and not is_bystander(path) and path.is_file()
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in PACKED else path
+
+
+def _refuse_packed_copies(paths: list[Path]) -> None:
+    first: dict[Path, Path] = {}
+    for path in sorted(paths):
+        if (other := first.setdefault(_unpacked(path), path)) != path:
+            raise DataError(
+                f"'{path}' seems to be a packed copy of '{other}', so their rows would count twice. "
+                f"Move one away, or give a glob such as '*{other.suffix}'."
+            )

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from regressa.data.files.file import File, option
+from regressa.data.files.names import FileNames, respellings
 from regressa.data.files.paths import check_unchanged, file_paths, format_of, stamps_of
 from regressa.data.spill import load_limit
 from regressa.errors import DataError, RegressaError, listing, suggestion
 
 if TYPE_CHECKING:
+    from regressa.data.files.conventions import Conventions
     from regressa.data.runs import Columns, Shelf
 
 
@@ -25,23 +27,31 @@ class Table(Protocol):
     has_text: bool
     """Whether any cell may be text, such as the label of a row of totals."""
 
+    @property
+    def conventions(self) -> Conventions: ...
+
     def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind, or as its cells suggest where that is None."""
 
 
-def column_names(file: File) -> list[str]:
+def column_names(file: File) -> FileNames:
     """The names of the columns, each once, from the head of the first file."""
-    return _distinct_names(_open(file_paths(file)[0], file))
+    return FileNames(_distinct_names(_open(file_paths(file)[0], file)))
 
 
 def shelve_columns(file: File, names: Iterable[str], kinds: Mapping[str, str], shelf: Shelf) -> Columns:
-    """The named columns of every file that `file` stands for, on a shelf. `kinds` gives a `Kind` to any of them."""
+    """The named columns of every file that `file` stands for, on a shelf. `kinds` gives a kind to any of them.
+
+    A kind is one of a column's, "labels" for a factor's cells, or "verbatim" for cells as they are written.
+    """
     from regressa.data.files.stacking import mixed_labels, stack
 
     wanted = {name: kinds.get(name) for name in names}
     stamps = stamps_of(file)
     try:
         tables = [_open(path, file) for path in stamps]
+        for table in tables:
+            _respell(table, wanted if table is tables[0] else _distinct_names(tables[0]))
         _check_same_columns(tables)
         parts = {table.path: _read(table, wanted, shelf) for table in tables}
         if mixed := dict.fromkeys(mixed_labels(parts, wanted), "text"):
@@ -59,7 +69,10 @@ def shelve_columns(file: File, names: Iterable[str], kinds: Mapping[str, str], s
 
 def shelve_whole(file: File, shelf: Shelf, *, typed: bool) -> Columns:
     """Every column, to be carried to an output: as it is written, or with numbers as numbers. Codes like 007 stay."""
-    names = column_names(file)
+    first = _open(file_paths(file)[0], file)
+    names = _distinct_names(first)
+    # Beside the output's decimal points, a 1.234 that meant a thousand would be read back as a fraction.
+    typed = typed or first.conventions.point_is_decimal is False
     columns = shelve_columns(file, names, dict.fromkeys(names, "verbatim"), shelf)
     texts = [column for column in columns.by_name.values() if typed and str(column.dtype) == "String"]
     if plain := [column.name for column in texts if not column.any(lambda run: run.str.contains(r"^\s*[+0][0-9]"))]:
@@ -117,6 +130,11 @@ def _last_row(table: Table, kinds: Mapping[int, str]) -> list[object]:
 
 def _distinct_names(table: Table) -> list[str]:
     return [name for name in dict.fromkeys(table.names) if name is not None]
+
+
+def _respell(table: Table, expected: Iterable[str]) -> None:
+    meant = respellings(_distinct_names(table), expected)
+    table.names = [name and meant.get(name, name) for name in table.names]
 
 
 def _check_same_columns(tables: Sequence[Table]) -> None:

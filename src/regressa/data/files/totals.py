@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from regressa.data.files.header import is_value
 from regressa.data.runs import Columns, Runs
 from regressa.errors import DataError
 
@@ -15,16 +16,20 @@ _ROUNDING = 1e-3
 
 
 def check_no_totals(columns: Columns, last_row: Callable[[], Iterable[object]], path: Path) -> None:
-    """Raise if the last row both sums a column and is labelled so. `last_row` is costly, and gives all its cells."""
-    summed = next((name for name, column in columns.by_name.items() if _ends_in_its_sum(column)), None)
-    if summed is None:
+    """Raise if the last row sums a column and is labelled so, or sums two and has no label at all.
+
+    `last_row` is costly, and gives all its cells.
+    """
+    summed = [name for name, column in columns.by_name.items() if _ends_in_its_sum(column)]
+    if not summed:
         return
-    for cell in last_row():
-        if isinstance(cell, str) and re.fullmatch(_LABEL, cell.strip()):
-            raise DataError(
-                f"Row {columns.rows:,} of '{path}' is labelled {cell.strip()!r} and holds the sum of column "
-                f"'{summed}', so it is not an observation. Remove the row."
-            )
+    cells = ["" if cell is None else str(cell).strip() for cell in last_row()]
+    label = next((cell for cell in cells if re.fullmatch(_LABEL, cell)), None)
+    if label or (len(summed) > 1 and "" in cells and all(map(is_value, filter(None, cells)))):
+        raise DataError(
+            f"Row {columns.rows:,} of '{path}' {f'is labelled {label!r}' if label else 'has no label'} and holds the "
+            f"sum of column '{summed[0]}', so it is not an observation. Remove the row."
+        )
 
 
 def _ends_in_its_sum(column: Runs) -> bool:

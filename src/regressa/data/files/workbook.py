@@ -10,7 +10,7 @@ import polars as pl
 from regressa.data.files.cells import typed
 from regressa.data.files.conventions import Conventions
 from regressa.data.files.file import File, option
-from regressa.data.files.header import HEAD_ROWS, find_header, name_columns
+from regressa.data.files.header import HEAD_ROWS, Rows, find_header, holds_values, name_columns
 from regressa.data.runs import Columns, Runs, Shelf
 from regressa.errors import DataError, listing
 
@@ -28,14 +28,14 @@ class SheetTable:
         self._book = fastexcel.read_excel(path.read_bytes())
         self._sheet, self._text = self._choose_sheet()
         start = file.skip or 0
-        rows = [[(cell or "").strip() for cell in row] for row in self._text.slice(start, HEAD_ROWS).rows()]
+        rows = _head(self._text, start)
         if not any(map(any, rows)):
             raise DataError(f"Sheet '{self._sheet}' of '{path}' is empty{' below the skipped rows' * bool(start)}.")
         top = find_header(rows) if file.skip is None else next(index for index, row in enumerate(rows) if any(row))
         self._start = start + top + 1
         self.names: Sequence[str | None] = name_columns(rows[top], rows[top + 1 :])
         # A stored number always has a point, so it says nothing about the decimal mark of numbers typed as text.
-        self._conventions = Conventions.of(path, file, [[cell for cell in row if "," in cell] for row in rows])
+        self.conventions = Conventions.of(path, file, [[cell for cell in row if "," in cell] for row in rows])
 
     def read(self, kinds: Mapping[int, str | None], shelf: Shelf) -> Columns:
         """The columns at these positions, each as its kind."""
@@ -66,8 +66,8 @@ class SheetTable:
             return typed(Runs.of(cells), None, Conventions(self.path, File(self.path))).whole() if native else cells
         # A stored 1.234 is not ambiguous, and a fourth decimal says so.
         plain = digits.str.replace(r"(\.[0-9]{3})$", "${1}0").fill_null(cells).alias(cells.name)
-        column = typed(Runs.of(plain), kind, self._conventions)
-        return (typed(Runs.of(cells), "text", self._conventions) if column.dtype == pl.String else column).whole()
+        column = typed(Runs.of(plain), kind, self.conventions)
+        return (typed(Runs.of(cells), "text", self.conventions) if column.dtype == pl.String else column).whole()
 
     def _data_rows(self) -> pl.Series:
         """The indices of the rows of data. With one column, a blank row above the last is a missing value."""
@@ -90,12 +90,13 @@ class SheetTable:
         filled = {name: text for name in visible if (text := self._load(name, "string")).width}
         if not filled:
             raise DataError(f"'{self.path}' is empty.")
-        if len(filled) > 1:
+        largest = max(filled, key=lambda name: filled[name].height * filled[name].width)
+        if len(filled) > 1 and not _stands_out(largest, {name: _head(text) for name, text in filled.items()}):
             raise DataError(
                 f"'{self.path}' has several sheets: {listing(filled, 20)}. "
-                f"Choose one, as in {option('sheet', next(iter(filled)))}."
+                f"Choose one, as in {option('sheet', largest)}."
             )
-        return filled.popitem()
+        return largest, filled[largest]
 
     def _is_visible(self, sheet: str) -> bool:
         return self._book.load_sheet(sheet, n_rows=0).visible == "visible"
@@ -103,3 +104,18 @@ class SheetTable:
     def _load(self, sheet: str, dtype: Literal["string", "float", "boolean"]) -> pl.DataFrame:
         """Every cell as one type, with the sheet's first row at index 0; null where a cell has no such value."""
         return self._book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+
+def _head(text: pl.DataFrame, start: int = 0) -> Rows:
+    return [[(cell or "").strip() for cell in row] for row in text.slice(start, HEAD_ROWS).rows()]
+
+
+def _stands_out(sheet: str, heads: Mapping[str, Rows]) -> bool:
+    """Whether a sheet holds values, and the others only notes, under none of its names."""
+
+    def names(rows: Rows) -> set[str]:
+        return {cell.casefold() for cell in rows[find_header(rows)] if cell} if any(map(any, rows)) else set()
+
+    others = [rows for name, rows in heads.items() if name != sheet]
+    own = names(heads[sheet])
+    return holds_values(heads[sheet]) and not any(holds_values(rows) or own & names(rows) for rows in others)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^[-=+@\t\r]"
-_SIGNED_NUMBER = r"^[-+](?:[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]+)?%?|(?i:inf|infinity))\s*$"
+_SIGNED_NUMBER = r"^[-+](?:[$€£]?[0-9., \u00a0\u202f]*[0-9][.,]?(?:[eE][-+]?[0-9]+)?\s?[%$€£]?|(?i:inf|infinity))\s*$"
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 _SHEET_INTEGERS = 10**15
 

@@ -78,7 +78,7 @@ class Source:
             table = self._read_frame(own)
         for name in self.arrays:
             if name in wanted:
-                table.columns[name] = self._beside(name, table)
+                table.columns[name] = self.beside(name, table)
         return table
 
     def collect(self) -> Any:
@@ -148,7 +148,7 @@ class Source:
         usual = next((len(values) for values in frame.values() if not is_scalar(values)), int(bool(frame)))
         return Table(columns, same_length(columns, scalars, usual))
 
-    def _beside(self, name: str, table: Table) -> Stored:
+    def beside(self, name: str, table: Table) -> Stored:
         values, option = self.arrays[name], name.strip("()")
         if self.pandas and not is_scalar(values) and len(values) == table.rows:
             _require_aligned({"data": self.data, option: values})

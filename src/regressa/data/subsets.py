@@ -34,7 +34,7 @@ class Pool:
 
     def beside(self, name: str, values: Any) -> Stored:
         """An array with a value for each row, checked against the rows that have been read."""
-        return Source(self.source.data, {name: values})._beside(name, self._table)
+        return Source(self.source.data, {name: values}).beside(name, self._table)
 
 
 class Whole(Window):

@@ -1,6 +1,6 @@
 """The columns that a job uses, and runs of their rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,18 +38,19 @@ class Table:
     def survey(self) -> None:
         """Take each column's checksum and count its missing values, in one read."""
         names = [name for name in self.columns if name not in self.checksums]
-        columns = [self.columns[name] for name in names]
-        found = ordered_map(_survey, columns) if self.rows >= _WORTH_THREADS else map(_survey, columns)
-        for name, (checksum, missing) in zip(names, found, strict=True):
+        for name, (checksum, missing) in self._surveyed(names, summed=True):
             self.checksums[name] = checksum
             if missing:
                 self.missing[name] = missing
 
     def inspect(self) -> None:
         """As `survey`, without the checksums."""
+        found = self._surveyed(list(self.columns), summed=False)
+        self.missing = {name: missing for name, (_, missing) in found if missing}
+
+    def _surveyed(self, names: list[str], *, summed: bool) -> Iterator[tuple[str, tuple[int, int]]]:
         run = ordered_map if self.rows >= _WORTH_THREADS else map
-        found = run(lambda column: _survey(column, False)[1], list(self.columns.values()))
-        self.missing = {name: missing for name, missing in zip(self.columns, found, strict=True) if missing}
+        return zip(names, run(lambda name: _survey(self.columns[name], summed), names), strict=True)
 
     def part(self, start: int, stop: int) -> "Table":
         """The rows from `start` up to `stop`, in memory."""
@@ -108,7 +109,7 @@ class Window:
         return self.whole(wanted).part(self.start, self.stop)
 
 
-def _survey(column: Stored, summed: bool = True) -> tuple[int, int]:
+def _survey(column: Stored, summed: bool) -> tuple[int, int]:
     # The checksum is of the values as the formula sees them, so a frame and its file have the same one.
     text = column.kind == "text"
     if not text and (rows := column.starts[-1]) <= _SURVEYED_AT_ONCE:  # wide data has thousands of these

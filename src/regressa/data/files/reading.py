@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from regressa.data.runs import Columns, Shelf
 
 
-class Table(Protocol):
+class FileTable(Protocol):
     """One file whose head has been read."""
 
     path: Path
@@ -81,7 +81,7 @@ def shelve_whole(file: File, shelf: Shelf, *, typed: bool) -> Columns:
     return columns
 
 
-def _open(path: Path, file: File) -> Table:
+def _open(path: Path, file: File) -> FileTable:
     with _refusing(path):
         if path.stat().st_size == 0:
             raise DataError(f"'{path}' is empty.")
@@ -100,7 +100,7 @@ def _open(path: Path, file: File) -> Table:
                 return DelimitedTable(path, file)
 
 
-def _read(table: Table, wanted: Mapping[str, str | None], shelf: Shelf) -> Columns:
+def _read(table: FileTable, wanted: Mapping[str, str | None], shelf: Shelf) -> Columns:
     from regressa.data.files.totals import check_no_totals
 
     places: dict[str | None, list[int]] = {}
@@ -121,23 +121,23 @@ def _read(table: Table, wanted: Mapping[str, str | None], shelf: Shelf) -> Colum
     return columns
 
 
-def _last_row(table: Table, kinds: Mapping[int, str]) -> list[object]:
+def _last_row(table: FileTable, kinds: Mapping[int, str]) -> list[object]:
     from regressa.data.runs import Shelf
 
     with Shelf(f"'{table.path}'", load_limit()) as shelf:
         return [column[-1] for column in table.read(kinds, shelf).by_name.values()]
 
 
-def _distinct_names(table: Table) -> list[str]:
+def _distinct_names(table: FileTable) -> list[str]:
     return [name for name in dict.fromkeys(table.names) if name is not None]
 
 
-def _respell(table: Table, expected: Iterable[str]) -> None:
+def _respell(table: FileTable, expected: Iterable[str]) -> None:
     meant = respellings(_distinct_names(table), expected)
     table.names = [name and meant.get(name, name) for name in table.names]
 
 
-def _check_same_columns(tables: Sequence[Table]) -> None:
+def _check_same_columns(tables: Sequence[FileTable]) -> None:
     first = _distinct_names(tables[0])
     for table in tables[1:]:
         names = _distinct_names(table)

@@ -16,6 +16,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from regressa.arrays import Mask
 from regressa.data.files.content import is_plain, open_content
 from regressa.data.files.file import option
 from regressa.data.files.layout import Layout, split_rows
@@ -25,8 +26,6 @@ from regressa.errors import DataError
 _BLOCK_BYTES = 1 << 19
 _LINES_IN_A_CELL = 1000
 _QUOTE, _NEWLINE, _RETURN, _SPACE = b'"\n\r '
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import zipfile
 import numpy as np
 import polars as pl
 import pytest
+from fuzz.model_files import forge, members_of, pack, places
 from numpy.testing import assert_array_equal
 from saved.cases import rows
 
 import regressa as rg
-from regressa.models import storage
 
 
 @pytest.fixture
@@ -24,23 +24,6 @@ def fit():
 def path(fit, tmp_path):
     fit.save(tmp_path / "model")
     return tmp_path / "model"
-
-
-def members_of(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def pack(path, members, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path, "w", compression) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-
-
-def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(node[key])
 
 
 def test_a_file_holds_no_rows_and_no_path(tmp_path):
@@ -113,7 +96,7 @@ def test_damaged_bytes_are_refused_or_harmless(fit, path):
 def test_every_edit_is_refused(path):
     members = members_of(path)
     document = json.loads(members["model.json"])
-    for node, key in list(places(document)):
+    for node, key, _ in list(places(document)):
         node[key], old = 10**12, node[key]
         pack(path, members | {"model.json": json.dumps(document)})
         node[key] = old
@@ -130,11 +113,10 @@ def test_a_scaling_that_would_overrun_the_kernels_is_refused_whatever_the_checks
     members = members_of(path)
     document = json.loads(members["model.json"])
     centre = next(
-        node[key] for node, key in places(document) if key == "centre" and "scale" in node and "kinds" in node
+        node[key] for node, key, _ in places(document) if key == "centre" and "scale" in node and "kinds" in node
     )
     centre["shape"] = [1]
-    members |= {centre["file"]: bytes(8), "model.json": json.dumps(document).encode()}
-    pack(path, members | {"checksum": storage.checksum(members)})
+    forge(path, members | {centre["file"]: bytes(8)}, document)
     with pytest.raises(rg.ModelFileError, match="scaling"):
         rg.load(path)
 

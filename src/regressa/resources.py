@@ -92,4 +92,9 @@ def _available() -> Resources:
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
+    with suppress(ImportError):  # Windows has no such limits
+        from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
+
+        caps = (getrlimit(kind)[0] for kind in (RLIMIT_AS, RLIMIT_DATA))
+        memory = min([memory, *(cap for cap in caps if cap != RLIM_INFINITY)])
     return Resources(threads, memory)

@@ -11,10 +11,11 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.data.output import unique_names
 from regressa.errors import DataError
-from regressa.formula.terms import Term, uses_contrasts
+from regressa.formula.terms import Term, limit_names, uses_contrasts
 
 INTERCEPT = "(Intercept)"
 MAX_COLUMNS = 200_000
+MAX_CELLS = 10_000_000  # combinations of levels, which can far outnumber the columns that contrasts leave
 _DIAGONAL_FROM = 64  # levels, from which the largest factor is eliminated apart
 
 Product: TypeAlias = tuple[tuple[int, int], ...]  # variables, and which of each one's columns; empty for the constant
@@ -77,8 +78,7 @@ def term_widths(variables: tuple[Variable, ...], terms: tuple[Term, ...], interc
 @lru_cache(maxsize=8)
 def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept: bool) -> Layout:
     coded = uses_contrasts(terms, {place for place, each in enumerate(variables) if each.factor}, intercept)
-    if (count := sum(term_widths(variables, terms, intercept))) > MAX_COLUMNS:
-        raise DataError(f"The model has {count:,} coefficients; the limit is {MAX_COLUMNS:,}. Use fewer terms.")
+    _limit(variables, terms, term_widths(variables, terms, intercept))
     names, term_of = [INTERCEPT] * intercept, [-1] * intercept
     dense: list[Product] = [()] * intercept
     homes = [(-1, 0)] * intercept  # each column's block, or -1, and its place there
@@ -121,6 +121,10 @@ def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept:
                 dense.append(numbers)
     products, blocks, start = list(dense), {}, len(dense)
     sizes = {key: prod(len(variables[place].levels) for place in key[1]) for key in keys}
+    if (cells := sum(sizes.values())) > MAX_CELLS:
+        raise DataError(
+            f"The model's factors have {cells:,} combinations of levels; the limit is {MAX_CELLS:,}. Cross fewer."
+        )
     for key in sorted(keys, key=sizes.__getitem__):
         blocks[keys[key]] = Block(key[1], sizes[key], len(products) if key[2] else -1, start)
         products += [key[2]] * bool(key[2])
@@ -136,6 +140,13 @@ def lay_out(variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept:
         np.array([place if block < 0 else blocks[block].number for block, place in homes], np.intp),
         contrasts,
     )
+
+
+def _limit(variables: tuple[Variable, ...], terms: tuple[Term, ...], widths: list[int]) -> None:
+    if (count := sum(widths)) > MAX_COLUMNS:
+        raise DataError(f"The model has {count:,} coefficients; the limit is {MAX_COLUMNS:,}. Use fewer terms.")
+    lengths = [len(each.label) + sum(map(len, each.levels)) // max(len(each.levels), 1) for each in variables]
+    limit_names(sum(width * lengths[place] for term, width in zip(terms, widths, strict=True) for place in term))
 
 
 def _contrast(variable: Variable) -> tuple[Floats, tuple[str, ...]]:

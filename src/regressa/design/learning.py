@@ -1,7 +1,7 @@
 """Learning a design from the training rows: transforms, levels, and the centre and scale of each column."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from regressa.design.matrix import numbers_of
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, Recipe
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, listing
+from regressa.formula.allowance import Allowance
 from regressa.formula.arguments import State
 from regressa.formula.expressions import Expression, learn
 from regressa.sweep import each_run
@@ -47,8 +48,7 @@ def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tu
         raise DataError("The data has no rows.")
     learnt: dict[str, State] = {}
     no_rows = Batch(table, 0, 0)
-    for expression in recipe.for_fitting:
-        _learn(expression, learnt, table, recipe.frequencies)
+    _learn(recipe.for_fitting, learnt, table, recipe.frequencies)
     for expression in filter(None, (*recipe.offsets, recipe.weights, recipe.frequencies)):
         _require_numbers(expression, learnt, table)
     response = _describe(recipe.response, no_rows, learnt, predictor=False) if recipe.response else None
@@ -82,16 +82,18 @@ def learn_more(
 ) -> dict[str, State]:
     """What is known, and what further expressions learn. They are keyed by the option that gave them."""
     learnt = dict(known)
+    _learn(expressions.values(), learnt, table, frequencies)
     for option, expression in expressions.items():
-        _learn(expression, learnt, table, frequencies)
         if option in (WEIGHTS, FREQUENCIES, OFFSET):
             _require_numbers(expression, learnt, table)
     return learnt
 
 
-def _learn(expression: Expression, learnt: dict[str, State], table: Table, frequencies: Expression | None) -> None:
-    if expression.column is None:
-        learn(expression, learnt, Batch(table, 0, 0), lambda work: list(each_run(table, work, _RUN)), frequencies)
+def _learn(wanted: Iterable[Expression], learnt: dict[str, State], table: Table, counts: Expression | None) -> None:
+    no_rows, allowance = Batch(table, 0, 0), Allowance()
+    for expression in wanted:
+        if expression.column is None:
+            learn(expression, learnt, no_rows, lambda work: list(each_run(table, work, _RUN)), counts, allowance)
 
 
 def _require_numbers(expression: Expression, learnt: dict[str, State], table: Table) -> None:

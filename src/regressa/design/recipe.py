@@ -1,6 +1,6 @@
 """What a call asks for, resolved against the data's column names. Nothing here has seen a row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from regressa.design.absorbed import absorbed_factor, split_absorbed
 from regressa.errors import FormulaError, OptionError, listing, suggestion
 from regressa.formula import factors
-from regressa.formula.expressions import Expression, resolve
-from regressa.formula.random_terms import bars_of, split_random
+from regressa.formula.expressions import CONSTANTS, Expression, resolve
+from regressa.formula.random_terms import Bar, bars_of, limit_combined, limit_groupings, split_random
 from regressa.formula.syntax import Node, name_node, parse_expression, parse_formula, quote
 from regressa.formula.terms import Term, expand
 
@@ -71,11 +71,11 @@ class Recipe:
     @cached_property
     def learns(self) -> bool:
         """Whether a term learns anything from the rows but its levels."""
-        if self.curve and any(p.function and p.function.learn for each in self.curve.inputs for p in each.walk()):
+        if self.curve and any(part.learns for each in self.curve.inputs for part in each.walk()):
             return True
         harmless = list(factors.FUNCTIONS.values())
         parts = (part for expression in self.for_fitting if expression.column is None for part in expression.walk())
-        return any(part.function and part.function.learn and part.function not in harmless for part in parts)
+        return any(part.learns and part.function not in harmless for part in parts)
 
     @cached_property
     def wanted(self) -> dict[str, Literal["labels"] | None]:
@@ -95,7 +95,7 @@ def array_name(option: str) -> str:
 def split_extras(given: Mapping[str, PerRow]) -> tuple[tuple[tuple[str, str], ...], dict[str, Any]]:
     """The options as text, and the arrays that some of the texts name."""
     chosen = {option: value for option, value in given.items() if value is not None}
-    chosen |= {option: f"({v!r})" for option, v in chosen.items() if type(v) in (int, float) and abs(v) < float("inf")}
+    chosen |= {option: f"({v!r})" for option, v in chosen.items() if type(v) in (int, float) and abs(v) < 1e308}
     arrays = {array_name(option): value for option, value in chosen.items() if not isinstance(value, str)}
     return tuple((option, v if isinstance(v, str) else array_name(option)) for option, v in chosen.items()), arrays
 
@@ -118,14 +118,17 @@ def mixed_recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, 
             "mixed needs a random term in brackets, as in y ~ x + (1 | g), and absorbs no factors. Without random "
             "effects, use lm or glm."
         )
-    bars = [bar for term in written for bar in bars_of(term)]
+    bars: list[Bar] = []
+    for term in written:
+        bars += bars_of(term)
+        limit_groupings(len(bars))
     groups: dict[frozenset[str], Expression] = {}
     keys = [frozenset(node.label for node in bar.factors) for bar in bars]
     for key, bar in zip(keys, bars, strict=True):
         label = ":".join(node.label for node in bar.factors)
         factor = absorbed_factor(Node("chain", "", label, bar.factors, (":",)), names)
         groups.setdefault(key, replace(factor, label=_GROUPS + label))  # the same factor may be a predictor too
-    grouped = {name for factor in groups.values() for name in factor.columns()}
+    grouped = _columns(groups.values())
     fixed = _resolved(formula, left, right, names, extras, grouped)
     variables = {each.label: each for each in fixed.variables}
     random: dict[object, RandomTerm] = {}
@@ -137,7 +140,7 @@ def mixed_recipe(formula: str, names: tuple[str, ...], extras: tuple[tuple[str, 
         terms = tuple(tuple(places[node.label] for node in term) for term in nodes)
         found = RandomTerm(label, list(groups).index(key), terms, effects.intercept)
         random.setdefault(found[1:], found)
-    seen = {*fixed.names, *grouped, *(name for each in variables.values() for name in each.columns())}
+    seen = {*fixed.names, *grouped, *_columns(variables.values())}
     return replace(
         fixed,
         names=tuple(name for name in names if name in seen),
@@ -167,18 +170,21 @@ def _resolved(
     grouped: set[str],
 ) -> Recipe:
     known = dict.fromkeys(names)
-    options = {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
+    options = _options(extras, names)
     response = resolve(left, known) if left else None
-    taken = grouped | set(response.columns() if response else ())
+    taken = grouped | _columns([response])
     if (frequencies := options.get(FREQUENCIES)) and frequencies.column:
         taken.add(frequencies.column)
     right, after_bar = split_absorbed(right)
+    limit_groupings(len(after_bar))
+    for node in after_bar:
+        limit_combined(node)
     absorbed = [absorbed_factor(node, known) for node in after_bar]
-    taken |= {name for factor in absorbed for name in factor.columns()}
+    taken |= _columns(absorbed)
     found = expand(left, right, [name for name in known if name not in taken])
     mentioned = [resolve(node, known) for node in found.variables]
     used = {place: new for new, place in enumerate(sorted({place for term in found.terms for place in term}))}
-    seen = {name for expression in (*mentioned, *absorbed, *options.values()) for name in expression.columns()}
+    seen = _columns((*mentioned, *absorbed, *options.values()))
     return Recipe(
         formula,
         extras,
@@ -201,12 +207,13 @@ def parameters_of(formula: str, names: tuple[str, ...], started: tuple[str, ...]
 
 @lru_cache(maxsize=64)
 def _parameters(formula: str, names: tuple[str, ...], started: tuple[str, ...] | None) -> tuple[str, ...]:
-    from regressa.formula.curves import CONSTANTS, names_in, self_started
+    from regressa.formula.curves import names_in, self_started
 
     right = parse_formula(formula)[1]
     mentioned = names_in(right)
     own = [name for name in self_started(right) if not (started and name in names) and name != "pi"]
-    loose = [name for name in mentioned if name not in (*names, *CONSTANTS, *own, *(started or ()))]
+    known = {*names, *CONSTANTS, *own, *(started or ())}
+    loose = [name for name in mentioned if name not in known]
     if started is None:
         return (*own, *loose)
     for name in (name for name in started if name not in mentioned):
@@ -234,9 +241,9 @@ def curve_recipe(
         raise FormulaError(f"The response cannot hold a parameter, but it has {listing(both)}. Move it to the right.")
     curve = Curve(right, parameters, set(names))
     used = dict.fromkeys(name for each in curve.inputs for name in each.columns())
-    options = {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
+    options = _options(extras, names)
     response = resolve(left, names) if left else None
-    seen = {*used, *(name for each in (response, *options.values()) if each for name in each.columns())}
+    seen = {*used, *_columns((response, *options.values()))}
     variables, kept = tuple(resolve(name_node(name), used) for name in used), tuple(n for n in names if n in seen)
     weights = options.get(WEIGHTS), options.get(FREQUENCIES)
     return Recipe(formula, extras, kept, response, variables, (), True, (), *weights, curve=curve)
@@ -245,6 +252,14 @@ def curve_recipe(
 def extra_expression(text: str, names: list[str]) -> Expression:
     """A column's exact name needs no backticks."""
     return resolve(Node("name", text, quote(text)) if text in names else parse_expression(text), names)
+
+
+def _options(extras: tuple[tuple[str, str], ...], names: tuple[str, ...]) -> dict[str, Expression]:
+    return {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
+
+
+def _columns(expressions: Iterable[Expression | None]) -> set[str]:
+    return {name for expression in expressions if expression for name in expression.columns()}
 
 
 def _uses(expression: Expression, as_labels: bool) -> Iterator[tuple[str, bool]]:

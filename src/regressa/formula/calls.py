@@ -20,9 +20,12 @@ _INSTEAD = {"ln": "log", "Q": "backticks", "cr": "ns", "rcs": "ns", "s": "ns", "
 _INSTEAD |= {"standardize": "scale", "if_else": "ifelse", "where": "ifelse", "paste": "interaction"}
 
 
+def shortened(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
 def refusal(label: str, reason: object) -> FormulaError:
-    shown = label if len(label) <= 200 else f"{label[:200]}..."
-    return FormulaError(f"In {shown}: {reason}" + ("" if str(reason).endswith("?") else "."))
+    return FormulaError(f"In {shortened(label)}: {reason}" + ("" if str(reason).endswith("?") else "."))
 
 
 def arguments_of(node: Node) -> tuple[list[Node], dict[str, Node], dict[str, list[str]]]:
@@ -36,7 +39,7 @@ def arguments_of(node: Node) -> tuple[list[Node], dict[str, Node], dict[str, lis
             from regressa.formula.self_starting import CURVES
 
             hint = f"The self-starting curves are {listing(CURVES)}, and the model for them is nls."
-        raise FormulaError(f"Formulas have no function '{name}'. {hint}")
+        raise FormulaError(f"Formulas have no function '{shortened(name)}'. {hint}")
     if sum(operand.height > 1 or operand.kind in ("call", "chain") for operand in node.operands) > MAX_ARGUMENTS:
         raise refusal(node.label, f"more than {MAX_ARGUMENTS} arguments are computed; make columns beforehand")
     texts = {}

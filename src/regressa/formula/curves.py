@@ -8,6 +8,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.errors import FormulaError, listing
+from regressa.formula.allowance import Allowance
 from regressa.formula.calls import arguments_of, refusal
 from regressa.formula.derivatives import RULES, Tape, absorbing, run
 from regressa.formula.expressions import Expression, Rows, resolve
@@ -15,7 +16,7 @@ from regressa.formula.self_starting import CURVES, SelfStarting
 from regressa.formula.syntax import Node
 
 MAX_PARAMETERS = 500
-CONSTANTS = ("pi", "Inf", "NaN", "T", "F")
+MAX_PARTS = 20_000
 
 
 def _parts(node: Node) -> Iterator[Node]:
@@ -50,8 +51,11 @@ class Curve:
     def __init__(self, node: Node, parameters: tuple[str, ...], columns: Collection[str]) -> None:
         if len(parameters) > MAX_PARAMETERS:
             raise FormulaError(f"There are {len(parameters):,} parameters; the limit is {MAX_PARAMETERS}. Use fewer.")
+        if (count := sum(1 for _ in _parts(node))) > MAX_PARTS:
+            raise FormulaError(f"The curve has {count:,} parts; the limit is {MAX_PARTS:,}. Compute columns first.")
         self.parameters, self._columns = parameters, columns
         self.inputs: list[Expression] = []
+        self._allowance = Allowance()
         self._slots: dict[str, int] = {}
         self._starters: list[tuple[SelfStarting, dict[str, int]]] = []
         self._tape = tape = Tape(len(parameters))
@@ -117,7 +121,9 @@ class Curve:
 
     def _input(self, node: Node) -> int:
         expression = resolve(node, self._columns)
-        if not any(part.column or (part.function and part.function.learn) for part in expression.walk()):
+        if not any(part.column or part.learns for part in expression.walk()):
+            for part in expression.walk():
+                self._allowance.charge(part, cast(Rows, None), {})
             fixed = expression.evaluate(cast(Rows, None), {})
             if fixed.kind == "text" or len(fixed.values) != 1:
                 raise refusal(node.label, "a curve needs one number here")

@@ -10,14 +10,16 @@ from regressa.arrays import Floats, Mask
 from regressa.column import Column, Kind
 from regressa.errors import DataError, suggestion
 from regressa.formula import factors, statistics
+from regressa.formula.allowance import Allowance
 from regressa.formula.arguments import Function, Misuse, State, constant, vector
-from regressa.formula.calls import FUNCTIONS, arguments_of, refusal
+from regressa.formula.calls import FUNCTIONS, arguments_of, refusal, shortened
 from regressa.formula.operators import OPERATORS, PREFIXES
 from regressa.formula.syntax import Node
 from regressa.formula.training import Training
 
 _BOOLEANS = {"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0, "NA": np.nan}
 _NUMBERS = {"pi": np.pi, "Inf": np.inf, "NaN": np.nan}
+CONSTANTS = (*_NUMBERS, "T", "F")  # names that a column may hide
 
 
 class Rows(Protocol):
@@ -44,6 +46,11 @@ class Expression:
         for part in (*self.arguments, *self.options.values()):
             yield from part.walk()
         yield self
+
+    @property
+    def learns(self) -> bool:
+        """Whether this part itself does, whatever its own parts do."""
+        return bool(self.function and self.function.learn)
 
     def columns(self) -> list[str]:
         if self.column is not None:
@@ -91,7 +98,8 @@ def resolve(node: Node, columns: Collection[str]) -> Expression:
             return Expression(label, literal=Column("boolean", np.array([_BOOLEANS[node.value]]), constant=True))
         if node.value in _NUMBERS:
             return Expression(label, literal=constant(_NUMBERS[node.value]))
-        raise DataError(f"The data has no column '{node.value}'. {suggestion(node.value, columns, 'columns')}")
+        hint = suggestion(node.value, columns, "columns")
+        raise DataError(f"The data has no column '{shortened(node.value)}'. {hint}")
     if node.kind == "call":
         return _resolve_call(node, columns)
     operands = tuple(resolve(operand, columns) for operand in node.operands)
@@ -143,10 +151,12 @@ def learn(
     no_rows: Rows,
     each_run: Callable[[Callable[[Any], Any]], list[Any]],
     frequencies: Expression | None,
+    allowance: Allowance | None = None,
 ) -> None:
     """Add to `learnt` what the expression's parts learn. `each_run(work)` lists `work` of every run of rows."""
     if expression is frequencies:
         frequencies = None
+    allowance = allowance or Allowance()
     for part in expression.walk():
         if part.function and part.function.learn and part.label not in learnt:
             arguments = [argument.evaluate(no_rows, learnt) for argument in part.arguments]
@@ -164,6 +174,7 @@ def learn(
                 learnt[part.label] = part.function.learn(Training(reduce), *arguments, **options)
             except Misuse as misuse:
                 raise refusal(part.label, misuse) from None
+        allowance.charge(part, no_rows, learnt)
 
 
 def _present(

@@ -15,6 +15,7 @@ from regressa.formula.training import Training
 
 MAX_LEVELS = 200_000
 MAX_IDENTIFIERS = 20_000_000  # whole numbers, which may name groups to absorb
+MAX_LEVEL_TEXT = 50_000_000  # characters in the levels that one call makes up
 CONTRASTS = ("treatment", "sum", "poly", "helmert", "sas")
 _LOOKUP_SPAN = 2**20
 
@@ -76,6 +77,7 @@ def _learn_factor(
     if labels is not None:
         names, count = words(labels, "labels"), len(state["levels"])
         if len(names) == 1 < count:
+            _limit_text(count * len(names[0]))
             names = [f"{names[0]}{place}" for place in range(1, count + 1)]
         if len(names) != count:
             raise Misuse(f"there are {count} levels but {len(names)} labels")
@@ -209,11 +211,17 @@ def _interaction(state: State, *x: Column) -> Column:
 def _combinations(levels: tuple[tuple[str, ...], ...], separator: str, lexical: bool) -> tuple[str, ...]:
     if (count := prod(map(len, levels))) > MAX_LEVELS:
         raise Misuse(f"it has more than {MAX_LEVELS:,} combinations of levels")
+    _limit_text(count * sum(len(separator) + max(map(len, each), default=0) for each in levels))
     order = 1 if lexical else -1
     names = tuple(separator.join(each[::order]) for each in product(*levels[::order]))
     if len(set(names)) < count:
         raise Misuse("two combinations would have the same name; choose another sep")
     return names
+
+
+def _limit_text(characters: int) -> None:
+    if characters > MAX_LEVEL_TEXT:
+        raise Misuse(f"its levels would have more than {MAX_LEVEL_TEXT:,} characters in all; use shorter names")
 
 
 _FACTOR = Function(_factor, _learn_factor)

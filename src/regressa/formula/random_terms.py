@@ -5,8 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from regressa.errors import FormulaError
+from regressa.formula.calls import refusal
 from regressa.formula.syntax import Node
-from regressa.formula.terms import NO_TERM, Terms, expand
+from regressa.formula.terms import MAX_WORK, NO_TERM, Terms, expand
+
+MAX_GROUPINGS = 200  # absorbed factors, or random terms once || and / are expanded
+MAX_COMBINED = 10  # each further factor doubles the work of combining them
 
 
 class Bar(NamedTuple):
@@ -40,14 +44,28 @@ def bars_of(term: Node) -> list[Bar]:
     if len(term.tags) > 1:
         raise FormulaError(f"In {label}, there is more than one |. Write a term for each factor: (1 | a) + (1 | b).")
     left, right = term.operands
-    found = expand(None, left, ())
+    found = expand(None, left, (), MAX_WORK // MAX_GROUPINGS)
     if found.offsets or found.dotted or not (found.terms or found.intercept):
         raise FormulaError(f"In {label}, the left side must name what varies between groups, as in (1 + x | g).")
+    limit_combined(right)
     parts = [found]
     if term.tags[0] == "||":
         parts = [replace(found, terms=())] * found.intercept
         parts += [replace(found, terms=(each,), intercept=False) for each in found.terms]
     return [Bar(label, part, factors) for factors in _groupings(right, label) for part in parts]
+
+
+def limit_groupings(count: int) -> None:
+    if count > MAX_GROUPINGS:
+        raise FormulaError(f"The formula has more than {MAX_GROUPINGS} absorbed factors or random terms. Use fewer.")
+
+
+def limit_combined(grouping: Node) -> None:
+    def factors(node: Node) -> int:
+        return sum(map(factors, node.operands)) if node.kind in ("chain", "group") else 1
+
+    if factors(grouping) > MAX_COMBINED:
+        raise refusal(grouping.label, f"more than {MAX_COMBINED} factors are combined; make one column of them first")
 
 
 def _groupings(node: Node, label: str) -> Sequence[tuple[Node, ...]]:

@@ -10,7 +10,8 @@ from regressa.formula.syntax import Node, name_node
 
 MAX_TERMS = 50_000
 MAX_ORDER = 100
-_MAX_WORK = 4_000_000  # terms made along the way, most of which may cancel or repeat
+MAX_NAMES = 100_000_000  # characters, in the names of all terms or of all coefficients
+MAX_WORK = 4_000_000  # terms made along the way, most of which may cancel or repeat
 
 NO_TERM = Node("word", "NULL", "")  # in place of one that was taken out
 
@@ -26,15 +27,16 @@ class Terms:
     dotted: bool
 
 
-def expand(response: Node | None, right: Node, dot: Sequence[str]) -> Terms:
+def expand(response: Node | None, right: Node, dot: Sequence[str], most_work: int = MAX_WORK) -> Terms:
     """The terms of `right`, where `.` stands for the columns in `dot`."""
-    algebra = _Algebra(dot)
+    algebra = _Algebra(dot, most_work)
     left = algebra.variable(response) if response else 0
     found = [term for term in algebra.encode(right, adding=True) if term != left]
     if max(map(int.bit_count, found), default=0) > MAX_ORDER:
         raise FormulaError(f"An interaction has more than {MAX_ORDER} variables. Cross fewer variables.")
     variables = tuple(algebra.nodes)
     terms = [_places(term) for term in sorted(found, key=int.bit_count)]
+    limit_names(sum(len(variables[place].label) for term in terms for place in term))
     offsets = {place for place, node in enumerate(variables) if node.kind == "call" and node.value == "offset"}
     if lost := offsets - {place for term in terms for place in term} - ({0} if response else set()):
         raise FormulaError(f"{variables[min(lost)].label} cannot be subtracted. Leave it out, or write + offset(-x).")
@@ -49,6 +51,14 @@ def expand(response: Node | None, right: Node, dot: Sequence[str]) -> Terms:
         algebra.intercept,
         algebra.dotted,
     )
+
+
+def limit_names(characters: int) -> None:
+    if characters > MAX_NAMES:
+        raise FormulaError(
+            f"The model's names would have {characters:,} characters; the limit is {MAX_NAMES:,}. Use fewer terms, or "
+            "shorter names and levels."
+        )
 
 
 def uses_contrasts(terms: Sequence[Term], factors: set[int], intercept: bool) -> list[set[int]]:
@@ -79,8 +89,9 @@ def uses_contrasts(terms: Sequence[Term], factors: set[int], intercept: bool) ->
 class _Algebra:
     """A term is a set of variables, held as the bits of an integer."""
 
-    def __init__(self, dot: Sequence[str]) -> None:
+    def __init__(self, dot: Sequence[str], most_work: int) -> None:
         self.dot = dot
+        self.most_work = most_work
         self.nodes: list[Node] = []
         self.places: dict[str, int] = {}
         self.intercept = True
@@ -89,8 +100,8 @@ class _Algebra:
 
     def spend(self, work: int) -> None:
         self.work += work
-        if self.work > _MAX_WORK:
-            raise FormulaError(f"Expanding the formula takes more than {_MAX_WORK:,} steps. Cross fewer variables.")
+        if self.work > self.most_work:
+            raise FormulaError(f"Expanding the terms takes more than {self.most_work:,} steps. Cross fewer variables.")
 
     def interact(self, left: list[int], right: list[int]) -> list[int]:
         self.spend(len(left) * len(right))

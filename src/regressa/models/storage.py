@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from importlib import import_module
@@ -11,18 +10,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from regressa.data.atomic import replacing
+from regressa.design.consistency import verify_design
 from regressa.design.design import Design
 from regressa.design.recipe import Recipe, curve_recipe, mixed_recipe, recipe_for
 from regressa.errors import ModelFileError, OptionError, OutputError, RegressaError
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES
 from regressa.families.links import LINKS, Link
+from regressa.formula.calls import shortened
+from regressa.models import archive
+from regressa.models.field_types import typed_fields
 
 FORMAT = "regressa model"
 VERSION = 1
 _DOCUMENT = "model.json"
-_CHECKSUM = "checksum"
 _TYPES = ("<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
 
 Saved = TypeVar("Saved", bound=type)
@@ -63,23 +64,25 @@ def encode(value: Any, keep: Callable[[Any], Any]) -> Any:
     return keep(value)
 
 
-def decode(value: Any, fetch: Callable[[Any], Any]) -> Any:
+def decode(value: Any, fetch: Callable[[Any], Any], checked: bool = False) -> Any:
+    """The reverse of `encode`. What comes from a file is `checked`."""
     if isinstance(value, list | tuple):
-        return tuple(decode(item, fetch) for item in value)
+        return tuple(decode(item, fetch, checked) for item in value)
     if not isinstance(value, dict):
         return value
     kind = value["type"]
     if kind.endswith("Fit") and kind not in _classes:  # importing regressa defines only the commonest
         import_module("regressa.models.catalogue")
     if kind in _classes:
-        part = _classes[kind](**{name: decode(item, fetch) for name, item in value["fields"].items()})
-        if isinstance(part, Design):
-            _check_design(part)
+        given = {name: decode(item, fetch, checked) for name, item in value["fields"].items()}
+        part = _classes[kind](**(typed_fields(_classes[kind], given) if checked else given))
+        if checked and isinstance(part, Design):
+            verify_design(part)
         return part
     if kind == "float":
         return float(value["value"])
     if kind == "mapping":
-        return {key: decode(item, fetch) for key, item in value["items"].items()}
+        return {key: decode(item, fetch, checked) for key, item in value["items"].items()}
     if kind in ("recipe", "recipe for trees"):
         recipe = recipe_for(value["formula"], tuple(value["names"]), decode(value["extras"], fetch))
         return recipe if kind == "recipe" else recipe.for_trees()
@@ -101,24 +104,6 @@ def unpickled(state: Any, source: Any) -> Any:
     return replace(decode(state, lambda entry: entry["value"]), _source=source)
 
 
-def _check_design(design: Design) -> None:
-    """The compiled kernels do not check their bounds, so all that sets those must agree."""
-    labels = [variable.label for variable in design.variables]
-    if labels != [expression.label for expression in design.recipe.variables]:
-        raise ValueError("the variables are not those of the formula")
-    for values in (design.centre, design.scale):
-        if values.dtype != float or values.shape != (len(design.layout.products),):
-            raise ValueError("the scaling does not fit the terms")
-
-
-def checksum(members: Mapping[str, bytes]) -> bytes:
-    """The lines that sha256sum prints for the other members, in order of name."""
-    from hashlib import sha256
-
-    names = sorted(members.keys() - {_CHECKSUM})
-    return "".join(f"{sha256(members[name]).hexdigest()}  {name}\n" for name in names).encode()
-
-
 def write(fit: Any, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, bytes] = {}
 
@@ -132,11 +117,7 @@ def write(fit: Any, path: str | os.PathLike[str]) -> None:
         return {"type": "array", "file": name, "dtype": dtype, "shape": value.shape}
 
     document = {"format": FORMAT, "version": VERSION, "fit": encode(fit, keep)}
-    members = {_DOCUMENT: json.dumps(document, allow_nan=False).encode(), **arrays}
-    members[_CHECKSUM] = checksum(members)
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
+    archive.write_members(path, {_DOCUMENT: json.dumps(document, allow_nan=False).encode(), **arrays})
 
 
 def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[Any], None]) -> Any:
@@ -147,11 +128,15 @@ def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[
         if entry["type"] == "own":
             unused.discard(entry["option"])
             return _own_part(path, entry["option"], entry["name"], own)
-        return np.frombuffer(members[entry["file"]], _TYPES[_TYPES.index(entry["dtype"])]).reshape(entry["shape"])
+        if not all(0 <= length <= longest for length in entry["shape"]):  # an empty array could have any others
+            raise ValueError("an array is longer than the file")
+        content = members.pop(entry["file"])  # once each, or a small file could stand for any amount of work
+        return np.frombuffer(content, _TYPES[_TYPES.index(entry["dtype"])]).reshape(entry["shape"])
 
     try:
-        members = _members(path)
-        document = json.loads(members[_DOCUMENT])
+        members = archive.read_members(path)
+        longest = sum(map(len, members.values()))
+        document = archive.parsed(path, members[_DOCUMENT])
         if document["format"] != FORMAT or document["version"] < 1:
             raise ValueError("unknown format")
         if document["version"] > VERSION:
@@ -159,36 +144,21 @@ def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[
                 f"'{path}' was saved by a newer regressa, in format {document['version']}; this one reads up to "
                 f"{VERSION}. Upgrade regressa."
             )
-        if members.get(_CHECKSUM) != checksum(members):
+        if members.get(archive.CHECKSUM) != archive.checksum(members):
             raise ValueError("its content has changed since it was saved")
-        fit = decode(document["fit"], fetch)
+        fit = decode(document["fit"], fetch, checked=True)
+        if not hasattr(fit, "save"):
+            raise ValueError("it holds no fit")
         check(fit)
     except ModelFileError:
         raise
     except Exception as error:  # a damaged file can fail in any way at all
         detail = error if isinstance(error, RegressaError | ValueError) else f"{type(error).__name__}: {error}"
-        raise ModelFileError(f"'{path}' is damaged, or is not a regressa model ({detail}). Save it again.") from None
+        cause = shortened(str(detail))
+        raise ModelFileError(f"'{path}' is damaged, or is not a regressa model ({cause}). Save it again.") from None
     for option in sorted(unused):
         raise OptionError(f"The model in '{path}' has no {option} of your own. Leave out {option}=.")
     return fit
-
-
-def _members(path: str | os.PathLike[str]) -> dict[str, bytes]:
-    try:
-        name = os.path.expanduser(path)
-        if os.path.exists(name) and not os.path.isfile(name):  # opening a pipe would wait for ever
-            raise ValueError("it is not a regular file")
-        stream = open(name, "rb")  # noqa: SIM115
-    except (OSError, TypeError, ValueError) as error:
-        raise ModelFileError(f"Cannot read the model '{path}': {getattr(error, 'strerror', error)}.") from None
-    with stream, zipfile.ZipFile(stream) as archive:
-        entries = archive.infolist()
-        # Without compression or overlap, reading takes no more memory than the file's own size.
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-            raise ValueError("it is compressed")
-        if sum(entry.compress_size for entry in entries) > os.fstat(stream.fileno()).st_size:
-            raise ValueError("it is cut short")
-        return {entry.filename: archive.read(entry) for entry in entries}
 
 
 def _own_part(path: str | os.PathLike[str], option: str, name: str, own: Mapping[str, Any]) -> Any:

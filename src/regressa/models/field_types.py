@@ -9,7 +9,7 @@ import numpy as np
 
 
 def typed_fields(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Numbers are converted where that loses nothing, since a fit may have held an int where it declares a float."""
+    """A number of another type passes if nothing is lost, since a fit may hold an int where it declares a float."""
     declared, found = _declared(cls), {}
     for name, value in given.items():
         try:
@@ -38,7 +38,7 @@ def _typed(value: Any, hint: Any) -> Any:
         _require(isinstance(value, str | int) and value in parts)
     elif origin in (bool, int, float):
         _require(isinstance(value, int | float) and (origin is float or value % 1 == 0))
-        return origin(value)
+        return value if isinstance(value, int) and abs(value) < 2**63 else origin(value)
     elif origin is np.ndarray:
         return _array(value, get_args(parts[1])[0] if parts else Any)
     elif origin in (tuple, list) and parts:

@@ -20,11 +20,13 @@ from regressa.families.base import Family
 from regressa.families.catalogue import family_of, link_of
 from regressa.families.links import Link
 from regressa.models.bayes_fit import BayesFit
+from regressa.models.each_group import groupable
 from regressa.models.response import check_response
 from regressa.models.training import ready, require_choice, require_count, trained, understand
 from regressa.threads import computing
 
 
+@groupable
 @computing
 def bayes(
     formula: str,

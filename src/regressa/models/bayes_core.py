@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.inference.distributions import cutoff, tail_of
 from regressa.linalg.gram import Inverse
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import Coefficients
-from regressa.models.fit import Fit
 from regressa.models.glm_fit import chosen_names
+from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.response import check_response
 from regressa.models.storage import saveable
 from regressa.threads import computing
@@ -38,13 +39,15 @@ for _part in (BayesPlan, Sampling, GlmPosterior, Prior, SpreadPrior):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BayesCore(Fit):
+class BayesCore(OwnErrorsFit):
     _sampling: Sampling
     _prior: Prior
     _posterior: GlmPosterior
     _plan: BayesPlan
     _learnt: str  # evidence or ard, if the prior's precisions come from the data
     _updates: int
+
+    _why_own: ClassVar[str] = "A Bayesian fit's errors are those of its posterior."
 
     @cached_property
     def family(self) -> Family:
@@ -122,23 +125,16 @@ class BayesCore(Fit):
             raise AttributeError(f"A fit of the {self.family.name} family has no theta.")
         return float(theta)
 
-    @computing
-    def vcov(self) -> Floats:
+    def _vcov(self) -> Floats:
         """The posterior covariance of the coefficients, in their order."""
         root = self._design.to_natural(self._posterior.root[: self._design.size])
         return root @ root.T
 
-    @computing
-    def tidy(self, *, level: float = 0.95, exponentiate: bool = False) -> Frame:
-        """A row for each coefficient: its posterior mean and standard deviation, and its credible interval.
-
-        Args:
-            level: The probability within each equal-tailed interval.
-            exponentiate: Give the estimates and intervals as odds or rate ratios. The errors stay on the link scale.
-        """
-        estimate, low, high = (np.exp if exponentiate else np.array)([np.asarray(self.coef), *self._ends(level)])
-        columns = {"term": list(self._names), "estimate": estimate, "std_error": np.asarray(self.se)}
-        return self._table(columns | {"conf_low": low, "conf_high": high})
+    def _tidy(self, level: float) -> dict[str, Any]:
+        """Posterior means and standard deviations, and equal-tailed credible intervals."""
+        low, high = np.array(self._ends(level))
+        columns = {"term": list(self._names), "estimate": np.asarray(self.coef), "std_error": np.asarray(self.se)}
+        return columns | {"conf_low": low, "conf_high": high}
 
     @computing
     def confint(self, terms: str | Sequence[str] | None = None, *, level: float = 0.95) -> Frame:
@@ -150,7 +146,8 @@ class BayesCore(Fit):
         return self._table({"term": names, "estimate": estimate, "conf_low": low, "conf_high": high})
 
     @computing
-    def summary(self) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
         numbers = (aligned_figures(each) for each in (np.asarray(self.coef), np.asarray(self.se), *self._ends(0.95)))
         priors = dict(zip(self._prior.names, self._prior.texts(), strict=True))
         rows = list(zip(self._names, *numbers, (priors.get(name, "new level") for name in self._names), strict=True))

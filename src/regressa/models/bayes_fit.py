@@ -18,10 +18,9 @@ from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow
 from regressa.design.tiles import Tile
 from regressa.errors import OptionError
 from regressa.inference.distributions import cutoff, tail_of
-from regressa.inference.intervals import Band
 from regressa.models.bayes_comparison import Loo
 from regressa.models.bayes_core import BayesCore
-from regressa.models.intervals import require_interval, weights_of
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.more_rows import read_more
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
@@ -77,7 +76,7 @@ class BayesFit(BayesCore):
             size = weights_of(tile) if kind == "prediction" else None
             return predictive.interval(tile, tail, reach, scale == "link", size)
 
-        return self._row_table(dict(zip(Band._fields, tiles.per_row(work, 4), strict=True)), tiles, source)
+        return interval_table(tiles, source, work)
 
     @computing
     def residuals(self, *, data: Data = None) -> Floats:

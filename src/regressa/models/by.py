@@ -19,7 +19,7 @@ from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.models.glm_core import GlmCore
 from regressa.models.grouped_fits import GroupedFits, Shared
-from regressa.models.grouping import Grouping, in_memory, rows_of
+from regressa.models.grouping import Grouping, Labels, in_memory, rows_of
 from regressa.models.response import check_response
 from regressa.models.training import Training, require_response, trained
 from regressa.solvers.grouped import MAX_COLUMNS, solve_groups
@@ -40,17 +40,8 @@ def fit_by(
 ) -> GroupedFits:
     """Each fit is that of its group's rows alone. `plain` names the GLM, if `fit` is just its maximum likelihood."""
     extras, arrays = split_extras(per_row)
-    source, names = (
-        Source(data, arrays),
-        (by,) if isinstance(by, str) else tuple(by) if isinstance(by, Sequence) else (),
-    )
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise OptionError("by must be a column's name, or a list of different names.")
-    for name in names:
-        if name not in source.names():
-            raise DataError(
-                f"The data has no column '{name}' to group by. {suggestion(name, source.names(), 'columns')}"
-            )
+    source = Source(data, arrays)
+    names = group_columns(source, by)
     recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
     with suppress(DataError):  # so that a dot leaves out the groups' columns, unless the formula names them
         recipe = recipe_for(formula, tuple(name for name in source.names() if name not in names), extras)
@@ -61,9 +52,6 @@ def fit_by(
     table = source.read(recipe.wanted | dict.fromkeys(names, "labels"), local=True)
     table.survey()
     grouping = Grouping(table, names)
-    if not grouping.labels:
-        raise DataError(f"No row has a value of {' and '.join(names)}, so there are no groups.")
-    kinds = {name: column.kind for name, column in table.columns.items()}
     used = replace(table, columns={name: table.columns[name] for name in recipe.wanted})
     loaded: list[Table] = []
 
@@ -84,17 +72,45 @@ def fit_by(
             left, progress.track((ordered_map if threaded else map)(alone, left), len(left), "groups"), strict=True
         ):
             outcomes[group] = outcome
-    if all(isinstance(outcome, RegressaError) for outcome in outcomes):
-        raise type(outcomes[0])(f"No group can be fitted. In the first: {outcomes[0]}")
     shared = None
     if found:
         tiles, batched, counts = found
         first = int(batched.settled.argmax())
         shared = Shared(_template(fit, tiles, grouping, first, source.pandas), batched, counts)
+    return grouped_fits(formula, source, names, table, grouping, outcomes, shared)
+
+
+def group_columns(source: Source, by: str | Sequence[str]) -> Labels:
+    names = (by,) if isinstance(by, str) else tuple(by) if isinstance(by, Sequence) else ()
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise OptionError("by must be a column's name, or a list of different names.")
+    for name in names:
+        if name not in source.names():
+            raise DataError(
+                f"The data has no column '{name}' to group by. {suggestion(name, source.names(), 'columns')}"
+            )
+    return names
+
+
+def grouped_fits(
+    formula: str,
+    source: Source,
+    names: Labels,
+    table: Table,
+    grouping: Grouping,
+    outcomes: list[Any],
+    shared: Shared | None = None,
+) -> GroupedFits:
+    """From each group's fit or refusal. `table` has been surveyed, and has all the columns that were used."""
+    if not grouping.labels:
+        raise DataError(f"No row has a value of {' and '.join(names)}, so there are no groups.")
+    if all(isinstance(outcome, RegressaError) for outcome in outcomes):
+        raise type(outcomes[0])(f"No group can be fitted. In the first: {outcomes[0]}")
     messages = tuple(
         str(each).replace(" in row ", " in the group's row ") if isinstance(each, RegressaError) else each
         for each in outcomes
     )
+    kinds = {name: column.kind for name, column in table.columns.items()}
     own = source if source.repeatable else None
     return GroupedFits(
         names, formula, kinds, dict(table.checksums), grouping.labels, messages, shared, source.pandas, _source=own

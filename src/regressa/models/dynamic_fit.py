@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -20,10 +20,13 @@ from regressa.families.links import Link
 from regressa.inference.distributions import cutoff, wald_columns
 from regressa.inference.intervals import Band, law_ends
 from regressa.inference.rows import Noise
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import Coefficients
 from regressa.models.dynamic_core import MOST_PARTICLES, Drift, Walks, known_as_learnt, learn, link_for, require_room
+from regressa.models.glm import glm
 from regressa.models.interval_fit import IntervalFit
 from regressa.models.more_rows import read_more
+from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.response import check_response
 from regressa.models.storage import saveable
 from regressa.models.time_fit import Series, TimeFit, known_by, place, rows_of
@@ -35,7 +38,7 @@ from regressa.threads import computing
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class DynamicFit(TimeFit, IntervalFit):
+class DynamicFit(TimeFit, IntervalFit, OwnErrorsFit):
     """`coef`, `se` and `tidy` are of the last step, and `paths` has them all."""
 
     _walks: Walks  # its paths and statistics are of `_series` alone, and `_whole` has those of all the rows
@@ -45,6 +48,8 @@ class DynamicFit(TimeFit, IntervalFit):
     _found_sigma: bool
     particles: int  # zero where the Kalman filter serves
     _seed: int
+
+    _why_own: ClassVar[str] = "Drifting coefficients have only the errors of their filter."
 
     @property
     def family(self) -> Family:
@@ -97,6 +102,14 @@ class DynamicFit(TimeFit, IntervalFit):
     def deviance(self) -> float:
         return self._whole.deviance
 
+    @cached_property
+    def null_deviance(self) -> float:
+        """That of the offset and an intercept that does not drift."""
+        rows = self._rows()
+        columns = {"y": rows.y, "weight": rows.weights, "known": rows.offset}
+        formula = f"y ~ {int(self._design.recipe.intercept)} + offset(known)"
+        return glm(formula, columns, family=self.family, link=self.link, weights="weight").deviance
+
     @property
     def df_residual(self) -> float:
         """The observations, less the degrees of freedom that the paths spend."""
@@ -114,18 +127,16 @@ class DynamicFit(TimeFit, IntervalFit):
     def bic(self) -> float:
         return -2 * self.loglik + float(np.log(self.nobs)) * self._parameters
 
-    @computing
-    def vcov(self) -> Floats:
+    def _vcov(self) -> Floats:
         basis, full = self._walks.basis, np.full((self._design.size,) * 2, np.nan)
         (factors, matrix), last = basis.natural(self._design), self._walks.recent.last
         full[np.ix_(basis.kept, basis.kept)] = matrix @ last.covariance @ matrix.T * factors * factors[:, None]
         return full
 
-    @computing
-    def tidy(self, *, level: float = 0.95) -> Frame:
+    def _tidy(self, level: float) -> dict[str, Any]:
         """The coefficients at the last step, and their drift."""
         columns = wald_columns(np.asarray(self.coef), np.asarray(self.se), self._df, level)
-        return self._table({"term": list(self.coef)} | columns | {"drift": np.asarray(self.drift)})
+        return {"term": list(self.coef)} | columns | {"drift": np.asarray(self.drift)}
 
     @computing
     def paths(self, kind: Literal["smoothed", "filtered"] = "smoothed", *, level: float = 0.95) -> Frame:
@@ -192,7 +203,8 @@ class DynamicFit(TimeFit, IntervalFit):
         walks = learn(design, series, len(line), self.family, known, self.particles, self._seed)
         return replace(fit, _walks=walks, _series=series, _added=None)
 
-    def summary(self) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
         names, drift, effective = self._design.layout.names, self.drift, self._whole.effective
         first = self._path("smoothed", slice(1))[0, 0]
         columns = map(aligned_figures, (first, np.asarray(self.coef), np.asarray(self.se), np.asarray(drift)))

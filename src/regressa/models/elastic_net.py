@@ -15,6 +15,7 @@ from regressa.families.catalogue import family_of, link_of
 from regressa.families.discrete import Binomial, QuasiBinomial
 from regressa.families.links import Link, Logit
 from regressa.families.overdispersed import NegativeBinomial
+from regressa.models.each_group import groupable
 from regressa.models.elastic_net_fit import ElasticNetFit, PenaltyPath
 from regressa.models.response import check_response
 from regressa.models.training import Training, require_choice, require_count, trained, understand
@@ -26,6 +27,7 @@ from regressa.solvers.tuning import Curve, deal, validate
 from regressa.threads import computing
 
 
+@groupable
 @computing
 def elastic_net(
     formula: str,

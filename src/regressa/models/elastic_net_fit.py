@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from regressa.display.summary import Grid, Summary, aligned_figures, figure
 from regressa.errors import OptionError
 from regressa.families.base import Family
 from regressa.families.links import Link
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import Coefficients
-from regressa.models.fit import Fit
+from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.response import check_response, class_labels
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, require_choice
@@ -41,7 +42,7 @@ class PenaltyPath(NamedTuple):
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class ElasticNetFit(Fit):
+class ElasticNetFit(OwnErrorsFit):
     """The coefficients are on the columns' own scales. They have no standard errors, since a penalty biases them."""
 
     family: Family
@@ -52,6 +53,8 @@ class ElasticNetFit(Fit):
     _rule: str
     _costs: Floats | None
 
+    _why_own: ClassVar[str] = "Penalised coefficients have no standard errors, since the penalty biases them."
+
     @property
     def penalty(self) -> float:
         return float(self._path.penalties[self._path.chosen])
@@ -59,6 +62,11 @@ class ElasticNetFit(Fit):
     @cached_property
     def coef(self) -> Coefficients:
         return Coefficients(self._design.layout.names, self._design.to_natural(self._working))
+
+    @property
+    def se(self) -> Coefficients:
+        """All NaN."""
+        return Coefficients(list(self.coef), np.full(len(self.coef), np.nan))
 
     @property
     def deviance(self) -> float:
@@ -73,10 +81,15 @@ class ElasticNetFit(Fit):
         """The negative binomial's; None for another family."""
         return getattr(self.family, "theta", None)
 
-    def tidy(self, *, exponentiate: bool = False) -> Frame:
+    def _tidy(self, level: float) -> dict[str, Any]:
         """Every coefficient at the chosen penalty, zeros too."""
-        estimate = np.asarray(self.coef)
-        return self._table({"term": list(self.coef), "estimate": np.exp(estimate) if exponentiate else estimate})
+        if level != 0.95:
+            raise OptionError(f"{self._why_own} So they have no intervals. Leave out level.")
+        return {"term": list(self.coef), "estimate": np.asarray(self.coef)}
+
+    def _vcov(self) -> Floats:
+        size = len(self.coef)
+        return np.broadcast_to(np.nan, (size, size))  # takes no memory, however wide the fit
 
     @computing
     def path(self) -> Frame:
@@ -120,7 +133,8 @@ class ElasticNetFit(Fit):
             return class_labels(self._design, np.where(np.isnan(values), np.nan, values > threshold))
         return values
 
-    def summary(self) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
         kind = {0: "Ridge", 1: "Lasso"}.get(self.l1_ratio, "Elastic net")  # type: ignore[call-overload]
         names, estimates, statistics = list(self.coef), np.asarray(self.coef), self._statistics()
         used = np.flatnonzero(estimates)

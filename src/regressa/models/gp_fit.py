@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_n
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import OptionError
+from regressa.inference.intervals import Band
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.evidence import Observed
 from regressa.kernels.notation import Notation
 from regressa.kernels.posterior import Conditioned, Posterior
-from regressa.models.fit import Fit
 from regressa.models.gp_core import EXACT_ROWS, Standardised, factorising, require_room, through_points
-from regressa.models.intervals import band, require_interval, symmetric, weights_of
+from regressa.models.interval_fit import IntervalFit
+from regressa.models.intervals import symmetric, weights_of
 from regressa.models.response import check_response
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, read_new, ready, require_count
@@ -35,7 +36,7 @@ _COARSE = 0.3  # of the noise's variance: where the points miss more, the summar
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class GpFit(Fit):
+class GpFit(IntervalFit):
     """A Gaussian process about the response's mean. Its intervals take the hyperparameters as known."""
 
     _standardised: Standardised
@@ -77,34 +78,6 @@ class GpFit(Fit):
         return self._table(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)))
 
     @computing
-    def predict(
-        self,
-        data: Data = None,
-        *,
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        unseen: Unseen = "error",
-        offset: PerRow = None,
-        weights: PerRow = None,
-    ) -> Any:
-        """The posterior mean for each row, NaN where a predictor is missing; with an interval, a table.
-
-        Args:
-            data: Rows with the predictors; by default the training rows, which gives the fitted values.
-            interval: Add an interval for the function, or for a new response.
-            level: The interval's probability.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            offset: In place of the offset that the fit was given as an option.
-            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
-        """
-        require_interval(interval, weights)
-        if interval is None:
-            return super().predict(data, unseen=unseen, offset=offset)
-        rows = self._for_interval(interval, data, unseen, offset, weights)
-        _ = self._posterior.roots  # on all the threads, before each would make its own
-        return symmetric(rows, self._with_error, self._noise_of if interval == "prediction" else None, level, np.inf)
-
-    @computing
     def sample(
         self,
         data: Data = None,
@@ -127,7 +100,7 @@ class GpFit(Fit):
         resources.require_memory_for(f"Drawing jointly for {rows:,} rows", needed, "Draw for fewer, or use an interval")
 
         def work(tile: Tile) -> tuple[Any, ...]:
-            spread = self._noise_of(tile) if noise else np.zeros(tile.count)
+            spread = self.noise / np.sqrt(weights_of(tile)) if noise else np.zeros(tile.count)
             return self._standardised.features.matrix(tile), tile.places, self._level(tile), spread
 
         x, places, levels, spreads = map(np.concatenate, zip(*tiles.each(work), strict=True))
@@ -217,15 +190,14 @@ class GpFit(Fit):
         x = self._standardised.features.matrix(tile)
         return self._level(tile) + self._standardised.scale * self._posterior.mean(x)
 
-    def _with_error(self, tile: Tile) -> Floats:
-        variance = self._posterior.variance(self._standardised.features.matrix(tile))
-        return np.array([self._mean(tile), self._standardised.scale * np.sqrt(variance)])
+    def _ready_for_intervals(self, tiles: Tiles) -> Tiles:
+        _ = self._posterior.roots  # on all the threads, before each would make its own
+        return tiles
 
-    def _band(self, tile: Tile) -> Floats:
-        return band(self._with_error(tile), np.inf)
-
-    def _noise_of(self, tile: Tile) -> Floats:
-        return self.noise / np.sqrt(weights_of(tile))
+    def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
+        error = self._standardised.scale * np.sqrt(self._posterior.variance(self._standardised.features.matrix(tile)))
+        noise = None if weights is None else self.noise / np.sqrt(weights)
+        return symmetric(self._mean(tile), error, noise, level, np.inf)
 
     def _statistics(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,5 @@
 """The result of `by=`: a mapping from groups to fits."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +22,8 @@ from regressa.models import storage
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_core import GlmCore
 from regressa.models.grouping import Labels, Parts, PartSource, value_of
-from regressa.models.predicting import predict_to, protect
+from regressa.models.intervals import exponentiated
+from regressa.models.result import Result
 from regressa.models.training import Unseen, read_new, require_choice
 from regressa.solvers.grouped import Batched, eta_by_group
 from regressa.threads import computing, import_aside
@@ -68,8 +68,7 @@ class Shared(NamedTuple):
         for each in np.unique(df):
             for name, values in wald_columns(estimates[df == each], errors.ravel()[df == each], each, level).items():
                 columns.setdefault(name, np.empty(len(df)))[df == each] = values
-        if exponentiate:
-            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        columns = exponentiated(columns) if exponentiate else columns
         return {"term": np.tile(np.array(design.layout.names, object), len(groups))} | columns
 
 
@@ -78,7 +77,7 @@ storage.saveable(Batched)
 
 @storage.saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFits(Mapping[Any, Any]):
+class GroupedFits(Result, Mapping[Any, Any]):
     """A fit for each group that has one, keyed by its value, or by a tuple of them. `errors` has the others."""
 
     by: Labels
@@ -170,15 +169,6 @@ class GroupedFits(Mapping[Any, Any]):
                 result[rows] = values
         return result
 
-    def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write the rows of `data` with their predictions to a file. `options` are `predict`'s."""
-        predict_to(self, data, path, options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write all the fits to one file. `regressa.load` reads it."""
-        protect(self._source, path)
-        storage.write(self, path)
-
     def summary(self) -> Summary:
         shown = [place for place, each in enumerate(self._outcomes) if not isinstance(each, str)][:_SHOWN]
         fits = [self._fit(place) for place in shown]
@@ -191,13 +181,9 @@ class GroupedFits(Mapping[Any, Any]):
         notes = [f"No fit for {key!r}: {error}" for key, error in list(self.errors.items())[:5]]
         facts = [("Groups", f"{len(self):,} fitted, {len(self._labels) - len(self):,} failed")]
         call = [("Formula", " ".join(self.formula.split())), ("By", ", ".join(self.by))]
-        return Summary(fits[0]._title(), call, grid, facts, [*notes, "tidy() and glance() have every group in full."])
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return Summary(
+            fits[0].summary().title, call, grid, facts, [*notes, "tidy() and glance() have every group in full."]
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return storage.unpickled, (storage.pickled(self), None)
@@ -259,14 +245,15 @@ class GroupedFits(Mapping[Any, Any]):
                 columns = {"error": [str(refusal)]}
             parts.append((np.full(len(next(iter(columns.values()))), place), columns))
         if all("error" in columns for _, columns in parts):
-            first = next(columns for places, columns in parts if not isinstance(self._outcomes[places[0]], str))
-            raise DataError(f"This fails for every group. In the first: {first['error'][0]}")
+            said = next(columns for places, columns in parts if not isinstance(self._outcomes[places[0]], str))
+            raise DataError(f"This fails for every group. In the first: {said['error'][0]}")
         owners = np.concatenate([places for places, _ in parts])
         order = np.argsort(owners, kind="stable")
         names = [*dict.fromkeys(name for _, columns in parts for name in columns if name != "error"), "error"]
         table: dict[str, Any] = {}
         for name in names:
-            blank = None if name in ("term", "level", "error") else np.nan
+            first = next((np.asarray(columns[name]) for _, columns in parts if name in columns), None)
+            blank = None if first is None or first.dtype.kind in "OUb" or name == "term" else np.nan
             pieces = [
                 np.asarray(columns[name], object if blank is None else None)
                 if name in columns

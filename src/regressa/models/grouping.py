@@ -87,7 +87,7 @@ def rows_of(table: Table, rows: Integers) -> Table:
 class Parts:
     """The groups of some data, each as a frame of its own. With `checksums`, the data must still have them."""
 
-    def __init__(self, source: Source, kinds: Mapping[str, Kind], by: Labels, checksums: Mapping[str, int]) -> None:
+    def __init__(self, source: Source, kinds: Mapping[str, Any], by: Labels, checksums: Mapping[str, int]) -> None:
         self.source, self.kinds, self.by, self.checksums = source, kinds, by, checksums
         self._tables: dict[Any, Table] = {}
 
@@ -120,10 +120,14 @@ class Parts:
     def rows(self, labels: Labels) -> Integers:
         return self.grouping.members(self._places[labels])
 
-    def data(self, labels: Labels) -> Data:
-        """To predict from: unlike a frame, it needs only the columns that are asked for."""
+    def data(self, labels: Labels, without: Labels = ()) -> Data:
+        """Unlike a frame, it needs only the columns that are asked for."""
         rows = self.rows(labels)
-        return Window(self.source.names, lambda wanted: rows_of(self._table(tuple(wanted.items())), rows), 0, len(rows))
+
+        def names() -> list[str]:
+            return [name for name in self.source.names() if name not in without]
+
+        return Window(names, lambda wanted: rows_of(self._table(tuple(wanted.items())), rows), 0, len(rows))
 
     def _table(self, wanted: tuple[tuple[str, Any], ...]) -> Table:
         if wanted not in self._tables:

@@ -10,7 +10,7 @@ from regressa.design.recipe import PerRow
 from regressa.latent.regressions import Lines
 from regressa.latent.switching import Chain, Switching
 from regressa.models.hmm_fit import HmmFit, in_order
-from regressa.models.regimes import Search, Variance, regimes_of
+from regressa.models.regimes import Search, Variance, null_deviance, regimes_of
 from regressa.models.time_fit import prepare_series
 from regressa.threads import computing, import_aside, ordered_map
 
@@ -70,6 +70,7 @@ def hmm(
         family=search.family,
         _regimes=regimes,
         _shares=found.smoothed.mean(axis=1),
+        null_deviance=null_deviance(tiles, search.family, origin.census.observations),
         _timeline=line,
         _transition=best.transition,
         _initial=best.initial,

@@ -15,8 +15,10 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Summary
 from regressa.errors import DataError, OptionError, listing
 from regressa.inference.distributions import tail_of
+from regressa.inference.intervals import Band
 from regressa.latent.observed import Observed
 from regressa.latent.switching import Chain, Switching, advanced, long_run
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.fit import Fit
 from regressa.models.regime_fit import RegimeFit
 from regressa.models.storage import saveable
@@ -141,10 +143,11 @@ class HmmFit(RegimeFit, TimeFit):
             return [*self._interval(tile, chances := self._chances(tile), tail), *chances]
 
         found = tiles.per_row(work, 4 + self.states)
-        columns = dict(zip(("estimate", "std_error", "lower", "upper"), found, strict=False))
+        columns = dict(zip(Band._fields, found, strict=False))
         return frame(labels | columns | self._labelled(found[4:]), pandas=pandas, index=tiles.table.index)
 
-    def summary(self) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
         more = {"Duration": self.durations} | {
             f"To {k + 1}": each.round(4) for k, each in enumerate(self._transition.T)
         }

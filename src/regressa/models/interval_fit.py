@@ -8,11 +8,11 @@ import numpy as np
 from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
-from regressa.design.tiles import Tile
+from regressa.design.tiles import Tile, Tiles
 from regressa.inference.distributions import cutoff
 from regressa.inference.intervals import Band
 from regressa.models.fit import Fit
-from regressa.models.intervals import require_interval, weights_of
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.training import Unseen, for_inference
 from regressa.threads import computing
 
@@ -52,8 +52,11 @@ class IntervalFit(Fit):
         def work(tile: Tile) -> Band:
             return self._interval(tile, level, weights_of(tile) if interval == "prediction" else None)
 
-        values = for_inference(tiles).per_row(work, len(Band._fields))
-        return self._row_table(dict(zip(Band._fields, values, strict=True)), tiles, source)
+        return interval_table(self._ready_for_intervals(tiles), source, work)
+
+    def _ready_for_intervals(self, tiles: Tiles) -> Tiles:
+        """Make whatever all the tiles' intervals share."""
+        return for_inference(tiles)
 
     def _band(self, tile: Tile) -> Floats:
         return np.array(self._interval(tile, 0.95)[2:])

@@ -1,17 +1,19 @@
 """What the fits that predict with an interval share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from regressa.arrays import Floats
 from regressa.data.output import Frame, frame
+from regressa.data.source import Source
 from regressa.design.recipe import PerRow
-from regressa.design.tiles import Tile
+from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError
 from regressa.inference.distributions import cutoff
 from regressa.inference.intervals import Band
-from regressa.models.training import Reread, require_choice
+from regressa.models.training import require_choice
 
 
 def require_interval(interval: str | None, weights: PerRow) -> None:
@@ -29,21 +31,18 @@ def weights_of(tile: Tile) -> Floats:
     return weights
 
 
-def band(with_error: Floats, df: float) -> Floats:
-    """The ends of 95% intervals, from estimates and their errors."""
-    return with_error[0] + np.outer([-1, 1], cutoff(0.95, df) * with_error[1])
+def symmetric(estimate: Floats, error: Floats, noise: Floats | None, level: float, df: float) -> Band:
+    """For the mean; or with the deviation of their `noise`, for new responses."""
+    half = cutoff(level, df) * (error if noise is None else np.hypot(error, noise))
+    return Band(estimate, error, estimate - half, estimate + half)
 
 
-def symmetric(
-    rows: Reread, with_error: Callable[[Tile], Floats], noise: Callable[[Tile], Floats] | None, level: float, df: float
-) -> Frame:
-    """The table of estimates, their errors and intervals. With the `noise`'s deviation, those are for new responses."""
-    reach = cutoff(level, df)
+def interval_table(tiles: Tiles, source: Source, work: Callable[[Tile], Any]) -> Frame:
+    """What `predict` gives with an interval. `work` has the four columns of a `Band` for a tile's rows."""
+    columns = dict(zip(Band._fields, tiles.per_row(work, len(Band._fields)), strict=True))
+    return frame(columns, pandas=source.pandas, index=tiles.table.index)
 
-    def work(tile: Tile) -> Band:
-        estimate, error = with_error(tile)
-        spread = reach * (np.hypot(error, noise(tile)) if noise else error)
-        return Band(estimate, error, estimate - spread, estimate + spread)
 
-    columns = dict(zip(Band._fields, rows.tiles.per_row(work, len(Band._fields)), strict=True))
-    return frame(columns, pandas=rows.source.pandas, index=rows.tiles.table.index)
+def exponentiated(columns: dict[str, Any]) -> dict[str, Any]:
+    """A table of coefficients, with its estimates and intervals as ratios."""
+    return columns | {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high") if name in columns}

@@ -1,5 +1,6 @@
 """What nonlinear and broken-line fits share: normal errors about a mean whose derivatives are known."""
 
+import os
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +13,19 @@ from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
-from regressa.inference.distributions import cutoff, wald_columns
+from regressa.errors import OptionError
+from regressa.inference.clusters import Cluster, ways_of
+from regressa.inference.distributions import wald_columns
+from regressa.inference.groups import Groups, crossed, groups_of
 from regressa.inference.intervals import Band
 from regressa.models.coefficient_fit import Vcov
 from regressa.models.coefficients import Coefficients
 from regressa.models.interval_fit import IntervalFit
+from regressa.models.intervals import exponentiated, symmetric
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
+from regressa.resources import require_memory_for
+from regressa.sweep import add_up
 from regressa.threads import computing
 
 
@@ -30,6 +37,18 @@ class LeastSquares(NamedTuple):
     deviance: float
     null_deviance: float
     log_weights: float
+
+
+class Spread(NamedTuple):
+    root: Floats  # of the coefficients' covariance, with NaN for those that were not estimated
+    df: float  # of the tests that use it
+    label: str = ""  # for the summary; empty if the errors are the classical ones
+    negative: int = 0  # the root's first columns, which two-way clustering may subtract
+
+    @property
+    def errors(self) -> Floats:
+        less, more = (np.hypot.reduce(part, axis=1, initial=0.0) for part in np.hsplit(self.root, [self.negative]))
+        return np.sqrt(more - less) * np.sqrt(more + less) if self.negative else more
 
 
 def null_sums(tiles: Tiles, near: float) -> tuple[float, float]:
@@ -64,7 +83,7 @@ class LeastSquaresFit(IntervalFit):
 
     @cached_property
     def se(self) -> Coefficients:
-        return Coefficients(self._found.names, np.hypot.reduce(self._spread(None, None), axis=1, initial=0.0))
+        return Coefficients(self._found.names, self._spread().errors)
 
     @property
     def converged(self) -> bool:
@@ -113,21 +132,39 @@ class LeastSquaresFit(IntervalFit):
         return float(np.log(self.nobs)) * (self.rank + 1) - 2 * self.loglik
 
     @computing
-    def vcov(self, vcov: Vcov | None = None, *, data: Data = None) -> Floats:
+    def vcov(self, vcov: Vcov | None = None, *, cluster: Cluster = None, data: Data = None) -> Floats:
         """The covariance of the coefficients, in their order. See `tidy`."""
-        spread = self._spread(vcov, data)
-        return spread @ spread.T
+        root, _, _, negative = self._spread(vcov, cluster, data)
+        return _squares(root[:, negative:]) - _squares(root[:, :negative])
 
     @computing
-    def tidy(self, *, level: float = 0.95, vcov: Vcov | None = None, data: Data = None) -> Frame:
+    def tidy(
+        self,
+        *,
+        level: float = 0.95,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        exponentiate: bool = False,
+        data: Data = None,
+    ) -> Frame:
         """A row for each coefficient, with its test and its interval.
 
         Args:
             level: The intervals' confidence level.
             vcov: The classical errors, or ones robust to unequal variances.
+            cluster: A column whose groups have correlated errors; two give two-way clustering.
+            exponentiate: Give the estimates and intervals as ratios. The errors stay as they are.
             data: The training rows, if the fit can no longer read them.
         """
-        return self._table({"term": list(self._found.names)} | self._columns(level, vcov, data))
+        columns = self._columns(level, vcov, data, cluster)
+        return self._table({"term": list(self._found.names)} | (exponentiated(columns) if exponentiate else columns))
+
+    @computing
+    def report(
+        self, path: str | os.PathLike[str], *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
+    ) -> None:
+        """Write one self-contained HTML page with the summary and the plots. The options are `tidy`'s."""
+        self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
     @computing
     def residuals(self, kind: Literal["response", "pearson", "deviance"] = "response", *, data: Data = None) -> Floats:
@@ -139,34 +176,59 @@ class LeastSquaresFit(IntervalFit):
     def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
         mean, whitened = self._mean(tile), self._found.root.T @ self._jacobian(tile)
         error = self.sigma * np.sqrt(np.einsum("ij,ij->j", whitened, whitened)) + 0 * mean
-        spread = error if weights is None else np.hypot(error, self.sigma / np.sqrt(weights))
-        half = cutoff(level, self.df_residual) * spread
-        return Band(mean, error, mean - half, mean + half)
+        return symmetric(
+            mean, error, None if weights is None else self.sigma / np.sqrt(weights), level, self.df_residual
+        )
 
-    def _columns(self, level: float, vcov: Vcov | None, data: Data) -> dict[str, Floats]:
-        errors = np.hypot.reduce(self._spread(vcov, data), axis=1, initial=0.0)
-        return wald_columns(self._found.values, errors, self.df_residual, level)
+    def _columns(self, level: float, vcov: Vcov | None, data: Data, cluster: Cluster = None) -> dict[str, Floats]:
+        return self._tested(level, self._spread(vcov, cluster, data))
 
-    def _spread(self, kind: Vcov | None, data: Data) -> Floats:
-        """A root of the coefficients' covariance, with NaN for those that were not estimated."""
+    def _tested(self, level: float, spread: Spread) -> dict[str, Floats]:
+        return wald_columns(self._found.values, spread.errors, spread.df, level)
+
+    def _spread(self, kind: Vcov | None = None, cluster: Cluster = None, data: Data = None) -> Spread:
+        """By lm's conventions, with the derivatives as the columns."""
         require_choice("vcov", kind, (None, *get_args(Vcov)))
-        root = self._found.root
+        if cluster is not None and kind not in (None, "HC0", "HC1"):
+            raise OptionError(f'Clustered errors are "HC0" or "HC1", not {kind!r}. Leave vcov out.')
+        root, df = self._found.root, self.df_residual
         natural = np.where(root.any(axis=1, keepdims=True), self._natural(root), np.nan)
-        if kind in (None, "classical") or self.df_residual <= 0:
-            return natural * self.sigma
+        if (cluster is None and kind in (None, "classical")) or df <= 0:
+            return Spread(natural * self.sigma, df)
+        tiles, _, others = self._training(data, "counted", ways_of(cluster, self._origin.rows))
+        if ways := [groups_of(tiles, expression) for expression in others.values()]:
+            both = self._clustered(tiles, crossed(tiles, *ways)) if len(ways) == 2 else 0.0
+            meat = add_up(self._clustered(tiles, way) for way in ways) - both
+            inflation = 1.0 if kind == "HC0" else (self.nobs - 1) / df
+            df = min(way.total for way in ways) - 1
+            label = f"clustered; t with {df} degrees of freedom"
+        else:
+            meat = tiles.sum(lambda tile: _squares(self._scores_of(tile, kind, 0.5)))
+            inflation, label = self.nobs / df if kind == "HC1" else 1.0, f"robust, {kind}"
+        values, vectors = np.linalg.eigh(meat)
+        negative = int(np.count_nonzero(values < 0)) * (len(ways) == 2)
+        return Spread(natural @ vectors * np.sqrt(abs(values) * inflation), df, label, negative)
 
-        def meat(tile: Tile) -> Floats:
-            whitened, roots = root.T @ self._jacobian(tile), np.sqrt(tile.precision)
-            whitened *= roots
+    def _scores_of(self, tile: Tile, kind: Vcov | None, power: float) -> Floats:
+        """Where the information is the identity, and times that `power` of the rows' frequencies."""
+        whitened, roots = self._found.root.T @ self._jacobian(tile), np.sqrt(tile.precision)
+        whitened *= roots
+        residuals = (tile.y - self._mean(tile)) * roots
+        if kind in ("HC2", "HC3"):  # a row of leverage one has no residual to tell its variance
             free = 1 - np.einsum("ij,ij->j", whitened, whitened)
-            residuals = (tile.y - self._mean(tile)) * roots
-            if kind in ("HC2", "HC3"):  # a row of leverage one has no residual to tell its variance
-                residuals = np.where(free > 1e-10, residuals / free ** (0.5 if kind == "HC2" else 1), self.sigma)
-            whitened *= residuals if tile.frequency is None else residuals * np.sqrt(tile.frequency)
-            return whitened @ whitened.T
+            residuals = np.where(free > 1e-10, residuals / free ** (0.5 if kind == "HC2" else 1), self.sigma)
+        whitened *= residuals if tile.frequency is None else residuals * tile.frequency**power
+        return whitened
 
-        values, vectors = np.linalg.eigh(self._training(data).tiles.sum(meat))
-        return natural @ vectors * np.sqrt(np.maximum(values, 0) * (self.nobs / self.df_residual) ** (kind == "HC1"))
+    def _clustered(self, tiles: Tiles, groups: Groups) -> Floats:
+        """The squares of the groups' summed scores, times G / (G - 1)."""
+        needed = 8.0 * self.rank * groups.numbered
+        require_memory_for(f"Errors for {groups.total:,} clusters", needed, "Use fewer and larger clusters")
+        sums, alone = np.zeros((groups.numbered + 1, self.rank)), np.zeros((self.rank, self.rank))
+        for codes, scores in tiles.each(lambda tile: (groups.codes(tile), self._scores_of(tile, None, 1))):
+            np.add.at(sums, codes, scores.T)
+            alone += _squares(scores[:, codes < 0])
+        return (_squares(sums[:-1].T) + alone) * groups.total / (groups.total - 1)
 
     def _statistics(self) -> dict[str, Any]:
         names = ("sigma", "loglik", "aic", "bic", "deviance", "df_residual", "null_deviance", "nobs")
@@ -176,11 +238,15 @@ class LeastSquaresFit(IntervalFit):
         error = f"{figure(self.sigma, 4)} on {self.df_residual} degrees of freedom"
         return [("Residual standard error", error), ("AIC", figure(self.aic, 7)), ("Observations", str(self.nobs))]
 
-    def _call_with(self, vcov: Vcov | None) -> list[tuple[str, str]]:
-        return self._call() + [("Errors", f"robust, {vcov}")] * (vcov not in (None, "classical"))
+    def _call_with(self, spread: Spread) -> list[tuple[str, str]]:
+        return self._call() + [("Errors", spread.label)] * bool(spread.label)
 
     def _verify(self) -> None:
         names, values, root = self._found[:3]
         if values.shape != (len(names),) or root.ndim != 2 or len(root) != len(names):
             raise ValueError("the estimates do not fit their names")
         super()._verify()
+
+
+def _squares(columns: Floats) -> Floats:
+    return columns @ columns.T

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from regressa.design.rows import Rows
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, FormulaError, OptionError
+from regressa.inference.intervals import Band
 from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
 from regressa.kernels.loess import Sample, best_span, smooth, trimmed_deviations
 from regressa.kernels.patches import Patches
 from regressa.models.features import Features, prepare_numeric
-from regressa.models.fit import Fit
-from regressa.models.intervals import band, require_interval, symmetric, weights_of
+from regressa.models.interval_fit import IntervalFit
+from regressa.models.intervals import symmetric
 from regressa.models.smoothing import within_one
 from regressa.models.storage import saveable
-from regressa.models.training import Training, Unseen, require_choice, require_count
+from regressa.models.training import Training, require_choice, require_count
 from regressa.resources import require_memory_for
 from regressa.threads import computing
 
@@ -36,8 +37,8 @@ _REMEDY = "Use rg.forest, or splines in rg.lm"
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class LoessFit(Fit):
-    """It holds the rows, since each prediction is a fit to them."""
+class LoessFit(IntervalFit):
+    """It holds the rows, since each prediction is a fit to them. Its intervals ignore the bias of smoothing."""
 
     span: float
     degree: int
@@ -60,35 +61,6 @@ class LoessFit(Fit):
             raise OptionError('This fit was given its span. Fit with span="cv".')
         name, power = ("mae", 1) if self.iterations > 1 else ("mse", 2)
         return self._table({"span": self._curve[0].copy(), name: self._curve[1] * self._units[1] ** power})
-
-    @computing
-    def predict(  # type: ignore[override]
-        self,
-        data: Data = None,
-        *,
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        unseen: Unseen = "error",
-        weights: PerRow = None,
-    ) -> Any:
-        """The local fit at each row; with an interval, a table that also has its standard error.
-
-        Args:
-            data: Rows with the predictors; by default the training rows.
-            interval: Add an interval for the mean, or for a new response. Neither allows for the bias of smoothing.
-            level: The interval's confidence level.
-            unseen: With nan, a level that training did not have gives NaN, and is no error.
-            weights: The new rows' weights, for a prediction interval: by default their own, or else one.
-        """
-        require_interval(interval, weights)
-        if interval is None:
-            return super().predict(data, unseen=unseen)
-
-        def noise(tile: Tile) -> Floats:
-            return self.sigma / np.sqrt(weights_of(tile))
-
-        rows = self._for_interval(interval, data, unseen, None, weights)
-        return symmetric(rows, self._with_error, noise if interval == "prediction" else None, level, self.df_residual)
 
     def summary(self) -> Summary:
         kind = ("constant", "linear", "quadratic")[self.degree]
@@ -116,12 +88,14 @@ class LoessFit(Fit):
     def _mean(self, tile: Tile) -> Floats:
         return self._units[0] + self._units[1] * self._at(tile, 1)[0]
 
-    def _with_error(self, tile: Tile) -> Floats:
-        (centre, scale, weight), (fit, variance) = self._units, self._at(tile, VARIANCE + 1)
-        return np.array([centre + scale * fit, self.sigma * np.sqrt(np.maximum(variance, 0) / weight)])
+    def _ready_for_intervals(self, tiles: Tiles) -> Tiles:
+        return tiles
 
-    def _band(self, tile: Tile) -> Floats:
-        return band(self._with_error(tile), self.df_residual)
+    def _interval(self, tile: Tile, level: float, weights: Floats | None = None) -> Band:
+        (centre, scale, weight), (fit, variance) = self._units, self._at(tile, VARIANCE + 1)
+        error = self.sigma * np.sqrt(np.maximum(variance, 0) / weight)
+        noise = None if weights is None else self.sigma / np.sqrt(weights)
+        return symmetric(centre + scale * fit, error, noise, level, self.df_residual)
 
     def _verify(self) -> None:
         x, y, weights = self._rows

@@ -15,6 +15,7 @@ from regressa.display.summary import Summary
 from regressa.errors import OptionError
 from regressa.inference.distributions import cutoff
 from regressa.models.features import require_between
+from regressa.models.intervals import interval_table
 from regressa.models.network import NetworkFit
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, require_choice, require_count
@@ -71,12 +72,10 @@ class MdnFit(NetworkFit):
             else:
                 found = [mixture.mean() if statistic == "mean" else mixture.highest_mode()]
             found += [mixture.quantile((1 + side * level) / 2) for side in ((-1, 1) if interval else ())]
-            return [self._in_units(tile, each) for each in found] + ([self._spread * mixture.sd()] if interval else [])
+            estimate, *ends = (self._in_units(tile, each) for each in found)
+            return [estimate, self._spread * mixture.sd(), *ends] if interval else [estimate]
 
-        if interval is None:
-            return tiles.per_row(work)[0]
-        estimate, lower, upper, sd = tiles.per_row(work, 4)
-        return self._row_table({"estimate": estimate, "std_error": sd, "lower": lower, "upper": upper}, tiles, source)
+        return interval_table(tiles, source, work) if interval else tiles.per_row(work)[0]
 
     @computing
     def density(

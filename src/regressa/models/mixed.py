@@ -8,12 +8,14 @@ from regressa.errors import OptionError
 from regressa.families.base import Family, eta_range
 from regressa.families.catalogue import family_of, link_of
 from regressa.families.links import Link
+from regressa.models.each_group import groupable
 from regressa.models.mixed_fit import MixedFit
 from regressa.models.mixed_training import fit_mixed
 from regressa.models.training import require_order, require_response, trained
 from regressa.threads import computing
 
 
+@groupable
 @computing
 def mixed(
     formula: str,

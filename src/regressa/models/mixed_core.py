@@ -19,7 +19,7 @@ from regressa.inference.intervals import Band
 from regressa.inference.rows import Glm, Residual
 from regressa.models import variance_components as components
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance, Vcov
-from regressa.models.intervals import require_interval, weights_of
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.mixed_intervals import interval_of
 from regressa.models.mixed_training import with_effects
 from regressa.models.response import check_response, classified, require_threshold
@@ -144,7 +144,7 @@ class MixedCore(CoefficientFit):
             noise = self.dispersion / weights_of(tile) if interval == "prediction" else None
             return interval_of(self, tile, level, population, scale == "link", noise)
 
-        return self._row_table(dict(zip(Band._fields, tiles.per_row(work, 4), strict=True)), tiles, source)
+        return interval_table(tiles, source, work)
 
     @computing
     def residuals(self, kind: Residual | None = None, *, seed: int = 0, data: Data = None) -> Floats:

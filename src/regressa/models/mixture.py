@@ -16,8 +16,10 @@ from regressa.errors import DataError, FormulaError
 from regressa.latent.blending import Blend, Blending
 from regressa.latent.observed import Observed
 from regressa.latent.regressions import Lines
+from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.each_group import groupable
 from regressa.models.regime_fit import RegimeFit
-from regressa.models.regimes import Search, Variance, regimes_of
+from regressa.models.regimes import Search, Variance, null_deviance, regimes_of
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, trained, understand
 from regressa.threads import computing
@@ -70,7 +72,8 @@ class MixtureFit(RegimeFit):
         tiles, source, _ = self._with_response(data, "counted", unseen, replaced)
         return self._row_table(self._labelled(tiles.per_row(self._posterior, self.components)), tiles, source)
 
-    def summary(self) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
         note = (
             "With one trial in each row, only the shape of the mean tells the components apart. Trust the predictions, "
             "but not the components or their errors; counts, as cbind(successes, failures), determine them far better."
@@ -93,6 +96,7 @@ class MixtureFit(RegimeFit):
         return columns
 
 
+@groupable
 @computing
 def mixture(
     formula: str,
@@ -145,4 +149,7 @@ def mixture(
     problem, solution = search.run(rows, Blending, begin)
     best, free = problem.ordered(solution.run.parameters), problem.free(solution.components)
     regimes = regimes_of(problem.regressions, best.lines, problem.uncertainty(best), probes, solution, free)
-    return MixtureFit(tiles.design, origin, search.family, regimes, best.shares, single, _source=kept)
+    null = null_deviance(tiles, search.family, origin.census.observations)
+    return MixtureFit(
+        tiles.design, origin, search.family, regimes, best.shares, single, null_deviance=null, _source=kept
+    )

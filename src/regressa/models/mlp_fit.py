@@ -18,7 +18,7 @@ from regressa.inference.distributions import cutoff
 from regressa.inference.intervals import Band, law_ends
 from regressa.inference.rows import Noise
 from regressa.models.class_fit import ClassFit
-from regressa.models.intervals import require_interval, weights_of
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.network import NetworkFit
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
@@ -92,8 +92,7 @@ class MlpFit(NetworkFit):
             variance = self._noise * self.family.variance(mean) / size + 0 * mean
             return Band(mean, np.sqrt(variance), *law_ends(Noise(self.family), self.link, mean, variance, reach, size))
 
-        values = rows.tiles.per_row(work, len(Band._fields))
-        return self._row_table(dict(zip(Band._fields, values, strict=True)), rows.tiles, rows.source)
+        return interval_table(rows.tiles, rows.source, work)
 
     def _pearson(self, tile: Tile) -> float:
         mean = self._mean(tile)

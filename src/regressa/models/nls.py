@@ -17,6 +17,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError, DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.curves import Curve
 from regressa.linalg.gram import triangle_of
+from regressa.models.each_group import groupable
 from regressa.models.least_squares_fit import LeastSquares, null_sums
 from regressa.models.nls_fit import NlsFit, inputs_of, points_of, squares_of
 from regressa.models.response import require_one_number
@@ -30,6 +31,7 @@ from regressa.threads import computing
 _SAMPLE = 3000
 
 
+@groupable
 @computing
 def nls(
     formula: str,

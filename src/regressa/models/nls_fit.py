@@ -17,7 +17,7 @@ from regressa.errors import listing
 from regressa.formula.curves import Curve
 from regressa.inference.curve_profile import profile_end
 from regressa.inference.distributions import cutoff
-from regressa.models.coefficient_fit import Vcov
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.least_squares_fit import LeastSquaresFit
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
@@ -75,7 +75,7 @@ class NlsFit(LeastSquaresFit):
     ) -> Frame:
         """An interval for each parameter. A profile interval stops at a bound, and is infinite where it has no end."""
         require_choice("method", method, ("profile", "wald"))
-        columns, (names, theta, root) = self._columns(level, None, None), self._found[:3]
+        columns, (names, theta, root) = self._tested(level, self._spread()), self._found[:3]
         size = Size(self.nobs, self._origin.census.response[2])
         rise = cutoff(level, self.df_residual) ** 2 * self.dispersion
         if method == "profile" and rise > 1e4 * size.rounding(self.deviance):  # else the curve is linear that near
@@ -95,10 +95,11 @@ class NlsFit(LeastSquaresFit):
         return self._table({"term": list(names)} | {key: columns[key] for key in ("estimate", "conf_low", "conf_high")})
 
     @computing
-    def summary(self, *, vcov: Vcov | None = None, data: Data = None) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None) -> Summary:
         """What `print(fit)` shows, and HTML in a notebook. The options are `tidy`'s."""
         (names, theta), (lower, upper) = self._found[:2], self._bounds
-        columns, notes = self._columns(0.95, vcov, data), self._row_notes()
+        spread = self._spread(vcov, cluster, data)
+        columns, notes = self._tested(0.95, spread), self._row_notes()
         if held := listing(compress(names, lower == upper)):
             notes.append(f"Held by equal bounds, and not estimated: {held}.")
         if edge := listing(compress(names, (lower < upper) & ((theta == lower) | (theta == upper)))):
@@ -108,7 +109,7 @@ class NlsFit(LeastSquaresFit):
         if self.deviance <= 1e-26 * self._origin.census.response[2]:
             notes.append("The curve fits exactly, so the errors and tests reflect only rounding.")
         grid = coefficient_grid(names, theta, columns["std_error"], columns["p_value"], "t")
-        return Summary("Nonlinear least squares", self._call_with(vcov), grid, self._facts(), notes)
+        return Summary("Nonlinear least squares", self._call_with(spread), grid, self._facts(), notes)
 
     @property
     def _curve(self) -> Curve:

@@ -20,6 +20,7 @@ from regressa.formula.syntax import parse_expression, quote
 from regressa.inference.break_intervals import HEIGHTS, profiles
 from regressa.linalg.gram import Triangle, triangle_of
 from regressa.linalg.rank import dependence
+from regressa.models.each_group import groupable
 from regressa.models.features import prepare_linear
 from regressa.models.least_squares_fit import LeastSquares, null_sums
 from regressa.models.piecewise_fit import Line, PiecewiseFit, along_of, kind_of
@@ -38,6 +39,7 @@ _ALIASED = 1e-10
 _BLOCK = 2048
 
 
+@groupable
 @computing
 def piecewise(
     formula: str,

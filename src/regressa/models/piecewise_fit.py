@@ -16,8 +16,8 @@ from regressa.display.summary import Summary, coefficient_grid, figure
 from regressa.errors import listing
 from regressa.inference.break_intervals import HEIGHTS
 from regressa.inference.distributions import cutoff, wald_columns
-from regressa.models.coefficient_fit import Vcov
-from regressa.models.least_squares_fit import LeastSquaresFit
+from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.least_squares_fit import LeastSquaresFit, Spread
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
 from regressa.threads import computing
@@ -89,33 +89,36 @@ class PiecewiseFit(LeastSquaresFit):
         return 1 - self.dispersion * (self.nobs - 1) / self.null_deviance if self.null_deviance else np.nan
 
     @computing
-    def slopes(self, *, level: float = 0.95, vcov: Vcov | None = None, data: Data = None) -> Frame:
+    def slopes(
+        self, *, level: float = 0.95, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
+    ) -> Frame:
         """A row for each segment: where it starts and ends, and its slope. The options are `tidy`'s."""
         line = self._line
         ends = np.r_[line.ends[0], line.places, line.ends[1]]
         own = {"segment": np.arange(1, len(ends)), "start": ends[:-1], "end": ends[1:]}
-        return self._table(own | self._slopes(level, vcov, data))
+        return self._table(own | self._slopes(level, self._spread(vcov, cluster, data)))
 
     @computing
     def confint(self, *, level: float = 0.95, method: Literal["profile", "wald"] = "profile") -> Frame:
         """An interval for each coefficient and estimated break. `method` is that of the breaks' intervals."""
         require_choice("method", method, ("profile", "wald"))
-        columns = self._columns(level, None, None, method == "profile")
+        columns = self._tested(level, self._spread(), method == "profile")
         wanted = {key: columns[key] for key in ("estimate", "conf_low", "conf_high")}
         return self._table({"term": list(self._found.names)} | wanted)
 
     @computing
     def break_intervals(self, *, level: float = 0.95) -> Frame:
         """A row for each estimated break, with its standard error and its profile interval."""
-        columns, first = self._columns(level, None, None), len(self._working)
+        columns, first = self._tested(level, self._spread()), len(self._working)
         wanted = {key: columns[key][first:] for key in ("estimate", "std_error", "conf_low", "conf_high")}
         return self._table({"term": list(self._found.names[first:])} | wanted)
 
     @computing
-    def summary(self, *, vcov: Vcov | None = None, data: Data = None) -> Summary:
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None) -> Summary:
         """What `print(fit)` shows, and HTML in a notebook. The options are `tidy`'s."""
         line, size, notes = self._line, len(self._working), self._row_notes()
-        columns, slopes, names = self._columns(0.95, vcov, data), self._slopes(0.95, vcov, data), self._found.names
+        spread = self._spread(vcov, cluster, data)
+        columns, slopes, names = self._tested(0.95, spread), self._slopes(0.95, spread), self._found.names
         estimates, errors, p = (columns[key][:size] for key in ("estimate", "std_error", "p_value"))
         grid = coefficient_grid(names[:size], estimates, errors, p, "t")
         facts = []
@@ -139,7 +142,7 @@ class PiecewiseFit(LeastSquaresFit):
         if unplaced := listing(np.flatnonzero(loose) + 1):
             notes.append(f"The data do not place break {unplaced}, which could be anywhere. Try fewer breaks.")
         facts += [("R-squared", figure(self.r_squared, 4)), *self._facts()]
-        call = [*self._call_with(vcov), ("Along", self.along)]
+        call = [*self._call_with(spread), ("Along", self.along)]
         return Summary("Piecewise linear model", call, grid, facts, notes)
 
     @property
@@ -152,17 +155,17 @@ class PiecewiseFit(LeastSquaresFit):
         low, high = self._line.ends
         return figure(place, 5 + int(np.log10(max(abs(place) / (high - low), 1))) if np.isfinite(place) else 5)
 
-    def _slopes(self, level: float, vcov: Vcov | None, data: Data) -> dict[str, Floats]:
+    def _slopes(self, level: float, spread: Spread) -> dict[str, Floats]:
         own = [self._line.column, *range(self._design.size, len(self._working))]
-        errors = np.hypot.reduce(self._spread(vcov, data)[own].cumsum(axis=0), axis=1, initial=0.0)
-        return wald_columns(self._found.values[own].cumsum(), errors, self.df_residual, level)
+        errors = spread._replace(root=spread.root[own].cumsum(axis=0)).errors
+        return wald_columns(self._found.values[own].cumsum(), errors, spread.df, level)
 
-    def _columns(self, level: float, vcov: Vcov | None, data: Data, profile: bool = True) -> dict[str, Floats]:
+    def _tested(self, level: float, spread: Spread, profile: bool = True) -> dict[str, Floats]:
         """A profile assumes equal variances, so with robust errors a break has Wald's interval."""
-        columns, line = super()._columns(level, vcov, data), self._line
+        columns, line = super()._tested(level, spread), self._line
         if len(line.below):
             columns["statistic"][len(self._working) :] = columns["p_value"][self._design.size :] = np.nan
-        if profile and vcov in (None, "classical"):
+        if profile and not spread.label:
             reach = cutoff(level, self.df_residual)
             for k, sides in enumerate(line.profiles, len(self._working)):
                 for key, places, end in zip(("conf_low", "conf_high"), sides, line.ends, strict=True):

@@ -20,9 +20,11 @@ from regressa.inference.sparsity import spread_of
 from regressa.models import storage
 from regressa.models.coefficient_fit import Cluster, Statistics, Vcov
 from regressa.models.coefficients import Coefficients, UnknownTerm
+from regressa.models.each_group import groupable
 from regressa.models.features import prepare_linear
-from regressa.models.predicting import predict_to, protect
+from regressa.models.grouped_fits import GroupedFits
 from regressa.models.quantile_fit import QuantileFit, QuantileModel
+from regressa.models.result import Result
 from regressa.models.robust_fit import estimates_at, least_squares
 from regressa.models.training import Unseen
 from regressa.solvers.quantile import Quantiles
@@ -37,7 +39,7 @@ _SHOWN_TERMS = 100
 
 @storage.saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantilesFit(Mapping[float, QuantileFit]):
+class QuantilesFit(Result, Mapping[float, QuantileFit]):
     """A fit for each quantile, by `q`. Its tables stack theirs."""
 
     _fits: tuple[QuantileFit, ...]
@@ -155,24 +157,7 @@ class QuantilesFit(Mapping[float, QuantileFit]):
         self, path: str | os.PathLike[str], *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
     ) -> None:
         """Write one self-contained HTML page with the summary and the plot."""
-        from regressa.report import write_report
-
-        protect(self._source, path)
-        write_report(self, path, data, {"vcov": vcov, "cluster": cluster, "data": data})
-
-    def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write the rows of `data` with their predictions to a file, a chunk at a time. `options` are `predict`'s."""
-        predict_to(self, data, path, options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        protect(self._source, path)
-        storage.write(self, path)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
     @property
     def _source(self) -> Source | None:
@@ -209,6 +194,18 @@ def quantile(
     freq_weights: PerRow = ...,
     offset: PerRow = ...,
 ) -> QuantilesFit: ...
+@overload
+def quantile(
+    formula: str,
+    data: Data,
+    *,
+    by: str | Sequence[str],
+    q: float = ...,
+    weights: PerRow = ...,
+    freq_weights: PerRow = ...,
+    offset: PerRow = ...,
+) -> GroupedFits: ...
+@groupable
 @computing
 def quantile(
     formula: str,

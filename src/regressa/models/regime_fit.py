@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -23,23 +23,25 @@ from regressa.latent.observed import Observed
 from regressa.latent.regressions import Lines, Regressions
 from regressa.linalg.gram import Inverse
 from regressa.models.coefficients import Coefficients
-from regressa.models.fit import Fit
+from regressa.models.intervals import interval_table
+from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.regimes import Regimes
 from regressa.models.response import check_response
 from regressa.models.training import Unseen, require_choice, require_count
 from regressa.neural.mixtures import Mixture
-from regressa.threads import computing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegimeFit(Fit):
+class RegimeFit(OwnErrorsFit):
     """Components are numbered from 1, in rising order of their mean linear predictor over the training rows."""
 
     family: Family
     _regimes: Regimes
     _shares: Floats
+    null_deviance: float = field(default=np.nan, kw_only=True)  # `deviance`, of one component with only an intercept
 
     _noun: ClassVar[str]
+    _why_own: ClassVar[str] = "A fit with hidden classes has only the errors of its observed information."
 
     @abstractmethod
     def _chances(self, tile: Tile) -> Floats:
@@ -79,6 +81,20 @@ class RegimeFit(Fit):
         return math.log(self.nobs) * self._regimes.free - 2 * self.loglik
 
     @property
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood, since a mixture has no saturated model."""
+        return -2 * self.loglik
+
+    @property
+    def df_residual(self) -> int:
+        return self.nobs - self._regimes.free
+
+    @property
+    def dispersion(self) -> float:
+        """One where the family fixes it, else the components' variances, averaged by their shares."""
+        return float(self._shares @ self._regimes.sigmas**2) if self._gaussian else 1.0
+
+    @property
     def converged(self) -> bool:
         return self._regimes.converged
 
@@ -94,25 +110,14 @@ class RegimeFit(Fit):
             return self._table({f"{self._noun}s": [len(self._shares)], "bic": [self.bic]})
         return self._table({f"{self._noun}s": np.arange(1, len(bics) + 1), "bic": bics.copy()})
 
-    @computing
-    def vcov(self) -> Floats:
-        """The covariance of the coefficients, in their order."""
+    def _vcov(self) -> Floats:
         root = self._design.to_natural(self._root) + self._regimes.vague.reshape(-1, 1)
         return root @ root.T
 
-    @computing
-    def tidy(self, *, level: float = 0.95, exponentiate: bool = False) -> Frame:
-        """A row for each component's coefficient, with its test and its Wald interval.
-
-        Args:
-            level: The intervals' confidence level.
-            exponentiate: Give the estimates and intervals as odds or rate ratios. The errors stay on the link scale.
-        """
+    def _tidy(self, level: float) -> dict[str, Any]:
         columns, names = wald_columns(np.asarray(self.coef), np.asarray(self.se), np.inf, level), self._terms
-        if exponentiate:
-            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
         numbers = np.arange(1, len(self._shares) + 1)
-        return self._table({self._noun: numbers.repeat(len(names)), "term": names * len(numbers)} | columns)
+        return {self._noun: numbers.repeat(len(names)), "term": names * len(numbers)} | columns
 
     def _predicted(
         self,
@@ -138,10 +143,7 @@ class RegimeFit(Fit):
             tiles = self._to_predict(data, unseen, offset).tiles
             return tiles.per_row(lambda tile: (chances(tile) * self._means(tile)).sum(axis=0))[0]
         tiles, source, _ = self._for_interval(interval, data, unseen, offset, weights)
-        found = tiles.per_row(lambda tile: self._interval(tile, chances(tile), tail), 4)
-        return self._row_table(
-            dict(zip(("estimate", "std_error", "lower", "upper"), found, strict=True)), tiles, source
-        )
+        return interval_table(tiles, source, lambda tile: self._interval(tile, chances(tile), tail))
 
     def _interval(self, tile: Tile, chances: Floats, tail: float) -> list[Floats]:
         """A Gaussian component is widened by the error of its mean."""

@@ -13,6 +13,7 @@ from regressa.design.tiles import Tiles
 from regressa.errors import ConvergenceError, DataError, OptionError, listing
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES, family_of
+from regressa.families.links import LINKS
 from regressa.latent import em
 from regressa.latent.information import Uncertainty
 from regressa.latent.masses import point_masses
@@ -23,6 +24,8 @@ from regressa.models.robust_fit import least_squares
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice, require_count
 from regressa.resources import require_memory_for
+from regressa.solvers.glm import log_likelihood, maximise
+from regressa.solvers.likelihood import Likelihood
 
 Variance: TypeAlias = Literal["separate", "shared"]
 Problem = TypeVar("Problem", bound=em.Problem[Any])
@@ -203,3 +206,14 @@ def regimes_of(
     run, root, bics = solution.run, own.unit * (axes @ doubt.root), np.array(list(solution.bics.values()), float)
     history, held = np.array(run.history), lines.sigmas <= own.held
     return Regimes(working, sigmas, root, marks, vague, probes, own.shared, free, history, run.converged, bics, held)
+
+
+def null_deviance(tiles: Tiles, family: Family, rows: float) -> float:
+    """Minus twice the log-likelihood of one component with only the intercept, if there is one, and the offset."""
+    likelihood = Likelihood(tiles, family, LINKS[str(family.canonical_link)])
+    try:
+        return -2 * log_likelihood(
+            likelihood, maximise(likelihood, np.arange(int(tiles.design.recipe.intercept))), rows
+        )
+    except ConvergenceError:
+        return np.nan

@@ -15,6 +15,7 @@ from regressa.errors import OptionError
 from regressa.inference.distributions import cutoff
 from regressa.inference.rows import Model
 from regressa.models.coefficient_fit import Statistics
+from regressa.models.each_group import groupable
 from regressa.models.features import prepare_linear
 from regressa.models.robust_fit import RobustFit, estimates_at, least_squares
 from regressa.models.storage import saveable
@@ -139,6 +140,7 @@ class StudentFit(RobustFit):
         return notes
 
 
+@groupable
 @computing
 def student(
     formula: str,

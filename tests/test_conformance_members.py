@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from matplotlib import pyplot
 from matplotlib.cbook import is_math_text
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 from plain_cases import PLAIN, ROWS, cases, table, usual
@@ -101,7 +102,20 @@ def test_a_new_process_loads_every_model(tmp_path):
         assert_array_equal(found[name], usual(name).predict(table()), name)
 
 
+@pytest.fixture
+def _thumbnails(monkeypatch):
+    """Every label is still drawn, but the layout and the pixels are most of a report's time."""
+    save = Figure.savefig
+
+    def quickly(figure, *arguments, **options):
+        figure.set_layout_engine(None)
+        save(figure, *arguments, **options | {"dpi": 30})
+
+    monkeypatch.setattr(Figure, "savefig", quickly)
+
+
 @cases()
+@pytest.mark.usefixtures("_thumbnails")
 def test_users_text_stays_text_in_every_page_and_plot(case, tmp_path):
     names = {"x": "$x_$", "g": "<script>"}
     data = table().with_columns(pl.col("g", "kind", "site").replace({"b": "$b_$", "c": "<script>", "top": "$t_$"}))

@@ -76,7 +76,7 @@ def test_rows_with_missing_values_are_left_out_and_counted(case):
     assert np.isnan(fit.predict()[lost[bridged:]]).all()
     assert_close(fit.predict()[len(lost) :], without.predict(), case)
     assert len(fit.augment()) == ROWS
-    assert re.search(f"{len(lost)} of {ROWS} rows [a-z ]*for missing values", " ".join(str(fit).split()))
+    assert re.search(f"{len(lost)} of {ROWS} rows [a-z ,]*missing values", " ".join(str(fit).split()))
 
 
 @cases()

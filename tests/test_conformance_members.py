@@ -164,6 +164,11 @@ def test_by_reads_any_input_and_reports_a_group_that_fails(kind, tmp_path):
     assert (list(fits), list(fits.errors)) == ([0, 1], [2])
     assert dict(fits[0].coef) == pytest.approx(dict(rg.bayes("y ~ x", data[:59]).coef))
     assert fits.glance()["method"].to_list() == ["exact", "exact", None]
+    assert list(rg.bayes("y ~ . - part", data, by="part")) == [0, 1]
+    with pytest.raises(rg.FormulaError, match="same throughout"):
+        rg.student("y ~ x + part", data, by="part")
+    with pytest.raises(rg.DataError, match="5 values"):
+        rg.student("y ~ x", data, by="part", weights=np.ones(5))
     with pytest.raises(rg.OptionError, match="one q"):
         rg.quantile("y ~ x", data, by="part", q=[0.2, 0.8])
 

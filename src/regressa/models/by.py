@@ -1,6 +1,6 @@
 """Fitting one model to each group of rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -45,10 +45,7 @@ def fit_by(
     recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
     with suppress(DataError):  # so that a dot leaves out the groups' columns, unless the formula names them
         recipe = recipe_for(formula, tuple(name for name in source.names() if name not in names), extras)
-    if constant := [name for name in names if name in recipe.wanted]:
-        raise FormulaError(
-            f"The model uses {' and '.join(constant)}, which is the same throughout a group. Leave it out."
-        )
+    require_varying(names, recipe.wanted)
     table = source.read(recipe.wanted | dict.fromkeys(names, "labels"), local=True)
     table.survey()
     grouping = Grouping(table, names)
@@ -90,6 +87,13 @@ def group_columns(source: Source, by: str | Sequence[str]) -> Labels:
                 f"The data has no column '{name}' to group by. {suggestion(name, source.names(), 'columns')}"
             )
     return names
+
+
+def require_varying(by: Labels, used: Collection[str]) -> None:
+    if constant := [name for name in by if name in used]:
+        raise FormulaError(
+            f"The model uses {' and '.join(constant)}, which is the same throughout a group. Leave it out."
+        )
 
 
 def grouped_fits(

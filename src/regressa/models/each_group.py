@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from regressa import progress
 from regressa.data.source import Data, Source
-from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, array_name, split_extras
+from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, array_name, has_random_terms, split_extras
 from regressa.errors import OptionError, RegressaError
-from regressa.models.by import group_columns, grouped_fits
+from regressa.formula.syntax import Node, parse_formula
+from regressa.models.by import group_columns, grouped_fits, require_varying
 from regressa.models.fit import Fit
 from regressa.models.grouped_fits import GroupedFits
 from regressa.models.grouping import Parts, PartSource
@@ -59,22 +60,30 @@ def _fit_each(
     per_row = {option: options.get(option) for option in (WEIGHTS, FREQUENCIES, OFFSET)}
     source = Source(data, split_extras(per_row)[1])
     names = group_columns(source, by)
-    if not source.repeatable:  # a stream that fits in memory stays there once it is read
-        source.read(dict.fromkeys(names, "labels"), local=True)
-    parts = Parts(source, dict.fromkeys(names, "labels"), names, {})
+    labelled: dict[str, Any] = dict.fromkeys(names, "labels")
+    if source.arrays or not source.repeatable:  # checks the arrays' lengths, and keeps a small stream
+        source.read(labelled | dict.fromkeys(source.arrays), local=True)
+    has_random_terms(formula)  # refuses one that is no text
+    named = _names_in(parse_formula(formula)[1])
+    parts, hidden = Parts(source, labelled, names, {}), tuple(name for name in names if name not in named)  # from a dot
     outcomes: list[Any] = []
     for labels in progress.track(parts.grouping.labels, len(parts.grouping.labels), "groups"):
         arrays = PartSource(parts, labels).arrays
         own = {option: arrays[array_name(option)] for option in per_row if array_name(option) in arrays}
         try:
-            fit = model(formula, parts.data(labels, without=names), **options | own)
+            fit = model(formula, parts.data(labels, without=hidden), **options | own)
         except RegressaError as error:
             outcomes.append(error)
             continue
         if not isinstance(fit, Fit):
             raise OptionError("by gives one fit to each group, and these options ask for several. Give one q.")
+        require_varying(names, fit._design.kinds)
         outcomes.append(replace(fit, _source=None, _origin=replace(fit._origin, checksums=(), pandas=source.pandas)))
     kinds = {name: kind for fit in outcomes if isinstance(fit, Fit) for name, kind in fit._design.kinds.items()}
-    table = source.read(kinds | dict.fromkeys(names, "labels"), local=True)
+    table = source.read(kinds | labelled, local=True)
     table.survey()
     return grouped_fits(formula, source, names, table, parts.grouping, outcomes)
+
+
+def _names_in(node: Node) -> set[str]:
+    return {node.value} if node.kind == "name" else set().union(*map(_names_in, node.operands))

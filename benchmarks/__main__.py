@@ -111,7 +111,8 @@ def main() -> int:
         if wrong:
             print(f"regressa's answer in {name} is not accurate enough, so it was not written.", file=sys.stderr)
         elif arguments.write:
-            PAGE.write_text(report.with_block(PAGE.read_text(encoding="utf-8"), name, text), encoding="utf-8")
+            page = report.with_block(PAGE.read_text(encoding="utf-8"), name, text)
+            PAGE.write_text(report.with_block(page, "tally", report.tally(page)), encoding="utf-8")
         failed |= wrong
     return int(failed)
 

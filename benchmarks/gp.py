@@ -43,7 +43,8 @@ def _large(exact_error: float) -> Race:
     remark = f"{points:,} points, peak {peak / 1e9:.2f} GB, RMSE {error:.5g} against {exact_error:.5g}"
     print(f"{MANY:,} rows: {seconds:.3g} s, {remark}", file=sys.stderr)
     fault = "it needs over 2 GB" if peak > MOST_BYTES else "it is no more accurate" if error >= exact_error else None
-    return Race(f"inducing points, {MANY:,} x {COLUMNS}", 1, {OURS: Entry((seconds,), True, fault, remark)})
+    entries = {OURS: Entry((seconds,), True, fault, remark)}
+    return Race(f"inducing points, {MANY:,} x {COLUMNS}", "under 2 GB, a lower RMSE", entries)
 
 
 def _in_own_process() -> tuple[float, float, float, int]:

@@ -106,7 +106,7 @@ def _apart(tool: str, shape: tuple[int, int], logistic: bool, ours, limit: float
         while True:
             inbox.recv()
             if not inbox.poll(limit):
-                return Entry((limit,), False, f"stopped after {limit:.3g} s"), ours
+                return Entry((limit,), False, stopped=True), ours
             seconds, objective = inbox.recv()
             found = Entry((seconds,), False, _fault(objective, ours)), objective
     except EOFError:

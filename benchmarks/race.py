@@ -17,6 +17,7 @@ class Entry:
     gives_errors: bool = True
     disagreement: str | None = None
     remark: str = ""  # such as its test error
+    stopped: bool = False  # before it had an answer, so that its time is a lower bound
 
     @property
     def seconds(self) -> float:
@@ -26,13 +27,13 @@ class Entry:
 @dataclass(frozen=True)
 class Race:
     title: str
-    target: float
+    target: float | str  # a ratio; or in words, where there is no peer
     entries: dict[str, Entry] = field(default_factory=dict)
     unit: str = "s"
 
     @property
     def fastest_peer(self) -> str | None:
-        """Among the peers whose answer is equal."""
+        """Among the peers whose answer is equal, or might have been."""
         peers = [tool for tool, entry in self.entries.items() if tool != OURS and not entry.disagreement]
         return min(peers, key=lambda tool: self.entries[tool].seconds, default=None)
 

@@ -20,13 +20,21 @@ def speed(races: list[Race]) -> str:
         return "; ".join(f"{tool} {_cell(entry, race.unit)}" for tool, entry in ranked)
 
     rows = [[race.title, _cell(race.entries.get(OURS), race.unit), peers(race), *_standing(race)] for race in races]
-    faults = [
-        f"‡ {tool} on {race.title}: {entry.disagreement}."
-        for race in races
-        for tool, entry in race.entries.items()
-        if entry.disagreement
-    ]
-    return "\n\n".join([_table(["Work", OURS, "Peers", "Ratio", "Target", "Result"], rows), *faults])
+    faults: dict[tuple[str, str], str] = {}  # several rows may share one fit
+    for race in races:
+        for tool, entry in race.entries.items():
+            if entry.disagreement:
+                faults.setdefault((tool, entry.disagreement), f"‡ {tool} on {race.title}: {entry.disagreement}.")
+    return "\n\n".join([_table(["Work", OURS, "Peers", "Ratio", "Target", "Result"], rows), *faults.values()])
+
+
+def tally(page: str) -> str:
+    """How many of the page's targets are met, and which are not."""
+    rows = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| ")]
+    met, missed = ([row[0] for row in rows if row[-1] == _verdict(each)] for each in (True, False))
+    return f"{len(met)} of the {len(met) + len(missed)} rows below meet their targets." + (
+        f" These do not: {'; '.join(missed)}." if missed else ""
+    )
 
 
 def after_fit_costs(multiples: dict[str, list[float]]) -> str:
@@ -84,11 +92,14 @@ def with_block(page: str, name: str, text: str) -> str:
 
 
 def _standing(race: Race) -> list[str]:
-    peer, target = race.fastest_peer, f"{race.target:g}x"
-    if peer is None or OURS not in race.entries:
-        return ["-", target, "**wrong answer**" if race.wrong else "-"]
-    ratio = race.entries[peer].seconds / race.entries[OURS].seconds
-    return [f"{ratio:.2f}x", target, "**wrong answer**" if race.wrong else _verdict(ratio >= race.target)]
+    peer, ours = race.fastest_peer, race.entries.get(OURS)
+    if isinstance(race.target, str):
+        return ["-", race.target, "**wrong answer**" if race.wrong else "met"]
+    if peer is None or ours is None:
+        return ["-", f"{race.target:g}x", "**wrong answer**" if race.wrong else "-"]
+    ratio = race.entries[peer].seconds / ours.seconds
+    verdict = "**wrong answer**" if race.wrong else _verdict(ratio >= race.target)
+    return ["over " * race.entries[peer].stopped + f"{ratio:.2f}x", f"{race.target:g}x", verdict]
 
 
 def _cell(entry: Entry | None, unit: str) -> str:
@@ -97,7 +108,8 @@ def _cell(entry: Entry | None, unit: str) -> str:
     scale, unit = (1000, "ms") if entry.seconds < 0.1 and unit == "s" else (1, unit)
     marks = ("" if entry.gives_errors else " †") + (" ‡" if entry.disagreement else "")
     remark = f" ({entry.remark})" if entry.remark else ""
-    return f"{' / '.join(f'{scale * each:.3g}' for each in entry.times)} {unit}{marks}{remark}"
+    times = " / ".join(f"{scale * each:.3g}" for each in entry.times)
+    return "stopped at " * entry.stopped + f"{times} {unit}{marks}{remark}"
 
 
 def _verdict(met: bool) -> str:

@@ -1,6 +1,7 @@
 """Every example in the manual runs, and every link between its pages leads somewhere."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from matplotlib import pyplot
 
 import regressa as rg
 from regressa.cli import main
+from regressa.models.catalogue import MODELS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,3 +45,13 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "api.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run python docs/api.py"
+
+
+def test_every_model_is_among_the_choices():
+    page = (ROOT / "docs" / "choosing.md").read_text()
+    assert [model for model in MODELS if f"`{model}`" not in page] == []

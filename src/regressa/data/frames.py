@@ -130,7 +130,7 @@ def _from_pandas(name: str, series: Any) -> Stored:
         return from_labels(codes.astype(code_type(len(distinct))), list(map(str, distinct)), declared=True)
 
     def factorize(run: Any) -> tuple[Array, list[Any]]:
-        codes, distinct = pandas.factorize(run)
+        codes, distinct = pandas.factorize(np.asarray(run) if type(run) is pandas.arrays.NumpyExtensionArray else run)
         return codes, distinct.tolist()
 
     try:

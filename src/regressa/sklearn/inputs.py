@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
@@ -16,6 +17,10 @@ def is_frame(X: Any) -> bool:
 
 def data_of(estimator: Any, X: Any, *, fitting: bool) -> Any:
     """A frame goes through as it is, with its text and missing values. An array's columns are x0, x1 and so on."""
+    if is_a(X, "polars", "DataFrame") and (fitting or hasattr(estimator, "feature_names_in_")):
+        if fitting:  # scikit-learn before 1.9 does not see the names in a frame of Polars 2
+            estimator.feature_names_in_, estimator.n_features_in_ = np.array(X.columns, object), X.width
+        return X
     if is_frame(X):
         validate_data(estimator, X, reset=fitting, skip_check_array=True)
         if all(isinstance(name, str) for name in X.columns) and hasattr(estimator, "feature_names_in_"):

@@ -132,7 +132,7 @@ def test_one_row_and_none(case):
 
 
 @cases()
-@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e4, 1e-3)])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e4, 1e-3), (1e-4, 1e3)])
 def test_units_and_origins_change_nothing(case, x_unit, y_unit):
     fit = case.fit(table().with_columns(x=x_unit * (pl.col("x") + 100), y=y_unit * (pl.col("y") - 50)))
     back = {"y": fit.predict() / y_unit + 50, "kind": fit.predict(), "": fit.predict() * x_unit * y_unit}

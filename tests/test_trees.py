@@ -278,3 +278,10 @@ def test_a_condition_is_a_response_of_two_classes(response):
     data = awkward(0, 100)
     expected = rg.tree("high ~ a", data | {"high": data["y"] > 1}).score()
     assert rg.tree(f"{response} ~ a", data).score() == pytest.approx(expected)
+
+
+def test_a_row_midway_between_two_goes_left_in_any_units():
+    for unit, origin in [(unit, origin) for unit in (1, 0.1, 0.3, 1e-4, 7e5) for origin in range(0, 200, 7)]:
+        low, middle, high = (unit * (origin + step) for step in (1, 2, 3))
+        fit = rg.tree("y ~ x", {"x": [low, high], "y": [0, 1]}, min_leaf=1, prune=False)
+        assert fit.predict({"x": [middle]}) == 0

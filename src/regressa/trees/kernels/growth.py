@@ -106,7 +106,10 @@ def _place_thresholds(x: Floats, nodes: Floats, links: Any, statistics: Floats, 
         if statistics[at, GAP]:
             feature = links[4 * at + 2] // FLAGS
             low, high = x[wide(nodes[at, 0]), feature], x[wide(statistics[at, GAP]) - 1, feature]
-            middle = low / 2 + high / 2
+            middle, rounding = low / 2 + high / 2, 1e-15 * max(abs(low), abs(high))
+            # A row that is midway, as on a grid, goes left in any units. Whole numbers have no rounding to allow for.
+            if 1e3 * rounding < high - low and not (low == np.floor(low) and high == np.floor(high)):
+                middle += rounding
             nodes[at, 0], statistics[at, GAP] = middle if low <= middle < high else low, high - low
 
 

@@ -26,6 +26,7 @@ from regressa.models.absorbed_effects import described
 from regressa.models.coefficient_core import CoefficientCore
 from regressa.models.coefficient_core import Statistics as Statistics
 from regressa.models.coefficients import Bootstrap
+from regressa.models.intervals import exponentiated
 from regressa.models.training import for_inference, require_choice, require_count
 from regressa.solvers.glm import Estimates
 from regressa.threads import computing
@@ -85,9 +86,7 @@ class CoefficientFit(CoefficientCore):
             data: The training rows, if the fit can no longer read them.
         """
         columns = self._wald(self._covariance(vcov, cluster, data), level)
-        if exponentiate:
-            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
-        return self._table(self._labels() | columns)
+        return self._table(self._labels() | (exponentiated(columns) if exponentiate else columns))
 
     @computing
     def hypothesis(

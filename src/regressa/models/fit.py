@@ -1,7 +1,7 @@
 """What every fit does, written once."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -19,7 +19,6 @@ from regressa.design.layout import Variable
 from regressa.design.learning import Census
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, PerRow, array_name
 from regressa.design.tiles import Kept, Tile, Tiles
-from regressa.display.summary import Summary
 from regressa.errors import DataError
 from regressa.families.base import Family
 from regressa.families.catalogue import family_of
@@ -27,8 +26,8 @@ from regressa.families.links import Link
 from regressa.metrics import Errors
 from regressa.models import storage
 from regressa.models.components import Components, components_of
-from regressa.models.predicting import predict_to, protect
 from regressa.models.response import loss_name
+from regressa.models.result import Result
 from regressa.models.row_notes import row_notes
 from regressa.models.training import Origin, Reread, Unseen, read_new, reread, weights_in
 from regressa.solvers.connections import Absorption
@@ -42,7 +41,7 @@ for _part in (Design, Variable, Origin, Census, Absorption):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ABC):
+class Fit(Result):
     """An immutable fitted model. It refers to its data and never copies it.
 
     A model defines the three abstract members. Scores, plots, the report, validation and explanations follow from them.
@@ -51,10 +50,6 @@ class Fit(ABC):
     _design: Design
     _origin: Origin
     _source: Source | None = field(default=None, kw_only=True, metadata={"saved": False})
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """What `print(fit)` shows, and HTML in a notebook."""
 
     @abstractmethod
     def _mean(self, tile: Tile) -> Floats:
@@ -156,27 +151,6 @@ class Fit(ABC):
         """Write one self-contained HTML page with the summary, the checks and the plots."""
         self._report(path, data, {})
 
-    def _report(self, path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]) -> None:
-        from regressa.report import write_report
-
-        protect(self._source, path)
-        write_report(self, path, data, errors)
-
-    def predict_to(self, data: Data, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write the rows of `data` with their predictions to a file, a chunk at a time. `options` are `predict`'s."""
-        predict_to(self, data, path, options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, whole or not at all. `regressa.load` reads it."""
-        protect(self._source, path)
-        storage.write(self, path)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     def __copy__(self) -> Self:
         return self
 
@@ -270,7 +244,7 @@ class Fit(ABC):
         except DataError:
             return False
 
-    def _check_response(self, tiles: Tiles) -> None:  # noqa: B027
+    def _check_response(self, tiles: Tiles) -> None:
         """Refuse responses that the model cannot have."""
 
     def _call(self) -> list[tuple[str, str]]:

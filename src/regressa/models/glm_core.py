@@ -23,7 +23,7 @@ from regressa.inference.gamma_shape import Shape, gamma_shape
 from regressa.inference.rows import Glm, Residual
 from regressa.models.absorbed_effects import effects_of
 from regressa.models.coefficient_fit import CoefficientFit
-from regressa.models.intervals import require_interval, weights_of
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, for_inference, require_choice, require_count
@@ -145,8 +145,7 @@ class GlmCore(CoefficientFit):
                 return band(model, tile, form, dispersion, reach)
             return intervals.for_response(model, tile, form, dispersion, reach, weights_of(tile))
 
-        values = for_inference(tiles).per_row(work, len(intervals.Band._fields))
-        return self._row_table(dict(zip(intervals.Band._fields, values, strict=True)), tiles, source)
+        return interval_table(for_inference(tiles), source, work)
 
     @property
     def _parameters(self) -> int:

@@ -23,7 +23,6 @@ from regressa.models.coefficients import Coefficients, UnknownTerm
 from regressa.models.each_group import groupable
 from regressa.models.features import prepare_linear
 from regressa.models.grouped_fits import GroupedFits
-from regressa.models.predicting import protect
 from regressa.models.quantile_fit import QuantileFit, QuantileModel
 from regressa.models.result import Result
 from regressa.models.robust_fit import estimates_at, least_squares
@@ -158,10 +157,7 @@ class QuantilesFit(Result, Mapping[float, QuantileFit]):
         self, path: str | os.PathLike[str], *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None
     ) -> None:
         """Write one self-contained HTML page with the summary and the plot."""
-        from regressa.report import write_report
-
-        protect(self._source, path)
-        write_report(self, path, data, {"vcov": vcov, "cluster": cluster, "data": data})
+        self._report(path, data, {"vcov": vcov, "cluster": cluster, "data": data})
 
     @property
     def _source(self) -> Source | None:

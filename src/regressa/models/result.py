@@ -1,7 +1,8 @@
-"""What a fit and a collection of fits do alike: print, save, and write predictions."""
+"""What a fit and a collection of fits do alike: print, save, and write predictions and reports."""
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from regressa.data.source import Data, Source
@@ -36,3 +37,9 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _report(self: Any, path: str | os.PathLike[str], data: Data, errors: Mapping[str, Any]) -> None:
+        from regressa.report import write_report
+
+        protect(self._source, path)
+        write_report(self, path, data, errors)

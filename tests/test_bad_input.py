@@ -86,3 +86,26 @@ def test_brackets_and_quotes_in_levels_are_not_nesting(tmp_path):
     data = {"y": np.arange(9.0) ** 2, "g": ["[" * 99 + "\\", '"' + "{" * 99, '\\"' + "[" * 99] * 3}
     rg.lm("y ~ g", data).save(tmp_path / "model")
     assert_array_equal(rg.load(tmp_path / "model").predict(data), rg.lm("y ~ g", data).predict())
+
+
+@pytest.mark.parametrize("term", ["as.numeric(digits)", "as.Date(when)", "year(when)", "I(day > when)"])
+def test_a_model_that_reads_text_as_numbers_or_dates_loads(term, tmp_path):
+    fit = rg.lm(f"y ~ {term}", formulas.ROWS)
+    fit.save(tmp_path / "model")
+    assert_array_equal(rg.load(tmp_path / "model").predict(formulas.ROWS), fit.predict())
+
+
+def test_constants_are_not_combined_after_a_bar():
+    with pytest.raises(rg.FormulaError, match="not constants"):
+        rg.lm("y ~ x | g:c(1, 2)", rows())
+
+
+def test_a_hypothesis_with_a_very_long_number():
+    with pytest.raises(rg.OptionError, match="not a coefficient"):
+        rg.lm("y ~ x", rows()).hypothesis(f"`#{'9' * 5000}`")
+
+
+def test_a_model_loads_whatever_the_domain_of_its_terms(tmp_path):
+    fit = rg.loess("y ~ x + qlogis(z) + log(0.9999 - u)", rows())
+    fit.save(tmp_path / "model")
+    assert_array_equal(rg.load(tmp_path / "model").predict(rows()), fit.predict())

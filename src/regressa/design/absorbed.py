@@ -14,7 +14,7 @@ from regressa.arrays import Array, Floats
 from regressa.column import Column
 from regressa.design.layout import Block, Layout, Variable
 from regressa.errors import FormulaError
-from regressa.formula.arguments import Function, State
+from regressa.formula.arguments import Function, Misuse, State
 from regressa.formula.expressions import Expression, resolve
 from regressa.formula.syntax import Node
 from regressa.formula.training import Training
@@ -49,6 +49,8 @@ def absorbed_factor(node: Node, columns: Collection[str]) -> Expression:
 
 
 def _learn_keys(training: Training, a: Column, b: Column) -> State:
+    if a.constant or b.constant:
+        raise Misuse("it combines columns, not constants")
     return {"counts": (len(a.levels), len(b.levels))}
 
 

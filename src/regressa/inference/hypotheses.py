@@ -59,7 +59,7 @@ def _linear(node: Node, names: Sequence[str], text: str) -> Floats:
         form[int(node.value[1:])] = 1
         return form
     if node.kind in ("name", "call", "word", "text") or ":" in node.tags:
-        label = re.sub(r"`#(\d+)`", lambda match: names[min(int(match[1]), len(names) - 1)], node.label)
+        label = re.sub(r"`#(\d{1,9})`", lambda match: names[min(int(match[1]), len(names) - 1)], node.label)
         raise OptionError(f"In '{text}', '{label}' is not a coefficient. {suggestion(label, names, 'coefficients')}")
     form, *others = (_linear(operand, names, text) for operand in node.operands)
     operators = node.tags if node.kind == "chain" else ()

@@ -162,6 +162,12 @@ class HistogramFit(DistributionFit):
     def _draw(self, count: int, random: np.random.Generator) -> Floats:
         return self._histogram.draw(count, random)
 
+    def _verify(self) -> None:
+        edges, cells, shares = self._histogram
+        if len(edges) != len(self.columns) or not cells.shape == shares.shape == (cells.size,):
+            raise ValueError("the shares do not match their cells")
+        super()._verify()
+
 
 @computing
 def density(

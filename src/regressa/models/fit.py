@@ -259,11 +259,21 @@ class Fit(Result):
 
     def _verify(self) -> None:
         """Use a loaded fit once, so that a damaged one fails now and not later."""
-        examples = {"text": "a", "boolean": True, "date": "2000-01-01", "timestamp": "2000-01-01", "number": 1.0}
-        row = {name: [examples[kind]] for name, kind in self._design.kinds.items()}
-        table = Source(row).read(self._design.kinds)
+        census = self._origin.census
+        if census.response.shape != (3 * bool(self._design.response),) or not 0 < census.observations < 2**127:
+            raise ValueError("the counts and sums of its rows are not possible")
+        # Text is missing, since a formula may read it as numbers or dates. One row would broadcast to any shape.
+        examples = {"text": None, "boolean": True, "date": "2000-01-01", "timestamp": "2000-01-01", "number": 1.0}
+        count = 13
+        rows = {name: [examples[kind]] * count for name, kind in self._design.kinds.items()}
+        table = Source(rows).read(self._design.kinds)
         tiles = Tiles(self._design, table, "complete predictors", unseen="nan").plan()
-        self._mean(Tile(tiles, Batch(table, 0, 1), np.ones(1, bool)))
+        tile = Tile(tiles, Batch(table, 0, count), np.ones(count, bool))
+        # These rows may lie outside a term's domain, and no model is ever given a missing term.
+        values = {each.label: tile.variable(place) for place, each in enumerate(self._design.variables)}
+        tile = tile.assigned({label: np.ones_like(v) * (v.dtype == float) for label, v in values.items()})
+        if self._mean(tile).shape[-1] != count:
+            raise ValueError("it does not give each row a prediction")
         self._statistics()
         repr(self)
 

@@ -221,6 +221,8 @@ def test_no_spelling_of_a_path_overwrites_the_data(fit, data, target):
     for write in (own.save, own.report, lambda path: own.predict_to(CLEAN, path), lambda p: fit.predict_to(data, p)):
         with pytest.raises(rg.OutputError, match="another file"):
             write(target)
+    with pytest.raises(rg.OutputError, match="another file"):
+        fit.report(target, data=data)
     assert Path(target).read_bytes() == TEXT
 
 

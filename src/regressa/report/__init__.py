@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from regressa.data.atomic import replacing, writable
-from regressa.data.source import Data
+from regressa.data.source import Data, Source
+from regressa.errors import OutputError
 from regressa.models.fit import Fit
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ def write_report(
     from regressa.report.page import page  # Matplotlib and Jinja2 are slow to import
 
     writable(path)
+    if data is not None and Source(data).includes(path):
+        raise OutputError(f"'{path}' is the data to report on. Write to another file.")
     content = page(fit, data, errors).encode()
     with replacing(path) as stream:
         stream.write(content)

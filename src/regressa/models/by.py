@@ -17,6 +17,7 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, RegressaError, suggestion
 from regressa.families.base import Family
 from regressa.families.links import Link
+from regressa.formula.mentions import mentioned
 from regressa.models.glm_core import GlmCore
 from regressa.models.grouped_fits import GroupedFits, Shared
 from regressa.models.grouping import Grouping, Labels, in_memory, rows_of
@@ -42,9 +43,10 @@ def fit_by(
     extras, arrays = split_extras(per_row)
     source = Source(data, arrays)
     names = group_columns(source, by)
-    recipe = require_response(recipe_for(formula, tuple(source.names()), extras))
+    columns = source.names(mentioned(formula, *names, *per_row.values()))
+    recipe = require_response(recipe_for(formula, tuple(columns), extras))
     with suppress(DataError):  # so that a dot leaves out the groups' columns, unless the formula names them
-        recipe = recipe_for(formula, tuple(name for name in source.names() if name not in names), extras)
+        recipe = recipe_for(formula, tuple(name for name in columns if name not in names), extras)
     require_varying(names, recipe.wanted)
     table = source.read(recipe.wanted | dict.fromkeys(names, "labels"), local=True)
     table.survey()
@@ -82,7 +84,7 @@ def group_columns(source: Source, by: str | Sequence[str]) -> Labels:
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise OptionError("by must be a column's name, or a list of different names.")
     for name in names:
-        if name not in source.names():
+        if name not in source.names(names):
             raise DataError(
                 f"The data has no column '{name}' to group by. {suggestion(name, source.names(), 'columns')}"
             )

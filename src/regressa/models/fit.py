@@ -177,7 +177,7 @@ class Fit(Result):
     def _augmented(self, tiles: Tiles, source: Source, unseen: Unseen, offset: PerRow) -> dict[str, Any]:
         columns = {"fitted": tiles.per_row(self._mean)[0]}
         response = self._design.recipe.response
-        if response and set(response.columns()) <= set(source.names()):
+        if response and set(response.columns()) <= set(source.names(self._design.kinds)):
             if tiles.rows == "complete predictors":
                 unweighted = {WEIGHTS: 1.0, FREQUENCIES: 1.0, OFFSET: offset}
                 tiles = read_new(self._design, source.data, "complete", unseen, unweighted).tiles

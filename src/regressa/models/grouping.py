@@ -95,7 +95,7 @@ class Parts:
     def _read(self) -> tuple[Source, Grouping]:
         source = Source(self.source.data, self.source.arrays)
         wanted = {name: self.kinds[name] for name in (*self.by, *self.checksums)}
-        if absent := wanted.keys() - source.arrays.keys() - set(source.names()):
+        if absent := wanted.keys() - source.arrays.keys() - set(source.names(wanted)):
             raise DataError(f"The data has no column {listing(map(repr, absent))}, which the fits need.")
         table = source.read(wanted, local=True)
         table.survey()

@@ -134,7 +134,7 @@ class HmmFit(RegimeFit, TimeFit):
             pandas = self._origin.pandas
         else:
             tiles, source, _ = Fit._for_interval(self, "prediction", self._here(steps), "error", offset, weights)
-            timed = line.time if line.time and line.time.kinds.keys() <= set(source.names()) else None
+            timed = line.time if line.time and line.time.kinds.keys() <= set(source.names(line.time.kinds)) else None
             time, sequence = (each.read(source) if each else None for each in (timed, line.sequence))
             place(tiles.table, line.places(tiles.table.rows, time, sequence))
             labels, pandas = {}, source.pandas

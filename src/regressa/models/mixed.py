@@ -8,6 +8,7 @@ from regressa.errors import OptionError
 from regressa.families.base import Family, eta_range
 from regressa.families.catalogue import family_of, link_of
 from regressa.families.links import Link
+from regressa.formula.mentions import mentioned
 from regressa.models.each_group import groupable
 from regressa.models.mixed_fit import MixedFit
 from regressa.models.mixed_training import fit_mixed
@@ -57,6 +58,8 @@ def mixed(
     require_order(formula, data)
     has_random_terms(formula)  # a faulty formula is refused before any data is opened
     source = Source(data, arrays)
-    recipe = require_response(mixed_recipe(formula, tuple(source.names()), extras))
+    recipe = require_response(
+        mixed_recipe(formula, tuple(source.names(mentioned(formula, weights, freq_weights, offset))), extras)
+    )
     training = trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
     return fit_mixed(MixedFit, training, chosen, joined, linear if reml is None else bool(reml))

@@ -16,6 +16,7 @@ from regressa.design.recipe import FREQUENCIES, WEIGHTS, PerRow, curve_recipe, p
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError, DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.curves import Curve
+from regressa.formula.mentions import mentioned
 from regressa.linalg.gram import triangle_of
 from regressa.models.each_group import groupable
 from regressa.models.least_squares_fit import LeastSquares, null_sums
@@ -98,7 +99,7 @@ def _prepare(
     require_order(formula, data)
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights})
     source = Source(data, arrays)
-    columns = tuple(source.names())
+    columns = tuple(source.names(mentioned(formula, weights, freq_weights)))
     recipe = require_response(curve_recipe(formula, columns, extras, parameters_of(formula, columns, tuple(start))))
     training = trained(recipe, source.read(recipe.wanted), source if source.repeatable else None, source.pandas)
     tiles, curve = training.tiles, recipe.curve

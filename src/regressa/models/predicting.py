@@ -17,6 +17,7 @@ from regressa.data.table import Batch, Window
 from regressa.design.learning import learn_more
 from regressa.design.recipe import OFFSET, WEIGHTS, extra_expression
 from regressa.errors import DataError, OutputError
+from regressa.formula.mentions import mentioned
 from regressa.threads import computing
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def predicted_chunks(fit: Any, data: Data, options: Mapping[str, Any], *, typed:
     with Shelf(f"'{source.data.path}'" if isinstance(source.data, File) else "the data", load_limit()) as shelf:
         passage = Passage(source, shelf, typed=typed)
         per_row = {
-            option: _by_window(fit, passage, source.names(), option, value)
+            option: _by_window(fit, passage, source.names(mentioned(None, value)), option, value)
             for option, value in options.items()
             if option in _PER_ROW and value is not None
         }

@@ -17,6 +17,7 @@ from regressa.data.table import Table, Window
 from regressa.design.recipe import OFFSET, WEIGHTS, PerRow, Recipe, array_name, split_extras
 from regressa.design.tiles import Kept, Tile, Tiles
 from regressa.errors import DataError, FormulaError
+from regressa.formula.mentions import mentioned
 from regressa.models.fit import Fit
 from regressa.models.timeline import SEQUENCE, TIME, Marker, Places, Timeline, checksum, recipe_beside
 from regressa.models.training import (
@@ -84,8 +85,9 @@ def prepare_series(
     extras, arrays = split_extras({WEIGHTS: weights, OFFSET: offset})
     given = {TIME: time, SEQUENCE: sequence}
     source = Source(data, arrays | split_extras(given)[1])
-    markers = {key: Marker.of(key, value, source.names()) for key, value in given.items() if value is not None}
-    recipe = require_response(recipe_beside(formula, source.names(), extras, list(markers.values())))
+    names = source.names(mentioned(formula, weights, offset, time, sequence))
+    markers = {key: Marker.of(key, value, names) for key, value in given.items() if value is not None}
+    recipe = require_response(recipe_beside(formula, names, extras, list(markers.values())))
     if recipe.absorbed:
         raise FormulaError(f"{model} absorbs no factors, so it takes no |. Write them as terms: + factor(g).")
     marked = {name: kind for marker in markers.values() for name, kind in marker.kinds.items()}
@@ -140,7 +142,7 @@ class TimeFit(Fit):
 
     def _has_own_rows(self, source: Source) -> bool:
         names = known_by(self._design.recipe)
-        if not set(names) <= set(source.names()):
+        if not set(names) <= set(source.names(names)):
             return False
         try:
             table = source.read({name: self._design.kinds[name] for name in names}, local=True)
@@ -156,9 +158,10 @@ class TimeFit(Fit):
         spread = isinstance(source.data, DaskFrame) or (isinstance(source.data, File) and resources.current().scheduler)
         if source.repeatable and not spread:
             return data
-        pool, names = Pool(source.data), source.names()
         wanted = {name: kind for each in self._timeline.markers for name, kind in each.kinds.items()}
-        pool.read({name: kind for name, kind in (wanted | self._design.recipe.wanted).items() if name in names})
+        wanted |= self._design.recipe.wanted
+        pool, names = Pool(source.data), source.names(wanted)
+        pool.read({name: kind for name, kind in wanted.items() if name in names})
         return Subset(pool, np.arange(pool.rows))
 
     def _training(self, data: Data, rows: Kept = "counted", others: Mapping[str, PerRow] | None = None) -> Reread:

@@ -62,7 +62,7 @@ class Marker:
 
     def read(self, source: Source, joining: Floats | None = None) -> Column | None:
         """Its values in other rows, which may be `joining` some steps. None if it was an array, and they have none."""
-        names = source.names()
+        names = source.names(self.kinds)
         for name in self.kinds.keys() - {*names, *source.arrays}:
             if self.is_array:
                 return None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from regressa.column import parse, spell
 from regressa.data.files import File
+from regressa.data.files.names import FileNames
 from regressa.data.source import Data, Source
 from regressa.data.table import Table
 from regressa.design.design import Design
@@ -28,6 +30,7 @@ from regressa.design.recipe import (
 from regressa.design.tiles import Kept, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.expressions import Expression
+from regressa.formula.mentions import mentioned
 from regressa.threads import import_aside
 
 Unseen = Literal["error", "nan"]
@@ -61,7 +64,7 @@ def understand(
     extras, arrays = split_extras({WEIGHTS: weights, FREQUENCIES: freq_weights, OFFSET: offset})
     require_order(formula, data, response)
     source = Source(data, arrays)
-    recipe = recipe_for(formula, tuple(source.names()), extras)
+    recipe = recipe_for(formula, tuple(source.names(mentioned(formula, weights, freq_weights, offset))), extras)
     return require_response(recipe) if response else recipe, source
 
 
@@ -109,7 +112,10 @@ def require_count(option: str, value: Any, least: int, most: float = np.inf) -> 
 def weights_in(design: Design, data: Data) -> tuple[Data, PerRow]:
     """The data, and an expression for its rows' trials or weights if it has their columns; otherwise one."""
     source, recipe = Source(data), design.recipe
-    names, counts = set(source.names()), design.response and not design.response.factor and design.response.levels
+    names, counts = (
+        set(source.names(design.kinds)),
+        design.response and not design.response.factor and design.response.levels,
+    )
     expression = recipe.response if counts else recipe.weights
     if expression is None or not set(expression.columns()) <= names:
         return source.data, 1.0
@@ -208,12 +214,15 @@ def read_new(design: Design, data: Data, rows: Kept, unseen: Unseen, replaced: M
 
 
 def _read(design: Design, source: Source, rows: Kept, unseen: Unseen, others: Mapping[str, PerRow]) -> Reread:
-    recipe, names = design.recipe, source.names()
+    recipe, names = design.recipe, source.names(chain(design.kinds, mentioned(None, *others.values())))
     needed = recipe.for_prediction if rows == "complete predictors" else recipe.for_fitting
     wanted: dict[str, Any] = {name: design.kinds[name] for expression in needed for name in expression.columns()}
     if absent := wanted.keys() - names - source.arrays.keys():
         name = next(name for name in wanted if name in absent)
-        raise DataError(f"The data has no column '{name}', which the model needs. {suggestion(name, names, 'columns')}")
+        hint = suggestion(name, names, "columns")
+        if isinstance(names, FileNames) and len(absent) == len(wanted):
+            hint += " If a title was taken for the header, give the lines above the header, as in skip=2 (--skip 2)."
+        raise DataError(f"The data has no column '{name}', which the model needs. {hint}")
     if isinstance(source.data, File):
         for expression, variable in zip(
             (recipe.response, *recipe.variables), (design.response, *design.variables), strict=True

@@ -11,6 +11,7 @@ from regressa.data.stored import exact_labels
 from regressa.data.subsets import Pool
 from regressa.design.recipe import PerRow, array_name
 from regressa.errors import OptionError
+from regressa.formula.mentions import mentioned
 from regressa.models.timeline import SEQUENCE, TIME, Marker, ranks
 
 
@@ -34,7 +35,7 @@ def row_order(pool: Pool, sequence: PerRow) -> Array:
     """Each row's place in its sequence, so that every sequence is forecast."""
     if sequence is None:
         return np.arange(pool.rows)
-    marker = Marker.of(SEQUENCE, sequence, pool.source.names())
+    marker = Marker.of(SEQUENCE, sequence, pool.source.names(mentioned(None, sequence)))
     table = pool.read({} if marker.is_array else marker.kinds)
     if marker.is_array:
         table.columns[marker.text] = pool.beside(marker.text, sequence)

@@ -195,7 +195,9 @@ class _Models:
         for text in texts:
             if f"`{text}`" in labels:
                 text = f"`{text}`"
-            recipe = recipe_for(text if "~" in text.split("`")[0] else f"~ {text}", tuple(Source(self.data).names()))
+            recipe = recipe_for(
+                text if "~" in text.split("`")[0] else f"~ {text}", tuple(Source(self.data).names(self.recipe.wanted))
+            )
             for label, term in zip(recipe.term_labels, _terms_of(recipe), strict=True):
                 if term not in self.terms:
                     hint = suggestion(label, labels, "terms")

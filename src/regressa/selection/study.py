@@ -32,6 +32,7 @@ from regressa.design.recipe import (
 )
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
+from regressa.formula.mentions import mentioned
 from regressa.models.catalogue import KEEP_MISSING, MODELS
 from regressa.models.distribution import estimates_density
 from regressa.models.mixed import mixed
@@ -149,7 +150,8 @@ class Study:
 
     def __init__(self, candidates: Sequence[Candidate], data: Data, plan: Plan) -> None:
         self.pool = pool = Pool(data)
-        names = pool.source.names()
+        calls = ((each.formula, *each.per_row.values(), *(each.ordering or {}).values()) for each in candidates)
+        names = pool.source.names(name for call in calls for name in mentioned(*call, plan.groups, plan.time))
         if orderings := [each.ordering for each in candidates if each.ordering is not None]:
             time = common_time([plan.time, *(each.get(TIME) for each in orderings)])
             shared = {} if time is None else {TIME: time}
@@ -247,7 +249,7 @@ class Study:
     def _marks(self, option: str, marker: PerRow, needed: Array) -> Array:
         """Every input row's group or time."""
         if isinstance(marker, str):
-            expression = extra_expression(marker, self.pool.source.names())
+            expression = extra_expression(marker, self.pool.source.names(mentioned(None, marker)))
             table = self.pool.read(dict.fromkeys(expression.columns()))
             column = expression.evaluate(Batch(table, 0, table.rows), learn_more({}, table, {option: expression}))
         else:

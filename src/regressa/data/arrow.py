@@ -7,7 +7,8 @@ import numpy as np
 
 from regressa.arrays import Array
 from regressa.column import Kind, code_type
-from regressa.data.stored import TICKS, Converted, Stored, encoded, from_categories, from_objects
+from regressa.data.stored import Converted, Stored
+from regressa.data.values import TICKS, encoded, from_categories, from_objects
 
 _FLOATS = {"halffloat": "f2", "float": "f4", "double": "f8"}
 

@@ -15,7 +15,8 @@ from regressa import progress, resources
 from regressa.arrays import Integers
 from regressa.column import Kind, sort_levels, translation
 from regressa.data.dispatch import apply_to_each, gathered, refusals_returned
-from regressa.data.stored import Stored, as_kind
+from regressa.data.kinds import as_kind
+from regressa.data.stored import Stored
 from regressa.data.table import Table
 from regressa.errors import DataError, OptionError, RegressaError
 

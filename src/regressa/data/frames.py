@@ -12,18 +12,8 @@ from regressa.arrays import Array
 from regressa.column import Kind, code_type, sort_levels
 from regressa.data import forked
 from regressa.data.arrow import from_arrow
-from regressa.data.stored import (
-    ENCODED_AT_ONCE,
-    TICKS,
-    Converted,
-    Piece,
-    Stored,
-    encoded,
-    from_array,
-    from_categories,
-    from_labels,
-    from_objects,
-)
+from regressa.data.stored import Converted, Piece, Stored, from_labels
+from regressa.data.values import ENCODED_AT_ONCE, TICKS, encoded, from_array, from_categories, from_objects
 from regressa.errors import DataError, RegressaError
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from regressa.column import Kind, code_type, sort_levels, translation
 from regressa.data.arrow import has_declared_order
 from regressa.data.frames import from_values, is_a
+from regressa.data.kinds import has_huge_integers
 from regressa.data.spill import Spill, Spilled, narrowed
-from regressa.data.stored import Converted, Piece, Stored, has_huge_integers
+from regressa.data.stored import Converted, Piece, Stored
 from regressa.errors import DataError
 
 

@@ -12,8 +12,8 @@ from weakref import WeakSet
 import numpy as np
 import polars as pl
 
+from regressa.data.kinds import EXACT_INTEGERS
 from regressa.data.spill import Spill, Spilled, narrowed
-from regressa.data.stored import EXACT_INTEGERS
 
 _PACKED_ROWS = 2**16
 

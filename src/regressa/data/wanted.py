@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from regressa.column import Kind
 from regressa.data.frames import from_values, polars_column
 from regressa.data.gathering import Gathered
-from regressa.data.stored import Stored, as_kind, exact_labels
+from regressa.data.kinds import as_kind, exact_labels
+from regressa.data.stored import Stored
 from regressa.data.table import Table
 from regressa.threads import ordered_map
 

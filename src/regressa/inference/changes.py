@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regressa.arrays import Array, Floats
-from regressa.data.stored import Stored, as_kind, from_objects
+from regressa.data.kinds import as_kind
+from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
+from regressa.data.values import from_objects
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError, suggestion
 from regressa.formula.expressions import Expression

@@ -10,8 +10,8 @@ from xxhash import xxh32_intdigest
 
 from regressa.arrays import Array, Floats, Integers
 from regressa.column import Column, Kind, spell, translation
+from regressa.data.kinds import has_huge_integers
 from regressa.data.source import Source
-from regressa.data.stored import has_huge_integers
 from regressa.data.table import Batch, Table
 from regressa.design.learning import learn_more
 from regressa.design.recipe import PerRow, Recipe, array_name, extra_expression, recipe_for, split_extras

@@ -10,9 +10,10 @@ import numpy as np
 from regressa.arrays import Array, Floats
 from regressa.column import Column
 from regressa.data.frames import from_values, is_scalar
+from regressa.data.kinds import as_kind
 from regressa.data.output import Frame, frame, unique_names
 from regressa.data.source import Data
-from regressa.data.stored import Stored, as_kind
+from regressa.data.stored import Stored
 from regressa.design.recipe import FREQUENCIES, OFFSET, PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import grid_of

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regressa.arrays import Array, Floats
-from regressa.data.stored import exact_labels
+from regressa.data.kinds import exact_labels
 from regressa.data.subsets import Pool
 from regressa.design.recipe import PerRow, array_name
 from regressa.errors import OptionError

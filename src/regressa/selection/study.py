@@ -10,8 +10,8 @@ import numpy as np
 
 from regressa.arrays import Array, Floats, Mask
 from regressa.column import code_type, spell
+from regressa.data.kinds import exact_labels
 from regressa.data.source import Data
-from regressa.data.stored import exact_labels
 from regressa.data.subsets import Pool
 from regressa.data.table import Batch, Table
 from regressa.design.learning import learn_design, learn_more

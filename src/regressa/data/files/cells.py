@@ -10,8 +10,8 @@ from regressa.data.files.dates import Calendar, may_be_dates, numbers_as_dates
 from regressa.data.files.file import File, option
 from regressa.data.files.names import INVISIBLE
 from regressa.data.files.numbers import Numerals, comma_decimals, common_unit, may_be_numbers
+from regressa.data.kinds import EXACT_INTEGERS
 from regressa.data.runs import Runs
-from regressa.data.stored import EXACT_INTEGERS
 from regressa.errors import DataError
 
 # Stand-ins for a missing value, or for one beyond a limit (<0.5), are no evidence that a column is text.

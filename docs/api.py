@@ -15,7 +15,8 @@ OPENING = """\
 # API reference
 
 `import regressa as rg`. `help()` on any name describes its options, and [Choosing a model](choosing.md) leads to each
-model's page. What is not listed here or in the manual is internal, and may change. `python docs/api.py` writes this page."""
+model's page. What is not listed here or in the manual is internal, and may change.
+`python docs/api.py` writes this page."""
 
 
 def call(name: str, function: Any) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from regressa.errors import FormulaError
+from regressa.formula.expressions import CONSTANTS
 from regressa.formula.syntax import Node, parse_expression, parse_formula
 
 
 def mentioned(formula: object, *options: object) -> Iterator[str]:
     """An option is a name or an expression. What cannot be read is passed over, to be refused where it is resolved."""
-    from regressa.formula.curves import CONSTANTS, names_in, self_started
+    from regressa.formula.curves import names_in, self_started
 
     texts = [option for option in options if isinstance(option, str)]
     yield from texts

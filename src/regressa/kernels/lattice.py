@@ -53,20 +53,13 @@ class Lattice:
 
     @staticmethod
     def of(rows: Floats, amounts: Floats) -> "Lattice | None":
-        """Over all the rows if that is small enough, else without their tails. Distances are in bandwidths."""
-        if (width := rows.shape[1]) not in FINENESS:
-            return None
-        most = min(_MOST_NODES[width], resources.current().memory / 64 / len(amounts))
-        outward = np.array([[-1.0], [1.0]])
-        whole = np.array(extent(rows)) + outward * (_REACH if width < 3 else 2)
-        for tail in (0, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.25):
-            box = whole
-            if tail:
-                middle = np.quantile(rows[:: len(rows) // 5000 + 1], [tail, 1 - tail], axis=0)
-                box = np.clip(middle + outward * _REACH, *whole)
-            if np.prod((box[1] - box[0]) * FINENESS[width] + 7) <= most:
-                return Lattice(rows, amounts, box, np.where(box == whole, box, box - outward * _REACH))
-        return None
+        """Distances are in bandwidths."""
+        box = bounds(rows, len(amounts)) if rows.shape[1] in FINENESS else None
+        return box and Lattice(rows, amounts, *box)
+
+    def read(self, points: Floats) -> tuple[Floats, float]:
+        """The sums, and the faintest that can be trusted."""
+        return self.at(points), self.faintest
 
     def at(self, points: Floats) -> Floats:
         """A row for each sum; zero where the lattice does not answer."""
@@ -85,6 +78,21 @@ class Lattice:
         for _ in ordered_map(work, spans(len(points), 2**17 // points.shape[1] ** 2)):
             pass
         return result
+
+
+def bounds(rows: Floats, sums: int, most: float = math.inf) -> tuple[Floats, Floats] | None:
+    """A box and its trusted part: about all the rows if that takes at most `most` nodes, else without their tails."""
+    width, outward = rows.shape[1], np.array([[-1.0], [1.0]])
+    most = min(most, _MOST_NODES[width], resources.current().memory / 64 / sums)
+    whole = np.array(extent(rows)) + outward * (_REACH if width < 3 else 2)
+    for tail in (0, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.25):
+        box = whole
+        if tail:
+            middle = np.quantile(rows[:: len(rows) // 5000 + 1], [tail, 1 - tail], axis=0)
+            box = np.clip(middle + outward * _REACH, *whole)
+        if np.prod((box[1] - box[0]) * FINENESS[width] + 7) <= most:
+            return box, np.where(box == whole, box, box - outward * _REACH)
+    return None
 
 
 def _loops() -> Any:

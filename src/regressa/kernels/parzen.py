@@ -8,14 +8,16 @@ from regressa import progress
 from regressa.arrays import Floats, Integers
 from regressa.kernels.distances import spans, squared_distances
 from regressa.kernels.functions import bell
-from regressa.kernels.lattice import Lattice
+from regressa.kernels.lattice import FINENESS, Lattice
+from regressa.kernels.layers import Layers
 from regressa.kernels.neighbours import close_groups, extent
-from regressa.threads import ordered_map
+from regressa.threads import import_aside, ordered_map
 
 EXACT_ROWS = 5000
 _NEGLIGIBLE = 37.0  # the logarithm of a ratio that rounding hides
 _POINTS, _ROWS, _LEAF = 128, 1024, 256
 _WORTH_SORTING = 200  # points
+_COMPILED_FROM = 10**6  # pairs of a point and a row
 
 
 class Bells:
@@ -24,19 +26,20 @@ class Bells:
     def __init__(self, rows: Floats, weights: Floats, y: Floats | None = None) -> None:
         self.rows, self.amounts = rows, weights[None] if y is None else np.array([weights, weights * y])
         self.total = float(weights.sum())
-        self.lattice = Lattice.of(rows, self.amounts) if len(rows) > EXACT_ROWS else None
+        self.many, kind = len(rows) > EXACT_ROWS, Lattice if rows.shape[1] in FINENESS else Layers
+        self.lattice = kind.of(rows, self.amounts) if self.many else None
 
     def at(self, points: Floats) -> Floats:
         if self.lattice is None:
             return self._exact(points)
-        return self._finished(self.lattice.at(points), self.lattice.faintest, points, None)
+        return self._finished(*self.lattice.read(points), points, None)
 
     def heights(self, points: Floats, log_unit: float) -> Floats:
         """The sums over a unit. Those from the lattice need no logarithm, which would cost as much as reading them."""
         if self.lattice is None or abs(log_unit) > 600:
             return np.exp(self.at(points)[0] - log_unit)
-        sums = self.lattice.at(points)[0]
-        faint = np.flatnonzero(sums <= self.lattice.faintest)
+        (sums, *_), faintest = self.lattice.read(points)
+        faint = np.flatnonzero(sums <= faintest)
         sums *= np.exp(-log_unit)
         if len(faint):
             sums[faint] = np.exp(self._exact(points[faint])[0] - log_unit)
@@ -47,9 +50,8 @@ class Bells:
         points = self.rows[places]
         if self.lattice is None:
             return self._exact(points, places)
-        own = self.amounts[:, places]
-        least = np.maximum(self.lattice.faintest, 0.01 * own[0])
-        return self._finished(self.lattice.at(points) - own, least, points, places)
+        own, (sums, faintest) = self.amounts[:, places], self.lattice.read(points)
+        return self._finished(sums - own, np.maximum(faintest, 0.01 * own[0]), points, places)
 
     def _finished(self, sums: Floats, least: Floats | float, points: Floats, own: Integers | None) -> Floats:
         faint = np.flatnonzero(sums[0] <= least)
@@ -71,11 +73,15 @@ class Bells:
         pruned = len(points) > _WORTH_SORTING and len(self.rows) > _ROWS and points.shape[1] <= 6
         if pruned:
             _ = self._leaves  # now, and not in each thread
+        if compiled := self.many and len(points) * len(self.rows) > _COMPILED_FROM:
+            import_aside("regressa.kernels.parzen_loops", "the code for kernel sums")
+        summed = self._compiled_sums if compiled else self._sums
         margin = 2 * (_NEGLIGIBLE + np.log(self.total / self.amounts[0].min())) if pruned else 0.0
 
         def work(some: Integers) -> Floats:
             near = self._near(points[some], margin) if pruned else np.arange(len(self.rows))
-            return self._summed(points[some], near, None if own is None else own[some])
+            sums, least = summed(points[some], near, None if own is None else own[some])
+            return np.vstack([np.log(sums[:, 0]) - least / 2, sums[:, 1:].T / sums[:, 0]])
 
         groups = close_groups(points, _POINTS)
         found = progress.track(ordered_map(work, groups), len(groups), "kernel sums")
@@ -94,8 +100,8 @@ class Bells:
         wanted = (nearest <= farthest.min(axis=1, keepdims=True) + margin).any(axis=0)
         return np.concatenate([groups[place] for place in np.flatnonzero(wanted)])
 
-    def _summed(self, points: Floats, near: Integers, own: Integers | None) -> Floats:
-        """Bells are taken relative to the highest so far, which therefore cannot underflow."""
+    def _sums(self, points: Floats, near: Integers, own: Integers | None) -> tuple[Floats, Floats]:
+        """Relative to each point's highest bell, which therefore cannot underflow; and that one's squared distance."""
         sums, least = np.zeros((len(points), len(self.amounts))), np.full((len(points), 1), 1e305)
         for part in spans(len(near), min(_ROWS * _POINTS // len(points), 2**14)):
             some = near[part]
@@ -106,7 +112,16 @@ class Bells:
             before, least = least, np.minimum(least, squares.min(axis=1, keepdims=True))
             squares -= least
             sums = sums * np.exp((least - before) / 2) + bell(squares, 0.5, squares) @ self.amounts[:, some].T
-        return np.vstack([np.log(sums[:, 0]) - least[:, 0] / 2, sums[:, 1:].T / sums[:, 0]])
+        return sums, least[:, 0]
+
+    def _compiled_sums(self, points: Floats, near: Integers, own: Integers | None) -> tuple[Floats, Floats]:
+        from regressa.kernels.parzen_loops import add_bells
+
+        if points.shape[1] != self.rows.shape[1]:  # the loop takes the width from the rows
+            raise ValueError("the points do not match the rows")
+        sums, least = np.zeros((len(points), len(self.amounts))), np.full(len(points), 1e305)
+        add_bells(points, np.full(len(points), -1) if own is None else own, self.rows, self.amounts, near, sums, least)
+        return sums, least
 
     @cached_property
     def _box(self) -> tuple[Floats, Floats]:

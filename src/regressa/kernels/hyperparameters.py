@@ -13,13 +13,14 @@ from regressa.kernels.clues import likely_periods, telling_columns
 from regressa.kernels.covariances import Covariance
 from regressa.kernels.distances import squared_distances
 from regressa.kernels.evidence import Evidence, Observed, Repeats, merged
+from regressa.kernels.neighbours import close_groups
 from regressa.kernels.notation import Notation
 from regressa.threads import ordered_map
 
 LEAST_NOISE = 1e-10  # of the response's variance
 SPREAD_ROWS = 2000  # beyond the exact size, so many rows from all over take part in the search
 _NEAR_ROWS, _NEIGHBOURHOODS = 1000, 6
-_FEW = 400
+_FEW, _BLOCKS = 400, 8
 _RANGES = {"variance": (1e-8, 1e5), "length": (1e-6, 1e4), "period": (1e-7, 1e3)}
 _REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as shares of a usual distance
 
@@ -63,34 +64,51 @@ class Search:
         try:
             if size <= _FEW:
                 return self._climb(final, found[0], 1e-6)
-            known = _distinct(found)
+            known = [self._grown(each, sum(len(block.y) for block in final) / _FEW) for each in _distinct(found)]
+            if in_blocks := whole and size > 5 * _FEW:
+                known = _distinct([self._climb_in_blocks(rows, each, 2.0) for each in known])
             values = [self._merit(final, each.point) for each in known] if len(known) > 1 else [0.0]
             best = known[int(np.argmax(values))]
-            used, total = _FEW, sum(len(each.y) for each in final)
-            if whole and size > 5 * _FEW:  # a step on a third of the rows costs little, and saves several on all
-                used = size // 3
-                start = self._grown(best, used / _FEW)
-                best = self._climb([rows.take(slice(used)), *views[1]], start, 0.05)
-            return self._climb(final, self._grown(best, total / used), min(2e-8 * size**2, 0.2))
+            if in_blocks:  # its length scales now give better blocks
+                best = self._climb_in_blocks(rows, best, 0.1)
+            return self._climb(final, best, min(2e-8 * size**2, 0.2))
         finally:
             self._ticks.close()  # type: ignore[attr-defined]
 
     def _climb(self, blocks: Sequence[Observed], start: Summit, tolerance: float) -> Summit:
         return climb(partial(self._evaluate, blocks), start, (self.low, self.high), tolerance)
 
-    def _evaluate(self, blocks: Sequence[Observed], logs: Floats) -> tuple[float, Callable[[], Floats]]:
-        """The blocks count as independent."""
+    def _climb_in_blocks(self, rows: Observed, start: Summit, tolerance: float) -> Summit:
+        """On a likelihood that costs about a tenth as much, and peaks close by (after Vecchia 1988).
+
+        It is that of a quarter of the rows, times that of each block of close rows given its own part of the quarter.
+        """
+        scale, thin = np.zeros(rows.x.shape[1]), len(rows.y) // 4
+        for atom in self.atoms:
+            if atom.name not in ("linear", "periodic"):
+                np.maximum.at(scale, atom.columns, np.exp(-start.point[atom.lengths]))
+        places = np.clip(rows.x, *np.quantile(rows.x, [0.05, 0.95], axis=0))  # outliers must not choose the cuts
+        groups = close_groups(places * (scale if scale.any() else 1.0), len(rows.y) // _BLOCKS + 1)
+        blocks = [rows.take(slice(thin)), *map(rows.take, groups)]
+        given = [rows.take(own) for group in groups if len(own := group[group < thin])]
+        return climb(partial(self._evaluate, blocks, given=given), start, (self.low, self.high), tolerance)
+
+    def _evaluate(
+        self, blocks: Sequence[Observed], logs: Floats, given: Sequence[Observed] = ()
+    ) -> tuple[float, Callable[[], Floats]]:
+        """The blocks count as independent, and the likelihoods of those `given` divide theirs."""
         next(self._ticks)
         prior, pull = self._prior(logs)
         scatter = self._repeats.squares * np.exp(-logs[-1])
         prior -= (self._repeats.df * logs[-1] + scatter) / 2
         pull[-1] += (scatter - self._repeats.df) / 2
+        signs, over = np.repeat([1.0, -1.0], [len(blocks), len(given)]), ordered_map if given else map
         try:
-            parts = [Evidence(Covariance(self.notation.node, logs), block) for block in blocks]
+            parts = list(over(partial(Evidence, Covariance(self.notation.node, logs)), [*blocks, *given]))
         except np.linalg.LinAlgError:
             return -np.inf, lambda: pull
-        value = sum(part.loglik for part in parts) + prior
-        return value if value == value else -np.inf, lambda: sum((part.gradient() for part in parts), pull)
+        value = float(signs @ [part.loglik for part in parts]) + prior
+        return value if value == value else -np.inf, lambda: signs @ list(over(Evidence.gradient, parts)) + pull
 
     def _prior(self, logs: Floats) -> tuple[float, Floats]:
         """Its logarithm, and the gradient of that."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa import progress
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Mask
 from regressa.kernels.copies import are_copies
 from regressa.kernels.local import FIT, OWN, SQUARES, Neighbourhood, Smoother
 from regressa.kernels.neighbours import distinct_rows, some_of
-from regressa.kernels.patches import Patches
+from regressa.kernels.patches import Patches, interpolated
 
 _OPERATOR_ROWS = 1000
 _PROBES = 2000
@@ -50,7 +50,7 @@ def smooth(sample: Sample, local: Neighbourhood, iterations: int) -> tuple[Surfa
     (_, y, weights), robust = sample, None
     smoother, patches, first = _fitted(sample, None, local, OWN + 1)
     counted = weights > 0
-    rows, trace, parameters = np.count_nonzero(counted), first[OWN] @ weights, first[SQUARES].sum(where=counted)
+    rows, trace, parameters = np.count_nonzero(counted), first[OWN] @ weights, _squares(smoother, first, counted)
     df = delta = rows - 2 * trace + parameters
     if len(y) <= _OPERATOR_ROWS:  # with more, the second trace no longer moves a quantile of t
         left = (np.eye(len(y)) - smoother.operator())[counted]
@@ -75,7 +75,21 @@ def _fitted(
     weight, total = smoother.amounts[:2].sum(axis=1)
     variance = np.square(sample.y - total / weight) @ smoother.amounts[0] / weight
     patches = Patches.of(smoother, min(math.sqrt(variance), sample.y.std()))
-    return smoother, patches, patches.at(smoother, sample.x, count)
+    return smoother, patches, patches.at(smoother, sample.x, count, errors=not interpolated(sample.x))
+
+
+def _squares(smoother: Smoother, found: Floats, counted: Mask) -> float:
+    """The total of SQUARES. Where it would triple the cost of many exact fits, a sample gives it to about 0.2%.
+
+    A row's SQUARES is nearly in proportion to its OWN, so the rows are drawn evenly along the running sum of that.
+    """
+    total, lacking = float(found[SQUARES].sum(where=counted)), np.flatnonzero(counted & (found[SQUARES] == 0))
+    if len(lacking) <= _PROBES:
+        return total + (smoother.at(smoother.x[lacking])[SQUARES].sum() if len(lacking) else 0.0)
+    lacking = lacking[np.argsort(found[OWN, lacking], kind="stable")]
+    ends = np.cumsum(found[OWN, lacking])
+    drawn = smoother.at(smoother.x[lacking[np.searchsorted(ends, (np.arange(_PROBES) + 0.5) / _PROBES * ends[-1])]])
+    return total + float(ends[-1] * np.mean(drawn[SQUARES] / drawn[OWN]))
 
 
 def _biweights(residuals: Floats, y: Floats) -> Floats:

@@ -32,6 +32,10 @@ class _Plan(NamedTuple):
 _PLANS = {1: _Plan(15, 5, 0.3, 0.1), 2: _Plan(8, 5, 1.0, 0.2), 3: _Plan(6, 5, 2.0, 0.2), 4: _Plan(5, 4, 3.0, 0.2)}
 
 
+def interpolated(x: Floats) -> bool:
+    return len(x) > EXACT_ROWS and x.shape[1] in _PLANS
+
+
 @cache
 def _probes(width: int) -> tuple[Floats, list[Monomial], Floats, Floats]:
     """Their places in a box from -1 to 1, the terms, their values there, and the matrix that fits them."""
@@ -50,8 +54,8 @@ class Patches(NamedTuple):
 
     @staticmethod
     def of(smoother: Smoother, deviation: float) -> "Patches":
-        count, width = smoother.x.shape
-        if count <= EXACT_ROWS or width not in _PLANS:
+        width = smoother.x.shape[1]
+        if not interpolated(smoother.x):
             return Patches(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, 0)))
         plan, (places, terms, basis, fitting) = _PLANS[width], _probes(width)
         found = [(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, len(terms))))]
@@ -79,15 +83,16 @@ class Patches(NamedTuple):
         parts = [np.concatenate(each) for each in zip(*found, strict=True)]
         return Patches(*(each[np.argsort(parts[0][:, 0], kind="stable")] for each in parts))
 
-    def at(self, smoother: Smoother, points: Floats, count: int) -> Floats:
-        """The first `count` rows of the smoother's results."""
+    def at(self, smoother: Smoother, points: Floats, count: int, errors: bool = True) -> Floats:
+        """The first `count` rows of the smoother's results, for which `errors` has the same meaning."""
+        errors &= count > 1
         if not len(self.low):
-            return smoother.at(points, count > 1)[:count]
+            return smoother.at(points, errors)[:count]
         result = np.full((count, len(points)), np.nan)
         for _ in ordered_map(lambda some: self._fill(points[some], result[:, some]), spans(len(points), 2**15)):
             pass
         if len(left := np.flatnonzero(np.isnan(result[0]))):
-            result[:, left] = smoother.at(points[left], count > 1)[:count]
+            result[:, left] = smoother.at(points[left], errors)[:count]
         return result
 
     def _fill(self, points: Floats, result: Floats) -> None:

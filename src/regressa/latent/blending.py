@@ -8,7 +8,7 @@ from regressa.arrays import Floats
 from regressa.families.base import weighted
 from regressa.latent.information import Uncertainty, row_scores, uncertainty
 from regressa.latent.observed import Block
-from regressa.latent.regressions import Lines, Regressions, Sums, Terms, as_chances, relative
+from regressa.latent.regressions import Known, Lines, Regressions, Sums, as_chances
 from regressa.latent.seeding import Seeds
 from regressa.sweep import add_up
 
@@ -77,10 +77,7 @@ class Blending:
         variance, counts = own.rows.sum(work)
         return uncertainty(own, lines, memberships, variance, shares[None], counts[None])
 
-    def _expect(self, block: Block, parameters: Blend) -> tuple[float, Floats, Terms]:
-        joint, terms = self.regressions.densities(block, parameters.lines)
-        joint += np.log(parameters.shares)[:, None]
-        top = relative(joint, joint)
-        total = joint.sum(axis=0)
-        joint /= total
-        return float(np.sum(weighted(top + np.log(total), block.counts))), joint, terms
+    def _expect(self, block: Block, parameters: Blend) -> tuple[float, Floats, Known]:
+        memberships = np.empty((len(parameters.shares), len(block.y)))
+        logliks, terms = self.regressions.ratios(block, parameters.lines, memberships, parameters.shares)
+        return float(np.sum(weighted(logliks, block.counts))), memberships, terms

@@ -1,7 +1,7 @@
 """The recursions of a hidden Markov chain. Arrays are by state and step; `fresh` marks each sequence's first step.
 
 Densities come as ratios to each step's largest, and no chance is below 1e-30, so no step's total can underflow.
-Up to four states, the chances stay in one vector register. A tuple's length is part of its type, so passing one as
+Up to eight states, the chances stay in one vector register. A tuple's length is part of its type, so passing one as
 `each_state` lets the compiler unroll the loops over the states.
 """
 
@@ -15,77 +15,94 @@ from regressa.compiled import compiled, helper
 from regressa.lanes import eight_of, four_of, lane, load_eight, load_four, pointer, prefetch, store, total
 
 _TABLE = "f8[:, ::1]"
+_EIGHT = tuple(range(8))  # five to eight states share one unrolled loop, which spares compiling
 _AHEAD = 128  # steps; processors foresee falling addresses poorly
 
 
-@helper
-def _padded(matrix: Floats) -> Floats:
-    result = np.zeros((4, 4))
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            result[i, j] = matrix[i, j]
-    return result
+def _in_register(lanes: int, load: Any, spread: Any) -> tuple[Any, Any]:
+    """The backward and forward recursions for at most `lanes` states."""
 
+    @helper
+    def padded(matrix: Floats) -> Floats:
+        result = np.zeros((lanes, lanes))
+        for i in range(len(matrix)):
+            for j in range(len(matrix)):
+                result[i, j] = matrix[i, j]
+        return result
 
-@helper
-def _combined(each_state: Sized, rows: Any, numbers: Any, stride: int) -> Any:
-    """The sum of padded rows, each times its number."""
-    result = load_four(rows, 0) * numbers[0]
-    for i in range(1, len(each_state)):
-        result += load_four(rows, 4 * i) * numbers[i * stride]
-    return result
+    @helper
+    def combined(each_state: Sized, rows: Any, numbers: Any, stride: int, states: int) -> Any:
+        """The sum of padded rows, each times its number."""
+        result = load(rows, 0) * numbers[0]
+        for i in range(1, len(each_state)):
+            if lanes > 4 and i == states:
+                break
+            result += load(rows, lanes * i) * numbers[i * stride]
+        return result
 
+    @helper
+    def back(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
+        steps, columns, later = densities.shape[1], padded(transition.T), spread(1.0)
+        for t in range(steps - 1, -1, -1):
+            if lane(later, 0) < 1e-30:
+                later = later / lane(later, 0)
+            earlier = spread(0.0)
+            for j in range(len(each_state)):
+                if lanes > 4 and j == len(transition):
+                    break
+                prefetch(future, j * steps + t - _AHEAD)
+                prefetch(densities, j * steps + t - _AHEAD)
+                pointer(future, t)[j * steps] = lane(later, j)
+                earlier += load(columns, lanes * j) * pointer(densities, t)[j * steps] * lane(later, j)
+            later = spread(1.0) if fresh[t] else earlier
 
-@helper
-def _backward_few(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
-    steps, columns, later = densities.shape[1], _padded(transition.T), four_of(1.0)
-    for t in range(steps - 1, -1, -1):
-        if lane(later, 0) < 1e-30:
-            later = later / lane(later, 0)
-        earlier = four_of(0.0)
-        for j in range(len(each_state)):
-            prefetch(future, j * steps + t - _AHEAD)
-            prefetch(densities, j * steps + t - _AHEAD)
-            pointer(future, t)[j * steps] = lane(later, j)
-            earlier += load_four(columns, 4 * j) * pointer(densities, t)[j * steps] * lane(later, j)
-        later = four_of(1.0) if fresh[t] else earlier
-
-
-@helper
-def _forward_few(
-    each_state: Sized,
-    densities: Floats,
-    transition: Floats,
-    initial: Floats,
-    fresh: Mask,
-    future: Floats,
-    moves: Floats,
-) -> float:
-    """The chances are rescaled only when they grow small, so that no step waits for a division."""
-    states, steps, loglik = len(each_state), densities.shape[1], 0.0
-    rows, units, counts = _padded(transition), np.eye(4), np.zeros((4, 4))
-    opening, before, size = _combined(each_state, pointer(units, 0), pointer(initial, 0), 1), four_of(0.0), 1.0
-    for t in range(steps):
-        density = _combined(each_state, pointer(units, 0), pointer(densities, t), steps)
-        later = _combined(each_state, pointer(units, 0), pointer(future, t), steps)
-        chances = four_of(0.0)
+    @helper
+    def forth(
+        each_state: Sized,
+        densities: Floats,
+        transition: Floats,
+        initial: Floats,
+        fresh: Mask,
+        future: Floats,
+        moves: Floats,
+    ) -> float:
+        """The chances are rescaled only when they grow small, so that no step waits for a division."""
+        states, steps, loglik = len(transition), densities.shape[1], 0.0
+        rows, units, counts = padded(transition), np.eye(lanes), np.zeros((lanes, lanes))
+        opening, before, size = (
+            combined(each_state, pointer(units, 0), pointer(initial, 0), 1, states),
+            spread(0.0),
+            1.0,
+        )
+        for t in range(steps):
+            density = combined(each_state, pointer(units, 0), pointer(densities, t), steps, states)
+            later = combined(each_state, pointer(units, 0), pointer(future, t), steps, states)
+            chances = spread(0.0)
+            for i in range(len(each_state)):
+                chances += load(rows, lanes * i) * lane(before, i)
+            if fresh[t]:
+                chances, before = opening * size, spread(0.0)
+            now = chances * density
+            size, later = total(now), later * (1 / total(now * later))
+            filtered, smoothed, seen = now * (1 / size), now * later, density * later
+            for i in range(len(each_state)):
+                if lanes > 4 and i == states:
+                    break
+                store(counts, lanes * i, load(counts, lanes * i) + seen * lane(before, i))
+                pointer(densities, t)[i * steps], pointer(future, t)[i * steps] = lane(filtered, i), lane(smoothed, i)
+            before = now
+            if size < 1e-20:
+                before, loglik, size = filtered, loglik + np.log(size), 1.0
         for i in range(states):
-            chances += load_four(rows, 4 * i) * lane(before, i)
-        if fresh[t]:
-            chances, before = opening * size, four_of(0.0)
-        now = chances * density
-        size, later = total(now), later * (1 / total(now * later))
-        filtered, smoothed, seen = now * (1 / size), now * later, density * later
-        for i in range(states):
-            store(counts, 4 * i, load_four(counts, 4 * i) + seen * lane(before, i))
-            pointer(densities, t)[i * steps], pointer(future, t)[i * steps] = lane(filtered, i), lane(smoothed, i)
-        before = now
-        if size < 1e-20:
-            before, loglik, size = filtered, loglik + np.log(size), 1.0
-    for i in range(states):
-        for j in range(states):
-            moves[i, j] = counts[i, j] * transition[i, j]
-    return loglik + np.log(size)
+            for j in range(states):
+                moves[i, j] = counts[i, j] * transition[i, j]
+        return loglik + np.log(size)
+
+    return back, forth
+
+
+_backward_few, _forward_few = _in_register(4, load_four, four_of)
+_backward_some, _forward_some = _in_register(8, load_eight, eight_of)
 
 
 @compiled(f"{_TABLE}, {_TABLE}, b1[::1], {_TABLE}")
@@ -98,6 +115,8 @@ def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats)
         return _backward_few((0, 1, 2), densities, transition, fresh, future)
     if states == 4:
         return _backward_few((0, 1, 2, 3), densities, transition, fresh, future)
+    if 4 < states <= 8:
+        return _backward_some(_EIGHT, densities, transition, fresh, future)
     seen, later = np.ones(states), np.ones(states)
     for t in range(steps - 1, -1, -1):
         scale = 1 / later[0] if later[0] < 1e-30 else 1.0
@@ -124,6 +143,8 @@ def forward(
         return _forward_few((0, 1, 2), densities, transition, initial, fresh, future, moves)
     if states == 4:
         return _forward_few((0, 1, 2, 3), densities, transition, initial, fresh, future, moves)
+    if 4 < states <= 8:
+        return _forward_some(_EIGHT, densities, transition, initial, fresh, future, moves)
     before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
     loglik, product = 0.0, 1.0
     for t in range(steps):

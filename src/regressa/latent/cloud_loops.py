@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 
 from regressa.compiled import compiled, helper
-from regressa.lanes import eight_of, exp, if_at_most, load_eight, pointer, store, total
+from regressa.lanes import eight_of, exp, if_at_most, load_eight, pointer, store
+from regressa.latent.moments import BLOCK, add_moments, total_moments
 
-_BLOCK = 64  # rows, whose whitened values for all components stay in the cache
 _NEGLIGIBLE = -100.0  # a log membership; products of smaller ones could be subnormal, which is slow
 
 
 @helper
 def _whiten(block: Any, mean: Any, inverse: Any, width: int, diagonal: bool, gaps: Any, z: Any, logs: Any) -> None:
     for j in range(width):
-        for at in range(j * _BLOCK, (j + 1) * _BLOCK, 8):
+        for at in range(j * BLOCK, (j + 1) * BLOCK, 8):
             store(gaps, at, load_eight(block, at) - mean[j])
-    for at in range(0, _BLOCK, 32):
+    for at in range(0, BLOCK, 32):
         p = q = r = s = eight_of(0.0)
         for i in range(width):
             a = b = c = d = eight_of(0.0)
             for j in range(i if diagonal else 0, i + 1):
-                entry, line = inverse[i * width + j], pointer(gaps, j * _BLOCK + at)
+                entry, line = inverse[i * width + j], pointer(gaps, j * BLOCK + at)
                 a, b = a + entry * load_eight(line, 0), b + entry * load_eight(line, 8)
                 c, d = c + entry * load_eight(line, 16), d + entry * load_eight(line, 24)
-            line = pointer(z, i * _BLOCK + at)
+            line = pointer(z, i * BLOCK + at)
             store(line, 0, a)
             store(line, 8, b)
             store(line, 16, c)
@@ -35,30 +35,6 @@ def _whiten(block: Any, mean: Any, inverse: Any, width: int, diagonal: bool, gap
         store(logs, at + 8, q)
         store(logs, at + 16, r)
         store(logs, at + 24, s)
-
-
-@helper
-def _add_moments(z: Any, chances: Any, width: int, diagonal: bool, sums: Any) -> None:
-    """Into eight lanes each: the count, then for each column its first moment and its products."""
-    count = load_eight(sums, 0)
-    for at in range(0, _BLOCK, 8):
-        count += load_eight(chances, at)
-    store(sums, 0, count)
-    place = 8
-    for i in range(width):
-        u = pointer(z, i * _BLOCK)
-        a, b = load_eight(u, 0) * load_eight(chances, 0), load_eight(u, 8) * load_eight(chances, 8)
-        c, d = load_eight(u, 16) * load_eight(chances, 16), load_eight(u, 24) * load_eight(chances, 24)
-        e, f = load_eight(u, 32) * load_eight(chances, 32), load_eight(u, 40) * load_eight(chances, 40)
-        g, h = load_eight(u, 48) * load_eight(chances, 48), load_eight(u, 56) * load_eight(chances, 56)
-        store(sums, place, load_eight(sums, place) + ((a + b) + (c + d)) + ((e + f) + (g + h)))
-        place += 8
-        for j in range(i if diagonal else 0, i + 1):
-            v = pointer(z, j * _BLOCK)
-            one = a * load_eight(v, 0) + b * load_eight(v, 8) + c * load_eight(v, 16) + d * load_eight(v, 24)
-            two = e * load_eight(v, 32) + f * load_eight(v, 40) + g * load_eight(v, 48) + h * load_eight(v, 56)
-            store(sums, place, load_eight(sums, place) + one + two)
-            place += 8
 
 
 @compiled("f8[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, :, ::1], b1, f8[::1], f8[:, ::1], f8[:, :, ::1]")
@@ -74,45 +50,45 @@ def add_sums(
     seconds: Any,
 ) -> float:
     components, width = means.shape
-    cells, entries = width * _BLOCK, 8 * (1 + width + (width if diagonal else width * (width + 1) // 2))
-    space = np.zeros((2 + components) * cells + (3 + components) * _BLOCK + components * entries + 8)
+    cells, entries = width * BLOCK, 8 * (1 + width + (width if diagonal else width * (width + 1) // 2))
+    space = np.zeros((2 + components) * cells + (3 + components) * BLOCK + components * entries + 8)
     block = pointer(space, -(np.intp(space.ctypes.data) // 8) % 8)  # on a cache line
     gaps, z, mass = pointer(block, cells), pointer(block, 2 * cells), pointer(block, (2 + components) * cells)
-    tops, totals, chances = pointer(mass, _BLOCK), pointer(mass, 2 * _BLOCK), pointer(mass, 3 * _BLOCK)
-    sums, loglik = pointer(chances, components * _BLOCK), 0.0
-    for start in range(0, len(weights), _BLOCK):
-        rows = min(_BLOCK, len(weights) - start)
+    tops, totals, chances = pointer(mass, BLOCK), pointer(mass, 2 * BLOCK), pointer(mass, 3 * BLOCK)
+    sums, loglik = pointer(chances, components * BLOCK), 0.0
+    for start in range(0, len(weights), BLOCK):
+        rows = min(BLOCK, len(weights) - start)
         for j in range(width):
-            source, target = pointer(x, j * len(weights) + start), pointer(block, j * _BLOCK)
+            source, target = pointer(x, j * len(weights) + start), pointer(block, j * BLOCK)
             for row in range(rows):
                 target[row] = source[row]
         even = True
-        for row in range(_BLOCK):
+        for row in range(BLOCK):
             mass[row] = weights[start + row] if row < rows else 0.0
             even &= mass[row] == mass[0]
         for k in range(components):
             mean, inverse = pointer(means, k * width), pointer(inverses, k * width * width)
-            _whiten(block, mean, inverse, width, diagonal, gaps, pointer(z, k * cells), pointer(chances, k * _BLOCK))
-        for at in range(0, _BLOCK, 8):
+            _whiten(block, mean, inverse, width, diagonal, gaps, pointer(z, k * cells), pointer(chances, k * BLOCK))
+        for at in range(0, BLOCK, 8):
             top, whole = eight_of(-1e308), eight_of(0.0)
             for k in range(components):
-                logs = offsets[k] - 0.5 * load_eight(chances, k * _BLOCK + at)
-                store(chances, k * _BLOCK + at, logs)
+                logs = offsets[k] - 0.5 * load_eight(chances, k * BLOCK + at)
+                store(chances, k * BLOCK + at, logs)
                 top = if_at_most(logs, top, top, logs)
             for k in range(components):
-                logs = load_eight(chances, k * _BLOCK + at) - top
+                logs = load_eight(chances, k * BLOCK + at) - top
                 height = if_at_most(logs, _NEGLIGIBLE, 0.0, exp(if_at_most(logs, _NEGLIGIBLE, _NEGLIGIBLE, logs)))
-                store(chances, k * _BLOCK + at, height)
+                store(chances, k * BLOCK + at, height)
                 whole += height
             store(tops, at, top)
             store(totals, at, whole)
             share = load_eight(mass, at) / whole
             for k in range(components):
-                store(chances, k * _BLOCK + at, load_eight(chances, k * _BLOCK + at) * share)
+                store(chances, k * BLOCK + at, load_eight(chances, k * BLOCK + at) * share)
         own = 0.0
         if even:  # each total is between 1 and the number of components, so one logarithm serves their product
             product, highs = 1.0, 0.0
-            for row in range(_BLOCK):
+            for row in range(BLOCK):
                 product, highs = product * totals[row], highs + tops[row]
             own = mass[0] * (highs + math.log(product))
         else:
@@ -120,17 +96,6 @@ def add_sums(
                 own += mass[row] * (tops[row] + math.log(totals[row]))
         loglik += own
         for k in range(components):
-            _add_moments(
-                pointer(z, k * cells), pointer(chances, k * _BLOCK), width, diagonal, pointer(sums, k * entries)
-            )
-    place = 0
-    for k in range(components):
-        counts[k] = total(load_eight(sums, place))
-        place += 8
-        for i in range(width):
-            firsts[k, i] = total(load_eight(sums, place))
-            place += 8
-            for j in range(i if diagonal else 0, i + 1):
-                seconds[k, i, j] = seconds[k, j, i] = total(load_eight(sums, place))
-                place += 8
+            add_moments(pointer(z, k * cells), pointer(chances, k * BLOCK), width, diagonal, pointer(sums, k * entries))
+    total_moments(sums, diagonal, counts, firsts, seconds)
     return loglik + 0.0 * space[-1]  # this use keeps the memory alive behind its pointers

@@ -103,6 +103,15 @@ class Block:
     def columns(self) -> Floats:
         return self.axes.T @ self._matrix.expand(slice(None)) if self._dense is None else self._dense
 
+    @cached_property
+    def contiguous(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The columns, responses, precisions and counts, for compiled loops. Those that it lacks are empty."""
+        x, y, precision, counts = (
+            np.empty(0) if each is None else np.ascontiguousarray(each, float)
+            for each in (self.columns(), self.y, self.precision, self.counts)
+        )
+        return x, y, precision, counts
+
     def times(self, coefficients: Floats) -> Floats:
         if self._dense is None:
             return np.array([self._matrix.times(each) for each in coefficients @ self.axes.T])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from regressa.families.base import Family, weighted
 from regressa.families.links import LINKS
 from regressa.families.special import is_whole, log_factorial, x_log
 from regressa.latent.observed import Block, Observed
+from regressa.threads import import_aside
 
 _DAMPING = 1e-12  # holds a coefficient whose rows a component never sees
 _SAFE_MOVE = 1.5  # a Newton step that moves no logit or log by more than this is sure to gain
@@ -19,6 +20,7 @@ _LEAST_SIGMA = 1e-10  # of the pooled fit's
 _SEPARATED = 0.01  # the share of a binomial component's variance that its predictors leave
 _CERTAIN = 1e-8  # the variance of a trial
 _NEGLIGIBLE = -300.0  # a log ratio of densities; lower ones would give subnormal products, which are slow
+_COMPILED_FROM, _COMPILED_UP_TO = 8000, 16  # rows; and columns, which the compiled loops hold in full
 
 
 class Lines(NamedTuple):
@@ -33,6 +35,9 @@ class Terms(NamedTuple):
 
     residuals: Floats
     curvature: Floats | None
+
+
+Known: TypeAlias = Terms | Lines  # the compiled loops find the terms again, sooner than they could read them
 
 
 class Sums(NamedTuple):
@@ -59,6 +64,7 @@ class Regressions:
     floor: float = _LEAST_SIGMA
     separable: bool = False  # whether a binomial component may separate, which leaves the likelihood bounded
     held: float = 0.0  # no sigma is made smaller
+    compiled: bool = False
 
     @staticmethod
     def of(rows: Observed, family: Family) -> "Regressions":
@@ -75,7 +81,13 @@ class Regressions:
         size, rounding = abs(residuals).max() or 1.0, 16 * np.finfo(float).eps * abs(y).mean()
         unit = size * math.sqrt(np.average(weighted((residuals / size) ** 2, precision), weights=rows.counts)) or 1.0
         floor = max(_LEAST_SIGMA, rounding / unit)
-        return Regressions(replace(rows, y=residuals / unit), family, False, origin[0], unit, weight, floor)
+        rows, compiled = (
+            replace(rows, y=residuals / unit),
+            len(rows) >= _COMPILED_FROM and plain.rank <= _COMPILED_UP_TO,
+        )
+        if compiled:
+            import_aside("regressa.latent.line_loops", "the code for mixtures of regressions")
+        return Regressions(rows, family, False, origin[0], unit, weight, floor, compiled=compiled)
 
     @property
     def gaussian(self) -> bool:
@@ -118,7 +130,28 @@ class Regressions:
         logs *= weighted(-0.5, block.precision)
         return logs, Terms(residuals, curvature)
 
-    def sums(self, block: Block, terms: Terms, memberships: Floats) -> Sums:
+    def ratios(self, block: Block, lines: Lines, out: Floats, shares: Floats | None = None) -> tuple[Floats, Known]:
+        """Fills `out` with the densities' ratios to each row's largest, and gives that one's logarithm.
+
+        With `shares`, the ratios are of the joint densities to their sum: the memberships, and the log-likelihoods.
+        """
+        priors = 0.0 if shares is None else np.log(shares)
+        if self.compiled:
+            scales, offsets = -0.5 / lines.sigmas**2, priors - np.log(lines.sigmas)
+            top, total = sizes = np.empty((2, len(block.y)))
+            given = *block.contiguous[:3], np.ascontiguousarray(lines.coefficients)
+            _loops().ratios(*given, scales, offsets, _NEGLIGIBLE, shares is not None, out, sizes)
+            return top if shares is None else top + np.log(total), lines
+        logs, terms = self.densities(block, lines)
+        if shares is None:
+            return _relative(logs, out), terms
+        top = _relative(np.add(logs, np.reshape(priors, (-1, 1)), out=logs), out)
+        out /= (total := out.sum(axis=0))
+        return top + np.log(total), terms
+
+    def sums(self, block: Block, terms: Known, memberships: Floats) -> Sums:
+        if isinstance(terms, Lines):
+            return _compiled_sums(block, terms, memberships)
         counted = memberships if block.counts is None else memberships * block.counts
         weights = counted if block.precision is None else counted * block.precision
         pulls, stiffness = weights * terms.residuals, weights if terms.curvature is None else weights * terms.curvature
@@ -150,9 +183,11 @@ class Regressions:
         return lines
 
     def sums_at(self, lines: Lines, memberships: Floats) -> Sums:
-        return self.rows.sum(
-            lambda block: self.sums(block, self.densities(block, lines)[1], memberships[:, block.rows])
-        )
+        def work(block: Block) -> Sums:
+            terms = lines if self.compiled else self.densities(block, lines)[1]
+            return self.sums(block, terms, memberships[:, block.rows])
+
+        return self.rows.sum(work)
 
     def pooled(self) -> Lines:
         """One regression for all the rows."""
@@ -234,7 +269,22 @@ class Regressions:
         return lengths[:, None] * step
 
 
-def relative(logs: Floats, out: Floats) -> Floats:
+def _loops() -> Any:
+    from regressa.latent import line_loops
+
+    return line_loops
+
+
+def _compiled_sums(block: Block, lines: Lines, memberships: Floats) -> Sums:
+    (x, y, precision, counts), count = block.contiguous, len(lines.sigmas)
+    if memberships.strides[1] != 8:
+        memberships = np.ascontiguousarray(memberships)
+    shares, both = np.empty((2, count)), np.empty((count, len(x) + 1, len(x) + 1))
+    _loops().products(x, y, precision, np.ascontiguousarray(lines.coefficients), counts, memberships, shares, both)
+    return Sums(shares[0], both[:, -1, :-1], both[:, :-1, :-1], both[:, -1, -1], shares[1], np.zeros(0))
+
+
+def _relative(logs: Floats, out: Floats) -> Floats:
     """Gives each row's largest log density, and the densities' ratios to it in `out`. The logs are overwritten."""
     top = logs.max(axis=0)
     logs -= top

@@ -8,7 +8,7 @@ from regressa import progress
 from regressa.arrays import Array, Floats, Integers, Mask, aligned_zeros
 from regressa.latent.information import Uncertainty, row_scores, uncertainty
 from regressa.latent.observed import Block
-from regressa.latent.regressions import Lines, Regressions, Terms, as_chances, relative
+from regressa.latent.regressions import Known, Lines, Regressions, as_chances
 from regressa.latent.seeding import Seeds
 
 _SPELLS = 16  # in a sample
@@ -140,7 +140,7 @@ class Switching:
     def _at(self, block: Block) -> slice | Integers:
         return block.rows if len(self.steps) == self.rows else self.steps[block.rows]
 
-    def _expect(self, parameters: Chain, best_first: bool) -> tuple[Posterior, dict[Block, Terms]]:
+    def _expect(self, parameters: Chain, best_first: bool) -> tuple[Posterior, dict[Block, Known]]:
         """`best_first` begins in the likeliest state, which is the exact maximum for a single sequence."""
         from regressa.latent import chain_loops
 
@@ -151,12 +151,12 @@ class Switching:
         if len(self.steps) < self.rows:
             densities[:] = 1
 
-        def work(block: Block) -> tuple[float, Terms]:
-            logs, terms = own.densities(block, lines)
+        def work(block: Block) -> tuple[float, Known]:
             if isinstance(at := self._at(block), slice):
-                top = relative(logs, densities[:, at])
+                top, terms = own.ratios(block, lines, densities[:, at])
             else:
-                top, densities[:, at] = relative(logs, logs), logs
+                top, terms = own.ratios(block, lines, found := np.empty((states, len(at))))
+                densities[:, at] = found
             return float(top.sum()), terms
 
         tops, terms = zip(*own.rows.each(work), strict=True)

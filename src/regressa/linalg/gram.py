@@ -7,13 +7,16 @@ eliminated first, which leaves a dense problem the size of the other columns alo
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regressa.arrays import Array, Floats, Integers
 from regressa.errors import OptionError
 from regressa.threads import ordered_map
+
+_SPARSE_FROM = 2**33  # multiplications
+_SPARSE_COST = 1000  # dense multiplications, in the time of a sparse one
 
 
 class Parts(NamedTuple):
@@ -145,8 +148,7 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
         if not (diagonal > 0).all():
             return None
         whitened = cross / np.sqrt(diagonal)[:, None]
-        taken = sum(_in_parts(lambda rows: whitened[rows].T @ whitened[rows], whitened))
-        corner = inverse_root(core - taken)
+        corner = inverse_root(core - squares(whitened))
     except np.linalg.LinAlgError:
         return None
     return _Eliminated(size, lead, rest, diagonal**-0.5, whitened, corner)
@@ -165,6 +167,26 @@ def inverse_root(matrix: Floats) -> Floats:
 @cache
 def _border(size: int) -> Floats:
     return np.kron(np.array([[0, 1], [1, np.finfo(float).max]]), np.eye(size)).astype(float)
+
+
+def squares(matrix: Floats) -> Floats:
+    """M'M. Where two factors of many levels meet, M is nearly all zeros."""
+    if (sparse := _sparse(matrix)) is not None:
+        return np.asarray((sparse.T @ sparse).toarray())
+    return np.asarray(sum(_in_parts(lambda rows: matrix[rows].T @ matrix[rows], matrix)))
+
+
+def _sparse(matrix: Floats) -> Any:
+    """The matrix in compressed rows, if its products are then quicker by more than SciPy's import takes."""
+    if matrix.size * matrix.shape[1] < _SPARSE_FROM:
+        return None
+    filled = matrix != 0
+    if np.square(np.count_nonzero(filled, axis=1)).sum() > matrix.size * matrix.shape[1] / _SPARSE_COST:
+        return None
+    from scipy.sparse import csr_array
+
+    places = np.flatnonzero(filled)
+    return csr_array((matrix.take(places), np.divmod(places, matrix.shape[1])), matrix.shape)
 
 
 def _in_parts(work: Callable[[slice], Floats], matrix: Floats) -> Iterable[Floats]:
@@ -190,7 +212,10 @@ class _Eliminated(Inverse):
         lead, rest, scale, whitened, corner = self._parts
         root = np.zeros((len(self.extra), len(rest)))
         root[rest] = corner
-        root[lead] = np.vstack(list(_in_parts(lambda rows: whitened[rows] @ corner * -scale[rows, None], whitened)))
+        if (sparse := _sparse(whitened)) is not None:
+            root[lead] = sparse @ corner * -scale[:, None]
+        else:
+            root[lead] = np.vstack(list(_in_parts(lambda rows: whitened[rows] @ corner * -scale[rows, None], whitened)))
         return root
 
     def solve(self, vector: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Array, Floats, Integers
-from regressa.linalg.gram import Gram
+from regressa.linalg.gram import Gram, squares
 
 _GRAM_RESOLUTION = 1e-5  # the residual norms, relative to a column's own, that cross-products can tell from zero
 _BLOCK = 64
@@ -58,17 +58,41 @@ def suspected_dependence(gram: Gram, floor: Floats) -> Dependence:
     norms = np.sqrt(gram.diagonal())
     empty = np.flatnonzero(norms <= floor)
     lead, rest, diagonal, cross, core = gram.parts(np.flatnonzero(norms > floor))
-    coupling = cross / diagonal[:, None]
-    values, vectors = np.linalg.eigh((core - cross.T @ coupling) / np.outer(norms[rest], norms[rest]))
-    inner = dependence(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, lambda *_: _GRAM_RESOLUTION)
+    left = core - squares(cross / np.sqrt(diagonal)[:, None])
+    inner = _gram_dependence(left / np.outer(norms[rest], norms[rest]))
     null = np.zeros((len(inner.null), len(norms)))
     null[:, rest] = inner.null / norms[rest]
-    null[:, lead] = -null[:, rest] @ coupling.T
+    null[:, lead] = -null[:, rest] @ cross.T / diagonal
     dropped = _latest(null, norms) if len(lead) else rest[inner.dropped]
     null /= null[np.arange(len(null)), dropped][:, None]
     alone = np.zeros((len(empty), len(norms)))
     alone[np.arange(len(empty)), empty] = 1
     return Dependence(np.append(dropped, empty), np.vstack([null, alone]))
+
+
+def _gram_dependence(gram: Floats) -> Dependence:
+    """`dependence` from cross-products of columns no longer than one: a Cholesky factorisation that skips some."""
+    size = len(gram)
+    recipes, kept, dropped, null = np.zeros((size, size)), 0, [], []  # the combinations that are orthonormal
+    for first in range(0, size, _BLOCK):
+        block, known = slice(first, first + _BLOCK), recipes[:kept, :first]
+        overlap = gram[block, :first] @ known.T
+        left, mixtures = gram[block, block] - overlap @ overlap.T, np.eye(len(overlap), size, first)
+        mixtures[:, :first] -= overlap @ known
+        shares = np.zeros(left.shape)  # of each column, along the block's new directions
+        before = kept
+        for place, recipe in enumerate(mixtures):
+            own = shares[: kept - before, place]
+            recipe -= own @ recipes[before:kept]
+            residuals = left[place] - own @ shares[: kept - before]
+            if residuals[place] > _GRAM_RESOLUTION**2:
+                norm = np.sqrt(residuals[place])
+                shares[kept - before], recipes[kept] = residuals / norm, recipe / norm
+                kept += 1
+            else:
+                dropped.append(first + place)
+                null.append(recipe)
+    return Dependence(np.array(dropped, np.intp), np.array(null).reshape(len(null), size))
 
 
 def _latest(null: Floats, norms: Floats) -> Integers:

@@ -15,6 +15,7 @@ from regressa.multilevel.effects import Effects, Grouping, Pairs
 from regressa.multilevel.laplace import Laplace
 from regressa.multilevel.search import Optimum, Search, Term
 from regressa.multilevel.structure import Structure, sandwiched
+from regressa.threads import ordered_map
 
 
 class Factor(NamedTuple):
@@ -59,7 +60,7 @@ def estimate(observed: Observed, family: Family, link: Link, reml: bool) -> Foun
         for _, own in factors[k].terms
     ]
     whitening = np.linalg.inv(_triangle(x, weights))
-    sample = Sample(whitening.T @ x.take(s.order, axis=1), z, y[s.order], weights[s.order], offset[s.order])
+    sample = Sample(_whitened(x, whitening, s.order), z, y[s.order], weights[s.order], offset[s.order])
     criterion: Criterion
     unit, constant, rows = 1.0, 0.0, float(counts.sum())
     if family.name == "gaussian":
@@ -113,14 +114,33 @@ def satterthwaite(wobble: Floats, combinations: Floats) -> Floats:
     return 2 / sum((each**2 for each in relative), np.zeros(len(combinations)))
 
 
+def _pieces(rows: int) -> list[slice]:
+    """Small enough that temporary arrays stay in the cache."""
+    return [slice(start, start + 2**13) for start in range(0, rows, 2**13)]
+
+
+def _whitened(x: Floats, whitening: Floats, order: Integers) -> Floats:
+    """With the rows in this order. A row is moved whole, since each column's gather would miss the cache anew."""
+    by_row, result = np.empty(x.shape[::-1]), np.empty(x.shape)
+    list(ordered_map(lambda rows: np.matmul(x[:, rows].T, whitening, out=by_row[rows]), _pieces(len(order))))
+    list(ordered_map(lambda rows: np.copyto(result[:, rows], by_row.take(order[rows], axis=0).T), _pieces(len(order))))
+    return result
+
+
 def _triangle(columns: Floats, weights: Floats) -> Floats:
     """The root of the columns' mean products."""
-    size = abs(columns).max(axis=1, initial=1e-300)
-    weighted = columns * np.sqrt(weights / weights.sum()) / size[:, None]
-    squares = weighted @ weighted.T
+    size = np.maximum(columns.max(axis=1, initial=1e-300), -columns.min(axis=1, initial=0))
+    roots = np.sqrt(weights / weights.sum())
+
+    def weighted(rows: slice) -> Floats:
+        return columns[:, rows] * roots[rows] / size[:, None]
+
+    squares = sum(
+        ordered_map(lambda rows: (own := weighted(rows)) @ own.T, _pieces(len(weights))), np.zeros((len(size),) * 2)
+    )
     if not len(squares) or (values := np.linalg.eigvalsh(squares))[0] > 1e-6 * values[-1]:
         return np.linalg.cholesky(squares).T * size
-    return np.linalg.qr(weighted.T, mode="r") * size
+    return np.linalg.qr(weighted(slice(None)).T, mode="r") * size
 
 
 def _basis(factor: Factor, counts: Floats) -> Floats:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import adapters, after_fit, cluster, groups, memory, race, report, startup, streaming, works
+from benchmarks import adapters, after_fit, cluster, everywhere, groups, memory, race, report, startup, streaming, works
 from benchmarks.race import Race
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "benchmarks.md"
@@ -31,7 +31,7 @@ TOPICS = (
 )
 GLMS = [*works.catalogue(works.MOTOR), "startup"]
 LEVELS = ["absorbed-linear", "absorbed-poisson", "levels"]
-BLOCKS = ["glm", "many-levels", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS]
+BLOCKS = ["glm", "many-levels", "groups", "cluster", "after-fit", "memory", "streaming", *TOPICS, "everywhere"]
 
 
 class Tools(list[str]):
@@ -93,6 +93,7 @@ def measured(name: str, arguments: argparse.Namespace) -> list[Race] | tuple[str
             False,
         ),
         "streaming": lambda: (report.streamed(found := streaming.run(arguments.rows)), found.wrong),
+        "everywhere": everywhere.run,
     }
     return others[name]()
 

@@ -25,7 +25,7 @@ def speed(races: list[Race]) -> str:
         for tool, entry in race.entries.items():
             if entry.disagreement:
                 faults.setdefault((tool, entry.disagreement), f"‡ {tool} on {race.title}: {entry.disagreement}.")
-    return "\n\n".join([_table(["Work", OURS, "Peers", "Ratio", "Target", "Result"], rows), *faults.values()])
+    return "\n\n".join([table(["Work", OURS, "Peers", "Ratio", "Target", "Result"], rows), *faults.values()])
 
 
 def tally(page: str) -> str:
@@ -42,7 +42,7 @@ def after_fit_costs(multiples: dict[str, list[float]]) -> str:
         [title, *(f"{m:.2f}" for m in row), f"at most {after_fit.TARGET}", _verdict(max(row) <= after_fit.TARGET)]
         for title, row in multiples.items()
     ]
-    return _table(["Time, in fits", *after_fit.STEPS, "Target", "Result"], rows)
+    return table(["Time, in fits", *after_fit.STEPS, "Target", "Result"], rows)
 
 
 def memory_shares(shares: dict[str, list[float]]) -> str:
@@ -50,7 +50,7 @@ def memory_shares(shares: dict[str, list[float]]) -> str:
         [title, *(f"{share:.2f}" for share in row), f"under {memory.TARGET}", _verdict(max(row) < memory.TARGET)]
         for title, row in shares.items()
     ]
-    return _table(["Extra memory / columns used", *(f"from {x}" for x in memory.LIBRARIES), "Target", "Result"], rows)
+    return table(["Extra memory / columns used", *(f"from {x}" for x in memory.LIBRARIES), "Target", "Result"], rows)
 
 
 def streamed(result: streaming.Result) -> str:
@@ -65,7 +65,7 @@ def streamed(result: streaming.Result) -> str:
         f"under {streaming.PEAK_TARGET / 1e9:g} GB, at most {streaming.TIME_TARGET:g}x",
         "**wrong answer**" if result.wrong else _verdict(met),
     ]
-    return _table(["Streamed from Parquet", "Peak memory", "Time", "From a frame", "Ratio", "Target", "Result"], [row])
+    return table(["Streamed from Parquet", "Peak memory", "Time", "From a frame", "Ratio", "Target", "Result"], [row])
 
 
 def conditions(tools: list[str]) -> str:
@@ -116,5 +116,5 @@ def _verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -13,6 +13,7 @@ from regressa.kernels.parzen import Bells
 from regressa.latent import chain_loops, regressions
 from regressa.linalg import gram
 from regressa.linalg.rank import dependence, suspected_dependence
+from regressa.solvers import multinomial
 
 
 @np.errstate(all="ignore")
@@ -108,3 +109,17 @@ def test_sparse_products_of_two_factors_equal_dense_ones(monkeypatch):
     monkeypatch.setattr(gram, "_SPARSE_COST", 1)
     quick = rg.lm("y ~ b * factor(a)", data)
     assert_allclose([quick.coef, quick.se], [plain.coef, plain.se], atol=1e-9)
+
+
+def test_a_multinomial_with_its_largest_factor_eliminated(monkeypatch):
+    random, rows = np.random.default_rng(4), 20_000
+    g = random.integers(130, size=rows)
+    data = {"y": random.choice(list("abc"), rows), "x": random.normal(size=rows), "g": g}
+    data["y"][g == 3] = "a"
+    seen, eliminate = [], gram._root_by_cells
+    monkeypatch.setattr(gram, "_root_by_cells", lambda *given: seen.append(1) or eliminate(*given))
+    quick = rg.multinomial("y ~ x + factor(g) + I(g == 7)", data)
+    monkeypatch.setattr(multinomial, "_MANY_LEVELS", 10**6)
+    plain = rg.multinomial("y ~ x + factor(g) + I(g == 7)", data)
+    assert seen
+    assert_allclose([quick.coef, quick.se], [plain.coef, plain.se], atol=1e-7)

@@ -32,7 +32,8 @@ class Bells:
     def at(self, points: Floats) -> Floats:
         if self.lattice is None:
             return self._exact(points)
-        return self._finished(*self.lattice.read(points), points, None)
+        sums, faintest = self.lattice.read(points)
+        return self._finished(sums, faintest, points, None)
 
     def heights(self, points: Floats, log_unit: float) -> Floats:
         """The sums over a unit. Those from the lattice need no logarithm, which would cost as much as reading them."""

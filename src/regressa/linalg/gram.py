@@ -50,6 +50,7 @@ class Gram:
     tail: Floats  # the diagonal block
     position: Integers | None = None
     absorber: Coupling | None = None
+    cells: Integers | None = None  # each row names columns that are orthogonal to those of the other rows
 
     def __iadd__(self, other: "Gram") -> "Gram":
         self.left += other.left
@@ -140,6 +141,8 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
         return gram.absorber.invert(columns)
     size = len(gram.left if gram.position is None else gram.position)
     try:
+        if gram.cells is not None:
+            return Inverse(np.zeros(size), _root_by_cells(gram.left, gram.cells, columns, ridge))
         if gram.position is None and len(columns) == size and ridge is None:
             return Inverse(np.zeros(size), inverse_root(gram.left))
         lead, rest, diagonal, cross, core = gram.parts(columns)
@@ -152,6 +155,23 @@ def invert(gram: Gram, columns: Integers, ridge: Floats | None = None) -> Invers
     except np.linalg.LinAlgError:
         return None
     return _Eliminated(size, lead, rest, diagonal**-0.5, whitened, corner)
+
+
+def _root_by_cells(matrix: Floats, cells: Integers, columns: Integers, ridge: Floats | None) -> Floats:
+    """Each cell's small block is eliminated first. In it, a column that is left out stands as one of the identity."""
+    rest, used, unit = np.setdiff1d(columns, cells), np.isin(cells, columns), np.eye(cells.shape[1])
+    added = np.zeros(len(matrix)) if ridge is None else ridge
+    pairs = used[:, :, None] & used[:, None]
+    blocks = np.where(pairs, matrix[cells[:, :, None], cells[:, None]] + added[cells][:, None] * unit, unit)
+    own = np.triu(np.linalg.inv(np.linalg.cholesky(blocks).mT)) * pairs
+    whitened = own.mT @ matrix[cells[:, :, None], rest]
+    taken = squares(whitened.reshape(cells.size, len(rest)))
+    corner = inverse_root(matrix[np.ix_(rest, rest)] + np.diag(added[rest]) - taken)
+    root, places = np.zeros((len(matrix), len(columns))), len(rest) + np.cumsum(used).reshape(used.shape) - 1
+    root[rest, : len(rest)], root[cells, : len(rest)] = corner, -own @ whitened @ corner
+    cell, i, j = np.nonzero(pairs)
+    root[cells[cell, i], places[cell, j]] = own[cell, i, j]
+    return root
 
 
 def inverse_root(matrix: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Array, Floats, Integers
 from regressa.errors import DataError
 from regressa.families.base import Family
 from regressa.families.links import Link
@@ -119,7 +119,7 @@ def _pieces(rows: int) -> list[slice]:
     return [slice(start, start + 2**13) for start in range(0, rows, 2**13)]
 
 
-def _whitened(x: Floats, whitening: Floats, order: Integers) -> Floats:
+def _whitened(x: Floats, whitening: Array, order: Integers) -> Floats:
     """With the rows in this order. A row is moved whole, since each column's gather would miss the cache anew."""
     by_row, result = np.empty(x.shape[::-1]), np.empty(x.shape)
     list(ordered_map(lambda rows: np.matmul(x[:, rows].T, whitening, out=by_row[rows]), _pieces(len(order))))

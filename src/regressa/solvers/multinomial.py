@@ -17,6 +17,8 @@ from regressa.solvers.newton import Point, Space, newton
 from regressa.solvers.separation import Attempt, Cells, find_limit
 from regressa.sweep import add_up
 
+_MANY_LEVELS = 40  # of the largest factor, from which it pays to eliminate that first
+
 
 def logits(tile: Tile, coefficients: Floats) -> Floats:
     """A row for each level, the first's included."""
@@ -70,7 +72,10 @@ class Softmax:
         whole = np.empty((self.levels - 1, size, self.levels - 1, size))
         for (a, b), gram in zip(pairs, grams, strict=True):
             whole[a, :, b] = whole[b, :, a] = gram.dense()
-        return Point(deviance, score, Gram(whole.reshape(len(score), len(score)), np.empty(0)), 0.0)
+        information = Gram(whole.reshape(len(score), len(score)), np.empty(0))
+        if len(lead := grams[0].parts(np.arange(size)).lead) >= _MANY_LEVELS:
+            information.cells = lead[:, None] + size * np.arange(self.levels - 1)
+        return Point(deviance, score, information, 0.0)
 
     def factor(self, coefficients: Floats) -> Floats:
         def work(tile: Tile) -> Triangle | None:

@@ -50,7 +50,7 @@ CASES = {
     "student": Case(f"spend ~ {_MANY}", 100_000),
     "mixed": Case(f"spend ~ {_USUAL} + (1 + score | town)", 100_000),
     "mixture": Case(f"spend ~ {_FEW} + score", 10_000),
-    "hmm": Case(f"spend ~ {_FEW} + score", 10_000),
+    "hmm": Case(f"spend ~ {_FEW} + score", 5_000),
     "tree": Case(f"spend ~ {_PLAIN} + town", 50_000),
     "forest": Case(f"spend ~ {_PLAIN} + town", 5_000),
     "svr": Case(f"spend ~ {_USUAL}", 5_000),

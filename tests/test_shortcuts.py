@@ -70,7 +70,7 @@ def test_compiled_regressions_equal_plain_ones(model, options, monkeypatch):
     assert_allclose([quick.coef, quick.se], [plain.coef, plain.se], atol=1e-4)
 
 
-@pytest.mark.parametrize("states", range(4, 10))
+@pytest.mark.parametrize("states", [*range(4, 10), 16, 19])
 def test_chains_of_many_states(states):
     random, steps = np.random.default_rng(states), 400
     densities, fresh = random.random((states, steps)) ** 4, np.isin(np.arange(steps), [0, 250])

@@ -19,16 +19,29 @@ _EIGHT = tuple(range(8))  # five to eight states share one unrolled loop, which 
 _AHEAD = 128  # steps; processors foresee falling addresses poorly
 
 
+@helper
+def _padded(matrix: Floats, multiple: int) -> Floats:
+    size = -(-len(matrix) // multiple) * multiple
+    result = np.zeros((size, size))
+    for i in range(len(matrix)):
+        for j in range(len(matrix)):
+            result[i, j] = matrix[i, j]
+    return result
+
+
+@helper
+def _times(vector: Any, matrix: Any, states: int, width: int, out: Any) -> None:
+    for at in range(0, width, 16):
+        low = high = eight_of(0.0)
+        for i in range(states):
+            low += load_eight(matrix, i * width + at) * vector[i]
+            high += load_eight(matrix, i * width + at + 8) * vector[i]
+        store(out, at, low)
+        store(out, at + 8, high)
+
+
 def _in_register(lanes: int, load: Any, spread: Any) -> tuple[Any, Any]:
     """The backward and forward recursions for at most `lanes` states."""
-
-    @helper
-    def padded(matrix: Floats) -> Floats:
-        result = np.zeros((lanes, lanes))
-        for i in range(len(matrix)):
-            for j in range(len(matrix)):
-                result[i, j] = matrix[i, j]
-        return result
 
     @helper
     def combined(each_state: Sized, rows: Any, numbers: Any, stride: int, states: int) -> Any:
@@ -42,7 +55,7 @@ def _in_register(lanes: int, load: Any, spread: Any) -> tuple[Any, Any]:
 
     @helper
     def back(each_state: Sized, densities: Floats, transition: Floats, fresh: Mask, future: Floats) -> None:
-        steps, columns, later = densities.shape[1], padded(transition.T), spread(1.0)
+        steps, columns, later = densities.shape[1], _padded(transition.T, lanes), spread(1.0)
         for t in range(steps - 1, -1, -1):
             if lane(later, 0) < 1e-30:
                 later = later / lane(later, 0)
@@ -68,7 +81,7 @@ def _in_register(lanes: int, load: Any, spread: Any) -> tuple[Any, Any]:
     ) -> float:
         """The chances are rescaled only when they grow small, so that no step waits for a division."""
         states, steps, loglik = len(transition), densities.shape[1], 0.0
-        rows, units, counts = padded(transition), np.eye(lanes), np.zeros((lanes, lanes))
+        rows, units, counts = _padded(transition, lanes), np.eye(lanes), np.zeros((lanes, lanes))
         opening, before, size = (
             combined(each_state, pointer(units, 0), pointer(initial, 0), 1, states),
             spread(0.0),
@@ -117,17 +130,19 @@ def backward(densities: Floats, transition: Floats, fresh: Mask, future: Floats)
         return _backward_few((0, 1, 2, 3), densities, transition, fresh, future)
     if 4 < states <= 8:
         return _backward_some(_EIGHT, densities, transition, fresh, future)
-    seen, later = np.ones(states), np.ones(states)
+    columns = _padded(transition.T, 16)
+    seen, later = np.ones(len(columns)), np.ones(len(columns))
     for t in range(steps - 1, -1, -1):
         scale = 1 / later[0] if later[0] < 1e-30 else 1.0
         for j in range(states):
+            prefetch(future, j * steps + t - _AHEAD)
+            prefetch(densities, j * steps + t - _AHEAD)
             future[j, t] = later[j] * scale
             seen[j] = densities[j, t] * later[j] * scale
-        for i in range(states):
-            chance = 0.0
-            for j in range(states):
-                chance += transition[i, j] * seen[j]
-            later[i] = 1.0 if fresh[t] else chance
+        if fresh[t]:
+            later[:] = 1.0
+        else:
+            _times(pointer(seen, 0), pointer(columns, 0), states, len(columns), pointer(later, 0))
     return None
 
 
@@ -145,29 +160,32 @@ def forward(
         return _forward_few((0, 1, 2, 3), densities, transition, initial, fresh, future, moves)
     if 4 < states <= 8:
         return _forward_some(_EIGHT, densities, transition, initial, fresh, future, moves)
-    before, now, seen = np.zeros(states), np.zeros(states), np.zeros(states)
-    loglik, product = 0.0, 1.0
+    rows = _padded(transition, 16)
+    width, loglik, product = len(rows), 0.0, 1.0
+    before, now, seen, counts = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((width, width))
     for t in range(steps):
+        _times(pointer(before, 0), pointer(rows, 0), states, width, pointer(now, 0))
         size, whole = 0.0, 0.0
         for j in range(states):
-            chance = 0.0
-            for i in range(states):
-                chance += before[i] * transition[i, j]
-            chance = initial[j] if fresh[t] else chance
+            chance = initial[j] if fresh[t] else now[j]
             seen[j] = densities[j, t] * future[j, t]
             now[j] = chance * densities[j, t]
             size += now[j]
             whole += chance * seen[j]
         to_filtered, to_smoothed = 1 / size, 1 / whole
+        for at in range(0, 0 if fresh[t] else states, 8):
+            shares = load_eight(seen, at) * to_smoothed
+            for i in range(states):
+                store(counts, i * width + at, load_eight(counts, i * width + at) + shares * before[i])
         for i in range(states):
-            share = 0.0 if fresh[t] else before[i] * to_smoothed
-            for j in range(states):
-                moves[i, j] += share * seen[j] * transition[i, j]
             before[i] = densities[i, t] = now[i] * to_filtered
             future[i, t] *= now[i] * to_smoothed
         product *= size
         if product < 1e-200:
             loglik, product = loglik + np.log(product), 1.0
+    for i in range(states):
+        for j in range(states):
+            moves[i, j] = counts[i, j] * transition[i, j]
     return loglik + np.log(product)
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import regressa as rg
-from regressa.kernels import loess, patches
+from regressa.kernels import hyperparameters, loess, patches
 from regressa.kernels.layers import Layers
 from regressa.kernels.local import SQUARES, Neighbourhood
 from regressa.kernels.parzen import Bells
@@ -123,3 +123,14 @@ def test_a_multinomial_with_its_largest_factor_eliminated(monkeypatch):
     plain = rg.multinomial("y ~ x + factor(g) + I(g == 7)", data)
     assert seen
     assert_allclose([quick.coef, quick.se], [plain.coef, plain.se], atol=1e-7)
+
+
+def test_blocks_lead_a_gaussian_process_to_the_same_optimum(monkeypatch):
+    random = np.random.default_rng(5)
+    x, z = random.uniform(0, 6, (2, 700))
+    data = {"x": x, "z": z, "y": np.sin(3 * x) + z / 3 + random.normal(0, 0.2, 700)}
+    plain = rg.gp("y ~ x + z", data)
+    monkeypatch.setattr(hyperparameters, "_FEW", 80)
+    quick = rg.gp("y ~ x + z", data)
+    assert quick.loglik == pytest.approx(plain.loglik, abs=0.1)
+    assert_allclose(quick.predict(data), plain.predict(data), atol=0.005)

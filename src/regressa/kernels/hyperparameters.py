@@ -20,7 +20,7 @@ from regressa.threads import ordered_map
 LEAST_NOISE = 1e-10  # of the response's variance
 SPREAD_ROWS = 2000  # beyond the exact size, so many rows from all over take part in the search
 _NEAR_ROWS, _NEIGHBOURHOODS = 1000, 6
-_FEW, _BLOCKS = 400, 8
+_FEW = 400
 _RANGES = {"variance": (1e-8, 1e5), "length": (1e-6, 1e4), "period": (1e-7, 1e3)}
 _REACHES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # length scales to try, as shares of a usual distance
 
@@ -66,11 +66,13 @@ class Search:
                 return self._climb(final, found[0], 1e-6)
             known = [self._grown(each, sum(len(block.y) for block in final) / _FEW) for each in _distinct(found)]
             if in_blocks := whole and size > 5 * _FEW:
-                known = _distinct([self._climb_in_blocks(rows, each, 2.0) for each in known])
+                known = _distinct(
+                    [self._climb_in_blocks(rows, each, 8 if size < 8 * _FEW else 16, 2.0) for each in known]
+                )
             values = [self._merit(final, each.point) for each in known] if len(known) > 1 else [0.0]
             best = known[int(np.argmax(values))]
             if in_blocks:  # its length scales now give better blocks
-                best = self._climb_in_blocks(rows, best, 0.1)
+                best = self._climb_in_blocks(rows, best, 8, 0.1)
             return self._climb(final, best, min(2e-8 * size**2, 0.2))
         finally:
             self._ticks.close()  # type: ignore[attr-defined]
@@ -78,17 +80,17 @@ class Search:
     def _climb(self, blocks: Sequence[Observed], start: Summit, tolerance: float) -> Summit:
         return climb(partial(self._evaluate, blocks), start, (self.low, self.high), tolerance)
 
-    def _climb_in_blocks(self, rows: Observed, start: Summit, tolerance: float) -> Summit:
-        """On a likelihood that costs about a tenth as much, and peaks close by (after Vecchia 1988).
+    def _climb_in_blocks(self, rows: Observed, start: Summit, parts: int, tolerance: float) -> Summit:
+        """On a likelihood that costs a tenth as much or less, and peaks close by (after Vecchia 1988).
 
-        It is that of a quarter of the rows, times that of each block of close rows given its own part of the quarter.
+        It is that of a thin sample, times that of each of `parts` blocks of close rows given its share of the sample.
         """
-        scale, thin = np.zeros(rows.x.shape[1]), len(rows.y) // 4
+        scale, thin = np.zeros(rows.x.shape[1]), 2 * len(rows.y) // parts
         for atom in self.atoms:
             if atom.name not in ("linear", "periodic"):
                 np.maximum.at(scale, atom.columns, np.exp(-start.point[atom.lengths]))
         places = np.clip(rows.x, *np.quantile(rows.x, [0.05, 0.95], axis=0))  # outliers must not choose the cuts
-        groups = close_groups(places * (scale if scale.any() else 1.0), len(rows.y) // _BLOCKS + 1)
+        groups = close_groups(places * (scale if scale.any() else 1.0), len(rows.y) // parts + 1)
         blocks = [rows.take(slice(thin)), *map(rows.take, groups)]
         given = [rows.take(own) for group in groups if len(own := group[group < thin])]
         return climb(partial(self._evaluate, blocks, given=given), start, (self.low, self.high), tolerance)

@@ -55,7 +55,7 @@ CASES = {
     "forest": Case(f"spend ~ {_PLAIN} + town", 5_000),
     "svr": Case(f"spend ~ {_USUAL}", 5_000),
     "rbf": Case(f"spend ~ {_USUAL}", 10_000),
-    "loess": Case("spend ~ log(income) + age + score", 10_000),
+    "loess": Case("spend ~ log(income) + age + score", 2_000),
     "kernel": Case("spend ~ log(income) + age + plan", 10_000),
     "density": Case("~ income + age", 100_000),
     "gmm": Case("~ log(income) + age + spend", 10_000),

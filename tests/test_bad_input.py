@@ -109,3 +109,19 @@ def test_a_model_loads_whatever_the_domain_of_its_terms(tmp_path):
     fit = rg.loess("y ~ x + qlogis(z) + log(0.9999 - u)", rows())
     fit.save(tmp_path / "model")
     assert_array_equal(rg.load(tmp_path / "model").predict(rows()), fit.predict())
+
+
+def test_no_output_replaces_a_saved_model(tmp_path):
+    rg.lm("y ~ x", rows()).save(path := tmp_path / "model.csv")
+    fit = rg.load(path)
+    for write in (lambda: fit.predict_to(rows(), path), lambda: fit.report(path, data=rows())):
+        with pytest.raises(rg.OutputError, match="saved model"):
+            write()
+    fit.save(path)
+
+
+@pytest.mark.parametrize("text", ["q" * 9000, "x = = " + "1" * 9000, "x * x + " + "0" * 9000])
+def test_a_long_hypothesis_is_not_echoed(text):
+    with pytest.raises(rg.OptionError) as refusal:
+        rg.lm("y ~ x", rows()).hypothesis(text)
+    assert len(str(refusal.value)) < 600

@@ -173,3 +173,24 @@ def test_clusters_are_split_by_group_and_a_misspelt_one_is_an_error():
     assert fits.tidy(cluster=data["c"]).equals(fits.tidy(cluster="c"))
     with pytest.raises(rg.DataError, match="no column 'd'"):
         fits.tidy(cluster="d")
+
+
+@pytest.mark.parametrize("model", [rg.lm, rg.student])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ ."])
+def test_a_file_in_another_letter_case(model, formula, tmp_path):
+    data, path = shops(200)[["y", "x", "shop"]].assign(shop=lambda each: each["shop"] // 60), tmp_path / "shops.csv"
+    data.rename(columns={"y": "Y", "shop": "SHOP"}).to_csv(path, index=False)
+    fits, expected = model(formula, path, by="shop"), model("y ~ x", data, by="shop")
+    assert_allclose(fits.predict(), expected.predict())
+    assert_allclose(fits.predict(path), expected.predict())
+    assert_allclose(fits[1].residuals(), expected[1].residuals(), atol=1e-9)
+
+
+def test_options_that_do_not_suit_the_rows():
+    fits = rg.lm("y ~ x", data := shops(), by="shop", offset=np.ones(900))
+    for count in (5, 901):
+        with pytest.raises(rg.DataError, match=f"offset has {count} values"):
+            fits.predict(data, offset=np.ones(count))
+    with pytest.raises(rg.DataError, match="must be one column"):
+        fits.tidy(cluster=3)
+    assert [0] not in fits

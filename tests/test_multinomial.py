@@ -51,3 +51,54 @@ def test_classes_that_are_numbers_are_predicted_as_numbers():
     y = 10 * np.clip(np.round(2 * x + np.sin(50 * x)), 0, 2)
     fit = rg.multinomial("y ~ x", {"x": x, "y": y})
     assert (fit.predict(scale="class") == y).mean() == pytest.approx(fit.score()["accuracy"])
+
+
+def test_residuals():
+    fit = rg.multinomial("class ~ x", DATA, weights="w")
+    chances, weights = fit.predict(), DATA["w"].to_numpy()[:, None]
+    gaps = (DATA["class"].to_numpy()[:, None] == np.array(fit.levels)) - chances
+    assert_allclose(fit.residuals(), gaps)
+    assert_allclose(fit.residuals("pearson"), gaps * np.sqrt(weights / chances))
+    assert_allclose(np.square(fit.residuals("deviance")).sum(), fit.deviance)
+
+
+def test_marginal_effects_by_brute_force():
+    fit = rg.multinomial("class ~ x + I(x^2) + g + year", DATA, freq_weights="w")
+    x, g, year, counts = (DATA[name].to_numpy() for name in ("x", "g", "year", "w"))
+    groups, beta = np.unique(g), np.asarray(fit.coef)
+
+    def mean(beta, x=x, g=g, year=year):
+        columns = np.broadcast_arrays(1.0, x, x * x, *(g == each for each in groups[1:]), year)
+        odds = np.exp(np.vstack([np.zeros(36), beta.reshape(2, -1) @ np.array(columns)]))
+        return np.average(odds / odds.sum(axis=0), axis=1, weights=counts)
+
+    def effects(beta):
+        levels = [mean(beta, g=each) - mean(beta, g=groups[0]) for each in groups[1:]]
+        slopes = [mean(beta, x=x + 1e-20j).imag * 1e20, mean(beta, year=year + 1e-20j).imag * 1e20]
+        return np.array([slopes[0], *levels, slopes[1]]).T.ravel()
+
+    gradients = np.array([effects(beta + step) - effects(beta - step) for step in 1e-8 * np.eye(len(beta))]) / 2e-8
+    table = fit.marginal_effects()
+    assert table["level"].unique(maintain_order=True).to_list() == list(fit.levels)
+    assert_allclose(table["estimate"], effects(beta), rtol=1e-7)
+    assert_allclose(table["std_error"], np.sqrt((gradients.T @ fit.vcov() @ gradients).diagonal()), rtol=1e-4)
+    assert_allclose(fit.contrast("x", 0, 1)["estimate"], mean(beta, x=1.0) - mean(beta, x=0.0))
+
+
+@pytest.mark.parametrize("terms", ["x * g", "x + I(2 * x)", "w + I(first & x > median(x))", "1"])
+def test_effects_of_two_levels_are_logistic(terms):
+    data = DATA.with_columns(odd=pl.col("class") == DATA["class"][0], first=pl.col("class") == DATA["class"][0])
+    formula = f"odd ~ {terms}"
+    ours, theirs = rg.multinomial(formula, data), rg.glm(formula, data, family="binomial")
+    table, expected = ours.marginal_effects(vcov="HC0"), theirs.marginal_effects(vcov="HC0")
+    for name in ("estimate", "std_error"):
+        assert_allclose(table[name][len(expected) :], expected[name], rtol=1e-6, atol=1e-12)
+
+
+def test_a_measurement_is_refused():
+    row = np.arange(120)
+    data = {"x": np.sin(row), "id": [f"row {each}" for each in row], "half": row % 20 / 2, "age": row % 40}
+    for response, cause in [("id", "have one row"), ("x", "have one row"), ("half", "factor"), ("age", "factor")]:
+        with pytest.raises(rg.DataError, match=cause):
+            rg.multinomial(f"{response} ~ age", data)
+    assert len(rg.multinomial("factor(half) ~ x", data).levels) == 20

@@ -92,11 +92,11 @@ def trial(seed, folder, names=tuple(CASES)):
     description = _edit(document, members, dice)
     forge(path, members, document)
 
-    @np.errstate(all="ignore")  # a forged number may well make a statistic NaN
     def work():
         fit = rg.load(path)
         str(fit.summary())
         fit.glance()
+        getattr(fit, "coef", None), getattr(fit, "se", None)
         fit.predict(ROWS)
         fit.score(ROWS)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Array, Floats
+from regressa.arrays import Array
 from regressa.data.kinds import as_kind
 from regressa.data.stored import Stored
 from regressa.data.table import Batch, Table
@@ -16,11 +16,10 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError, suggestion
 from regressa.formula.expressions import Expression
 from regressa.formula.syntax import quote
-from regressa.inference.effects import Averager, Averages, Part
-from regressa.inference.rows import Glm
+from regressa.inference.class_effects import ClassAverager
+from regressa.inference.effects import Averager, Averages, Part, Sides, set_code
 
 Row = tuple[list[str], list[str], Callable[[Averages], Averages], Part]  # terms, contrasts, their sums, the columns
-Sides = tuple[Mapping[str, Array], Mapping[str, Array], Floats]  # values below, values above, and the gap
 
 _STEP = 1e-5
 
@@ -41,8 +40,8 @@ def require_predictor(tiles: Tiles, name: str) -> None:
         raise OptionError(f"The model has no predictor '{name}'. {suggestion(str(name), known, 'predictors')}")
 
 
-def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
-    design, averager = tiles.design, Averager(tiles, model)
+def marginal_effects(averager: Averager | ClassAverager, names: Sequence[str]) -> Effects:
+    tiles, design = averager.tiles, averager.tiles.design
     rows: list[Row] = []
     seen: set[str] = set()
     for name in names:
@@ -71,7 +70,7 @@ def marginal_effects(tiles: Tiles, model: Glm, names: Sequence[str]) -> Effects:
             seen.add(expression.label)
             place, part = design.recipe.variables.index(expression), Part(design, {expression.label})
             levels = design.variables[place].levels
-            settings = [partial(_set_code, expression.label, code) for code in range(len(levels))]
+            settings = [partial(set_code, expression.label, code) for code in range(len(levels))]
             finish = averager.level_means(part, place) if part.alone else averager.means(part, settings)
             rows.append((*_against_first(expression.label, levels), _differences(finish), part))
     return _collect(averager, rows)
@@ -87,7 +86,7 @@ def _is_step(tiles: Tiles, expression: Expression, sides: Callable[[Tile], Sides
     return expression.column is None and all(tiles.each(is_flat))
 
 
-def _of_step(averager: Averager, expression: Expression) -> Row:
+def _of_step(averager: Averager | ClassAverager, expression: Expression) -> Row:
     """The effect of the term itself: from 0 to 1 if it is an indicator, else for each unit."""
     tiles, label = averager.tiles, expression.label
     part = Part(tiles.design, {label})
@@ -105,8 +104,9 @@ def _set_number(label: str, value: float, tile: Tile) -> Mapping[str, Array]:
     return {label: np.full(len(tile.batch), value)}
 
 
-def contrast(tiles: Tiles, model: Glm, name: str, values: Sequence[Any]) -> Effects:
+def contrast(averager: Averager | ClassAverager, name: str, values: Sequence[Any]) -> Effects:
     """The mean prediction with a column set to each later value, less that with it set to the first."""
+    tiles = averager.tiles
     column = as_kind(name, from_objects(name, list(values)), tiles.design.kinds[name])
     settings = [replace(column, pieces=[column.raw(row, row + 1)]) for row in range(len(values))]
 
@@ -120,13 +120,13 @@ def contrast(tiles: Tiles, model: Glm, name: str, values: Sequence[Any]) -> Effe
                     )
 
     tiles.sum(require_known)
-    averager, part = Averager(tiles, model), Part(tiles.design, {each.label for each in _users(tiles, name)})
+    part = Part(tiles.design, {each.label for each in _users(tiles, name)})
     finish = _differences(averager.means(part, [partial(_set, name, setting) for setting in settings]))
     contrasts = _against_first("", [str(value) for value in values])[1]
     return _collect(averager, [([quote(name)] * len(contrasts), contrasts, finish, part)])
 
 
-def _collect(averager: Averager, rows: list[Row]) -> Effects:
+def _collect(averager: Averager | ClassAverager, rows: list[Row]) -> Effects:
     found = averager.run()
     parts = [Averages(found.values[:0], found.gradients[:0]), *(finish(found) for _, _, finish, _ in rows)]
     return Effects(
@@ -182,10 +182,6 @@ def evaluate_with(tile: Tile, columns: Mapping[str, Stored], expressions: Sequen
 def _set(name: str, value: Stored, tile: Tile) -> Mapping[str, Array]:
     column = replace(value, pieces=[np.repeat(value.raw(0, 1), len(tile.batch))])
     return evaluate_with(tile, {name: column}, _users(tile.tiles, name))
-
-
-def _set_code(label: str, code: int, tile: Tile) -> Mapping[str, Array]:
-    return {label: np.full(len(tile.batch), code, np.int32)}
 
 
 def extent_of(tiles: Tiles, name: str) -> tuple[float, float]:

@@ -19,9 +19,10 @@ from regressa.families.links import Identity, Log
 from regressa.inference.rows import Glm
 
 Setting = Callable[[Tile], Mapping[str, Array]]  # other values for some variables and offsets, by label
+Sides = tuple[Mapping[str, Array], Mapping[str, Array], Floats]  # values below, values above, and the gap
 
 _AT_ONCE = 16
-_FAR = 1e6
+FAR = 1e6  # along the way to a limit, which stands for it
 
 
 class Averages(NamedTuple):
@@ -42,20 +43,21 @@ class Part:
         self.centre, self.scale = np.zeros(len(self.layout.products)), np.ones(len(self.layout.products))
         self.alone = len(labels) == 1 and [len(recipe.terms[index]) for index in self.terms] == [1]
 
+    def matrix(self, tile: Tile, values: Mapping[str, Array]) -> BlockMatrix | DenseMatrix:
+        def variable(place: int) -> Array:
+            label = self.design.recipe.variables[place].label
+            return values[label] if label in values else tile.variable(place)
+
+        blocks = BlockMatrix(self, variable, len(tile.batch), tile.kept)
+        return DenseMatrix(blocks) if tile.tiles.dense else blocks
+
     def at(
         self, tile: Tile, values: Mapping[str, Array], coefficients: Floats
     ) -> tuple[BlockMatrix | DenseMatrix, Floats]:
         """The matrix with some values replaced, and its share of the linear predictor."""
-        recipe = self.design.recipe
-
-        def variable(place: int) -> Array:
-            label = recipe.variables[place].label
-            return values[label] if label in values else tile.variable(place)
-
-        blocks = BlockMatrix(self, variable, len(tile.batch), tile.kept)
-        x = DenseMatrix(blocks) if tile.tiles.dense else blocks
+        x = self.matrix(tile, values)
         eta = x.times((coefficients * self.design.column_scale)[self.columns])
-        for offset in recipe.offsets:
+        for offset in self.design.recipe.offsets:
             eta += tile.of_kept(values[offset.label] if offset.label in values else tile.value(offset))
         return x, eta
 
@@ -64,6 +66,10 @@ class Part:
         gradient = np.zeros(self.design.size)
         gradient[self.columns] = sums * self.design.column_scale[self.columns]
         return gradient
+
+
+def set_code(label: str, code: int, tile: Tile) -> Mapping[str, Array]:
+    return {label: np.full(len(tile.batch), code, np.int32)}
 
 
 def _only(layout: Layout, columns: Array) -> Layout:
@@ -100,7 +106,7 @@ class Averager:
 
     def __post_init__(self) -> None:
         limit = self.model.estimates.limit
-        self.coefficients = self.model.estimates.working + (_FAR * limit.direction if limit else 0)
+        self.coefficients = self.model.estimates.working + (FAR * limit.direction if limit else 0)
         self.jobs: list[Job] = []
         self.count = 0
         self.plain_slope: int | None = None
@@ -118,9 +124,7 @@ class Averager:
     def _bend(self, eta: Floats, mu: Floats, slope: Floats) -> Floats:
         return np.where(slope == 0, 0.0, slope * self.model.link.bend(eta, mu))
 
-    def slope(
-        self, part: Part, sides: Callable[[Tile], tuple[Mapping[str, Array], Mapping[str, Array], Floats]] | None
-    ) -> Callable[[Averages], Averages]:
+    def slope(self, part: Part, sides: Callable[[Tile], Sides] | None) -> Callable[[Averages], Averages]:
         """The mean derivative. `sides` gives values a little below and above, and the gap; None for a plain term."""
         if sides is None:
             if self.plain_slope is None:

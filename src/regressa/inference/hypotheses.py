@@ -7,6 +7,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.errors import FormulaError, OptionError, suggestion
+from regressa.formula.calls import shortened
 from regressa.formula.syntax import Node, parse_expression
 from regressa.inference.distributions import f_tail, wald_columns
 
@@ -28,13 +29,14 @@ def wald_tests(estimate: Floats, covariance: Floats, df: float, level: float) ->
 def restriction(text: str, names: Sequence[str]) -> Floats:
     """The multiplier of each coefficient in left less right, then the constant."""
     if not isinstance(text, str):
-        raise OptionError(f"A hypothesis is text, such as 'x1 = x2', not {text!r}.")
+        raise OptionError(f"A hypothesis is text, such as 'x1 = x2', not {shortened(repr(text))}.")
     places = {name: place for place, name in enumerate(names)}
     places |= {f"`{name}`": place for name, place in places.items() if f"`{name}`" not in places}
     # Coefficients' names hold operators and brackets, so they are taken out first, the longest before the others.
     present = sorted((name for name in places if name in text), key=len, reverse=True)
     pattern = rf"(?<![\w.])(?:{'|'.join(map(re.escape, present))})(?![\w.])" if present else "(?!)"
     sides = re.split("==?", re.sub(pattern, lambda match: f" `#{places[match[0]]}` ", text))
+    text = shortened(text)  # from here on, only for messages
     try:
         if len(sides) > 2:
             raise FormulaError("more than one =")
@@ -60,6 +62,7 @@ def _linear(node: Node, names: Sequence[str], text: str) -> Floats:
         return form
     if node.kind in ("name", "call", "word", "text") or ":" in node.tags:
         label = re.sub(r"`#(\d{1,9})`", lambda match: names[min(int(match[1]), len(names) - 1)], node.label)
+        label = shortened(label)
         raise OptionError(f"In '{text}', '{label}' is not a coefficient. {suggestion(label, names, 'coefficients')}")
     form, *others = (_linear(operand, names, text) for operand in node.operands)
     operators = node.tags if node.kind == "chain" else ()

@@ -12,8 +12,9 @@ from regressa import resources
 from regressa.data.atomic import replacing
 from regressa.errors import DataError, ModelFileError
 
-CHECKSUM = "checksum"
+DOCUMENT, CHECKSUM = "model.json", "checksum"
 MAX_NESTING = 64
+_HEADER_BYTES = 30  # of a zip archive, before its first member's name
 _VALUE_BYTES = 100  # that a parsed and decoded value of the document may take
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -32,6 +33,18 @@ def write_members(path: FilePath, members: Mapping[str, bytes]) -> None:
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, content in {**members, CHECKSUM: checksum(members)}.items():
             archive.writestr(zipfile.ZipInfo(name), content)
+
+
+def is_model(path: FilePath) -> bool:
+    """Whether the file is a zip archive that begins with a model's document."""
+    try:
+        if not os.path.isfile(name := os.path.expanduser(path)):
+            return False
+        with open(name, "rb") as stream:
+            start = stream.read(_HEADER_BYTES + len(DOCUMENT))
+    except (OSError, TypeError, ValueError):  # writing will say what is wrong with the path
+        return False
+    return start.startswith(b"PK") and start[_HEADER_BYTES:] == DOCUMENT.encode()
 
 
 def read_members(path: FilePath) -> dict[str, bytes]:

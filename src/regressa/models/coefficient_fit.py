@@ -129,7 +129,6 @@ class CoefficientFit(CoefficientCore):
         checks = self._checks(self._training(data).tiles)
         return self._table({name: [getattr(check, name) for check in checks] for name in Check._fields})
 
-    @computing
     def summary(
         self, *, vcov: Vcov | None = None, cluster: Cluster = None, checks: bool = False, data: Data = None
     ) -> Summary:

@@ -1,6 +1,6 @@
 """Coefficients by name, and their bootstrap draws."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from regressa.arrays import Array, Floats
 from regressa.data.output import Frame, frame
 from regressa.display.summary import Grid, figure
-from regressa.errors import RegressaError, suggestion
+from regressa.errors import OptionError, RegressaError, suggestion
 from regressa.inference.bootstrap import covariance, percentiles
 from regressa.inference.distributions import tail_of
 from regressa.threads import computing
@@ -71,3 +71,12 @@ class Bootstrap:
 
     def __repr__(self) -> str:
         return f"Bootstrap of {len(self.draws):,} resamples\n{self.tidy()}"
+
+
+def chosen_names(option: str, given: object, every: Sequence[str]) -> list[str]:
+    if given is None:
+        return list(every)
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(f"{option} must be a name or a list of names, not {given!r}.")
+    return list(map(str, names))

@@ -10,7 +10,7 @@ from regressa import progress
 from regressa.data.source import Data, Source
 from regressa.design.recipe import FREQUENCIES, OFFSET, WEIGHTS, array_name, has_random_terms, split_extras
 from regressa.errors import OptionError, RegressaError
-from regressa.formula.syntax import Node, parse_formula
+from regressa.formula.syntax import parse_formula
 from regressa.models.by import group_columns, grouped_fits, require_varying
 from regressa.models.fit import Fit
 from regressa.models.grouped_fits import GroupedFits
@@ -56,6 +56,8 @@ def groupable(model: Callable[Options, Fitted]) -> Groupable[Options, Fitted]:
 def _fit_each(
     model: Callable[..., Any], formula: str, data: Data, by: str | Sequence[str], options: dict[str, Any]
 ) -> GroupedFits:
+    from regressa.formula.curves import names_in
+
     require_order(formula, data)
     per_row = {option: options.get(option) for option in (WEIGHTS, FREQUENCIES, OFFSET)}
     source = Source(data, split_extras(per_row)[1])
@@ -64,7 +66,7 @@ def _fit_each(
     if source.arrays or not source.repeatable:  # checks the arrays' lengths, and keeps a small stream
         source.read(labelled | dict.fromkeys(source.arrays), local=True)
     has_random_terms(formula)  # refuses one that is no text
-    named = _names_in(parse_formula(formula)[1])
+    named = names_in(parse_formula(formula)[1])
     parts, hidden = Parts(source, labelled, names, {}), tuple(name for name in names if name not in named)  # from a dot
     outcomes: list[Any] = []
     for labels in progress.track(parts.grouping.labels, len(parts.grouping.labels), "groups"):
@@ -83,7 +85,3 @@ def _fit_each(
     table = source.read(kinds | labelled, local=True)
     table.survey()
     return grouped_fits(formula, source, names, table, parts.grouping, outcomes)
-
-
-def _names_in(node: Node) -> set[str]:
-    return {node.value} if node.kind == "name" else set().union(*map(_names_in, node.operands))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from regressa.families.links import Link
 from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import Coefficients
 from regressa.models.own_errors import OwnErrorsFit
-from regressa.models.response import check_response, class_labels
+from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen, require_choice
 from regressa.solvers.tuning import Curve
@@ -124,14 +123,9 @@ class ElasticNetFit(OwnErrorsFit):
     ) -> Array:
         """For each row the mean response, the linear predictor, or success where its chance exceeds the threshold."""
         require_choice("scale", scale, ("response", "link", "class"))
-        if scale == "class" and self.family.mean_range != (0, 1):
-            raise OptionError(f'scale="class" needs a binomial fit; this one has the {self.family.name} family.')
-        if not (isinstance(threshold, Real) and 0 <= threshold <= 1) or (threshold != 0.5 and scale != "class"):
-            raise OptionError(f'threshold is a probability, and goes with scale="class"; it is {threshold!r}.')
+        require_threshold(scale, threshold, self.family.mean_range == (0, 1))
         values = self._to_predict(data, unseen, offset).tiles.per_row(self._eta if scale == "link" else self._mean)[0]
-        if scale == "class":
-            return class_labels(self._design, np.where(np.isnan(values), np.nan, values > threshold))
-        return values
+        return classified(self._design, values, threshold) if scale == "class" else values
 
     def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
         self._require_own(vcov, cluster)

@@ -29,7 +29,7 @@ from regressa.models.components import Components, components_of
 from regressa.models.response import loss_name
 from regressa.models.result import Result
 from regressa.models.row_notes import row_notes
-from regressa.models.training import Origin, Reread, Unseen, read_new, reread, weights_in
+from regressa.models.training import Origin, Reread, Unseen, array_options, read_new, reread, weights_in
 from regressa.solvers.connections import Absorption
 from regressa.threads import computing
 
@@ -129,6 +129,7 @@ class Fit(Result):
         """The loadings and explained variance of the formula's pca(). `term` chooses among several."""
         return components_of(self._design, term, self._origin.pandas)
 
+    @computing
     def glance(self) -> Frame:
         """The statistics of the whole fit, as a table of one row."""
         return self._table({name: [value] for name, value in self._statistics().items()})
@@ -186,8 +187,7 @@ class Fit(Result):
 
     @property
     def _had_arrays(self) -> bool:
-        recipe = self._design.recipe
-        return any(text == array_name(option) and text not in recipe.names for option, text in recipe.extras)
+        return bool(array_options(self._design.recipe))
 
     def _row_table(self, columns: Mapping[str, Any], tiles: Tiles, source: Source) -> Frame:
         return frame(columns, pandas=source.pandas, index=tiles.table.index)

@@ -1,8 +1,8 @@
 """The fit of a generalized linear model, with what an analyst does after it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.tiles import Tiles
 from regressa.errors import OptionError, suggestion
-from regressa.inference import changes
 from regressa.inference.checks import Check, check_glm
 from regressa.inference.departures import Examined
-from regressa.inference.distributions import cutoff, deviance_tests, wald_columns
+from regressa.inference.distributions import cutoff, deviance_tests
+from regressa.inference.effects import Averager
 from regressa.inference.influence import Influence, influence_of, variance_inflation
 from regressa.inference.refits import Refits
 from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.coefficients import chosen_names as chosen_names
+from regressa.models.effects_fit import EffectsFit
 from regressa.models.glm_core import GlmCore
+from regressa.models.intervals import exponentiated
 from regressa.models.storage import saveable
 from regressa.models.training import for_inference, require_choice
 from regressa.solvers.glm import Estimates
@@ -27,7 +30,7 @@ from regressa.threads import computing
 
 
 @saveable
-class GlmFit(GlmCore):
+class GlmFit(GlmCore, EffectsFit):
     """A generalized linear model. Members that need the rows read them again, or take them as `data`."""
 
     @computing
@@ -63,7 +66,7 @@ class GlmFit(GlmCore):
                 table = self.tidy(level=level, vcov=vcov, cluster=cluster, data=data)
             low, high = (table[name].to_numpy()[chosen] for name in ("conf_low", "conf_high"))
         columns = {"estimate": np.asarray(self.coef)[chosen], "conf_low": low, "conf_high": high}
-        return self._table({"term": names} | {key: np.exp(v) if exponentiate else v for key, v in columns.items()})
+        return self._table({"term": names} | (exponentiated(columns) if exponentiate else columns))
 
     @computing
     def anova(self, *, data: Data = None) -> Frame:
@@ -108,57 +111,10 @@ class GlmFit(GlmCore):
             {"term": list(labels), "vif": factors, "df": np.array([len(group) for group in groups], int)}
         )
 
-    @computing
-    def marginal_effects(
-        self,
-        predictors: str | Sequence[str] | None = None,
-        *,
-        level: float = 0.95,
-        vcov: Vcov | None = None,
-        cluster: Cluster = None,
-        data: Data = None,
-    ) -> Frame:
-        """The average effect on the mean response: a number's slope, and each level's difference from the first."""
-        tiles = for_inference(self._training(data).tiles)
-        names = chosen_names("predictors", predictors, changes.predictors(tiles))
-        for name in names:
-            changes.require_predictor(tiles, name)
-        return self._effects(changes.marginal_effects(tiles, self._model, names), level, vcov, cluster, data)
-
-    @computing
-    def contrast(
-        self,
-        predictor: str,
-        *values: Any,
-        level: float = 0.95,
-        vcov: Vcov | None = None,
-        cluster: Cluster = None,
-        data: Data = None,
-    ) -> Frame:
-        """The average change in the mean response when a predictor goes from its first value to each later one."""
-        if len(values) < 2:
-            raise OptionError(f"contrast needs two values of {predictor} to compare, as in contrast('age', 30, 50).")
-        tiles = for_inference(self._training(data).tiles)
-        changes.require_predictor(tiles, predictor)
-        return self._effects(changes.contrast(tiles, self._model, predictor, values), level, vcov, cluster, data)
-
     _is_linear = False
 
-    def _effects(
-        self, effects: changes.Effects, level: float, vcov: Vcov | None, cluster: Cluster, data: Data
-    ) -> Frame:
-        (estimate, gradients), estimates = effects.averages, self._model.estimates
-        matrix, df = self._covariance(vcov, cluster, data)
-        blocks = np.array_split(gradients, len(gradients) // 512 + 1)
-        error = np.sqrt(np.concatenate([matrix.form(block).diagonal() for block in blocks]))
-        # An effect that rests on rows which the fit cannot determine, such as an empty cell's, has no estimate.
-        unknown = abs(gradients @ estimates.probes.T).max(axis=1, initial=0) > abs(gradients).max(axis=1, initial=0)
-        if estimates.limit:
-            for row, (columns, kind) in enumerate(zip(effects.columns, effects.contrasts, strict=True)):
-                ends = estimates.limit.ends[columns]
-                unknown[row] |= (ends != 0).any() if kind == "slope" else np.isnan(ends).any()
-        tests = wald_columns(np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, error), df, level)
-        return self._table({"term": effects.terms, "contrast": effects.contrasts} | tests)
+    def _averager(self, tiles: Tiles) -> Averager:
+        return Averager(tiles, self._model)
 
     def _refits(self, data: Data) -> Refits:
         if self._method.firth and self.link.name != self.family.canonical_link:
@@ -185,12 +141,3 @@ class GlmFit(GlmCore):
         pearson = for_inference(tiles).sum(lambda tile: tile.count_up(self._model.residuals(tile, "pearson") ** 2))
         fit = Examined(tiles, self._model, self.dispersion, pearson, self.nobs, self.df_residual, self._test_df)
         return list(check_glm(fit, sums.deviance, error))
-
-
-def chosen_names(option: str, given: object, every: Sequence[str]) -> list[str]:
-    if given is None:
-        return list(every)
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise OptionError(f"{option} must be a name or a list of names, not {given!r}.")
-    return list(map(str, names))

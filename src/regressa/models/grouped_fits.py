@@ -1,6 +1,6 @@
 """The result of `by=`: a mapping from groups to fits."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -71,6 +71,16 @@ class Shared(NamedTuple):
         columns = exponentiated(columns) if exponentiate else columns
         return {"term": np.tile(np.array(design.layout.names, object), len(groups))} | columns
 
+    def verify(self, members: list[bool]) -> None:
+        settled, working, roots, conditions, sums = self.batched
+        count, size = len(members), self.template._design.size
+        shapes = [each.shape for each in (working, roots, conditions, sums, self.counts)]
+        if shapes != [(count, size), (count, size, size), (count,), (count, 5), (count, 7)]:
+            raise ValueError("the coefficients do not match the groups")
+        if settled.tolist() != members or not np.isfinite([*self.counts[settled].T, sums[settled, 4]]).all():
+            raise ValueError("the counts do not match the groups")
+        self.template._verify()
+
 
 storage.saveable(Batched)
 
@@ -95,7 +105,7 @@ class GroupedFits(Result, Mapping[Any, Any]):
         return {key: each for key, each in zip(self._keys, self._outcomes, strict=True) if isinstance(each, str)}
 
     def __getitem__(self, key: Any) -> Any:
-        if key not in self._places:
+        if not isinstance(key, Hashable) or key not in self._places:
             raise MissingGroup(f"There is no group {key!r}. The groups are: {listing(map(repr, self._keys))}.")
         if isinstance(error := self._outcomes[self._places[key]], str):
             raise MissingGroup(f"The group {key!r} has no fit. {error}")
@@ -126,7 +136,7 @@ class GroupedFits(Result, Mapping[Any, Any]):
 
     def _share(self, cluster: Any, place: int) -> Any:
         """A group's part of any array with a value for each row."""
-        if cluster is None or isinstance(cluster, str) or self._parts is None:
+        if isinstance(cluster, str) or not isinstance(cluster, Sized) or self._parts is None:
             return cluster
         if len(cluster) == len(self._parts.grouping.codes) > 2:
             return np.asarray(cluster)[self._parts.rows(self._labels[place])]
@@ -157,6 +167,8 @@ class GroupedFits(Result, Mapping[Any, Any]):
             labels = listing(parts.grouping.labels[int(np.argmax(places == -2))])
             raise DataError(f'There is no fit for {listing(self.by)} = {labels}. Correct it, or pass unseen="nan".')
         groups = places.take(parts.grouping.codes)
+        if np.ndim(offset) and (count := len(np.asarray(offset))) != len(groups):
+            raise DataError(f"offset has {count:,} values, but the data has {len(groups):,} rows.")
         result = self._predict_shared(parts, groups, data is None, unseen, offset)
         for place in (place for place in places.tolist() if place >= 0):
             if not isinstance(self._outcomes[place], str | None):
@@ -271,12 +283,11 @@ class GroupedFits(Result, Mapping[Any, Any]):
     def _verify(self) -> None:
         if len(self._outcomes) != len(self._labels) or any(len(labels) != len(self.by) for labels in self._labels):
             raise ValueError("the groups do not match their fits")
-        if self._shared and self._shared.batched.working.shape != (
-            len(self._labels),
-            self._shared.template._design.size,
-        ):
-            raise ValueError("the coefficients do not match the groups")
-        for outcome in (*self._outcomes, self._shared and self._shared.template):
+        if self._shared:
+            self._shared.verify([outcome is None for outcome in self._outcomes])
+        elif None in self._outcomes:
+            raise ValueError("a group has neither a fit nor an error")
+        for outcome in self._outcomes:
             if not isinstance(outcome, str | None):
                 outcome._verify()
         repr(self)

@@ -10,6 +10,7 @@ import numpy as np
 
 from regressa.arrays import Array, Integers
 from regressa.column import Kind
+from regressa.data.files.names import FileNames, respellings
 from regressa.data.output import Frame, polars_frame
 from regressa.data.source import Data, Source
 from regressa.data.table import Batch, Table, Window
@@ -111,7 +112,10 @@ class Parts:
     def _whole(self) -> Frame:
         """A frame of its own, so that no later change to the user's reaches it."""
         source = self._read[0]
-        return source.data.copy() if source.pandas else polars_frame(source, len(self.grouping.codes))
+        if source.pandas:
+            return source.data.copy()
+        whole = polars_frame(source, len(self.grouping.codes))
+        return whole.rename(respellings(whole.columns, self.kinds)) if isinstance(source.names(), FileNames) else whole
 
     @cached_property
     def _places(self) -> dict[Labels, int]:
@@ -125,7 +129,8 @@ class Parts:
         rows = self.rows(labels)
 
         def names() -> list[str]:
-            return [name for name in self.source.names() if name not in without]
+            every = self.source.names(without)
+            return type(every)(name for name in every if name not in without)  # a file's stay FileNames
 
         return Window(names, lambda wanted: rows_of(self._table(tuple(wanted.items())), rows), 0, len(rows))
 

@@ -11,7 +11,7 @@ import numpy as np
 from regressa.data.source import Data
 from regressa.design.growing import grown
 from regressa.design.learning import Census
-from regressa.design.recipe import PerRow, array_name
+from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError
 from regressa.linalg.gram import Inverse
@@ -19,7 +19,7 @@ from regressa.metrics import Errors
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.fit import Fit
 from regressa.models.glm_core import GlmCore
-from regressa.models.training import Origin, read_new, ready
+from regressa.models.training import Origin, array_options, read_new, ready
 from regressa.solvers.updating import Past, from_weights, past_of, translation, update
 from regressa.sweep import add_up
 
@@ -29,9 +29,8 @@ Linear = TypeVar("Linear", bound=GlmCore)
 def read_more(fit: Fit, more: Data, options: Mapping[str, PerRow]) -> tuple[Tiles, Census, Origin]:
     """Further rows, in a design with their new levels; their census; and the origin of all the rows together."""
     design, origin = fit._design, fit._origin
-    given = dict(design.recipe.extras)
     for option, value in options.items():
-        if value is None and given.get(option) == array_name(option) and array_name(option) not in design.recipe.names:
+        if value is None and option in array_options(design.recipe):
             raise OptionError(f"The fit was given an array as its {option}, so add_rows needs {option}= too.")
     read = read_new(design, more, "counted", "error", options).tiles
     read.table.survey()

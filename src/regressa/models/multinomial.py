@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import overload
+from typing import Literal, overload
 
 import numpy as np
 
@@ -11,35 +11,54 @@ from regressa import resources
 from regressa.arrays import Floats
 from regressa.data.output import unique_names
 from regressa.data.source import Data
+from regressa.design.design import Design
 from regressa.design.recipe import FREQUENCIES, WEIGHTS, PerRow, recipe_for
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import figure
 from regressa.errors import DataError, FormulaError
 from regressa.formula.syntax import parse_formula
+from regressa.inference.changes import Effects
 from regressa.inference.checks import Check, check_multinomial
+from regressa.inference.class_effects import ClassAverager
 from regressa.inference.distributions import cutoff
 from regressa.inference.rows import Multinomial
 from regressa.models.by import fit_by
 from regressa.models.class_fit import ClassFit
-from regressa.models.coefficient_fit import CoefficientFit, Statistics
+from regressa.models.coefficient_fit import Statistics
+from regressa.models.effects_fit import EffectsFit
 from regressa.models.grouped_fits import GroupedFits
 from regressa.models.storage import saveable
-from regressa.models.training import Training, for_inference, prepare, trained
+from regressa.models.training import Training, for_inference, prepare, require_choice, trained
 from regressa.solvers.glm import Estimates
 from regressa.solvers.multinomial import maximise_softmax, observed
 from regressa.threads import computing
 
 MAX_LEVELS = 200
+_FEW_LEVELS = 15  # up to which any response is taken for classes
 
 saveable(Multinomial)
 
 
 @saveable
 @dataclass(frozen=True, eq=False, repr=False)
-class MultinomialFit(ClassFit, CoefficientFit):
+class MultinomialFit(ClassFit, EffectsFit):
     """Its coefficients are log odds against the first level, and are named level:term."""
 
     _model: Multinomial
+
+    @computing
+    def residuals(self, kind: Literal["response", "pearson", "deviance"] = "response", *, data: Data = None) -> Floats:
+        """A column for each level: 1 or 0 less its probability, or Pearson's. Deviance residuals have one column."""
+        require_choice("kind", kind, ("response", "pearson", "deviance"))
+        tiles, count = self._responding(data), len(self.levels)
+
+        def by_level(tile: Tile) -> Floats:
+            gaps = observed(tile, count) - (chances := self._mean(tile))
+            return gaps if kind == "response" else np.where(gaps == 0, 0.0, gaps * np.sqrt(tile.precision / chances))
+
+        if kind == "deviance":
+            return tiles.per_row(lambda tile: np.sqrt(self._tile_loss(tile, self._mean(tile)) * tile.precision))[0]
+        return np.ascontiguousarray(tiles.per_row(by_level, count).T)
 
     @property
     def _equations(self) -> int:  # type: ignore[override]
@@ -72,6 +91,13 @@ class MultinomialFit(ClassFit, CoefficientFit):
             errors[level] = np.sqrt([self._model.estimates.inverse.form(gradient) for gradient in gradients])
         factor = np.exp(cutoff(0.95, np.inf) * errors)
         return np.array([1 / (1 + (1 / estimate - 1) * each) for each in (factor, 1 / factor)])
+
+    def _averager(self, tiles: Tiles) -> ClassAverager:
+        return ClassAverager(tiles, self._model)
+
+    def _effect_labels(self, effects: Effects) -> dict[str, list[str]]:
+        own = {name: each * len(self.levels) for name, each in super()._effect_labels(effects).items()}
+        return {"level": [level for level in self.levels for _ in effects.terms]} | own
 
     def _refit(self, tiles: Tiles) -> Estimates:
         return maximise_softmax(tiles, len(self.levels))[0].estimates
@@ -129,6 +155,8 @@ def _fit(training: Training) -> MultinomialFit:
             f"The response {label} has {len(levels):,} different values; a multinomial model takes 2 to {MAX_LEVELS}. "
             "For a measured response use lm or glm."
         )
+    if len(levels) > _FEW_LEVELS:
+        _require_classes(training.tiles.design, levels, origin.census.observations)
     if not design.size:
         raise FormulaError("A multinomial model needs an intercept or a term.")
     size = design.size * (len(levels) - 1)
@@ -137,6 +165,18 @@ def _fit(training: Training) -> MultinomialFit:
     optimum, null = maximise_softmax(tiles, len(levels))
     sums = Statistics(optimum.deviance, null, np.nan, -optimum.deviance / 2, optimum.iterations)
     return MultinomialFit(design, origin, Multinomial(optimum.estimates, len(levels)), sums, _source=source)
+
+
+def _require_classes(given: Design, levels: tuple[str, ...], rows: float) -> None:
+    """The classes of a measurement or an identifier all separate, which would take minutes to find."""
+    assert given.response is not None
+    label, count = given.response.label, len(levels)
+    found = f"The response {label} has {count} different values in {rows:,.0f} rows"
+    remedy = "For a measurement use lm or glm, or cut() it into a few classes."
+    if given.size > 1 and rows < 1.5 * count:
+        raise DataError(f"{found}, so most classes have one row. {remedy} If rows are counts, use freq_weights=.")
+    if not given.response.factor and (rows < 5 * count or any(float(level) % 1 for level in levels)):
+        raise DataError(f"{found}, and looks like a measurement. {remedy} If they are classes, write factor({label}).")
 
 
 def with_levels(training: Training, *, penalised: bool = False) -> Training:

@@ -18,6 +18,7 @@ from regressa.design.learning import learn_more
 from regressa.design.recipe import OFFSET, WEIGHTS, extra_expression
 from regressa.errors import DataError, OutputError
 from regressa.formula.mentions import mentioned
+from regressa.models.archive import is_model
 from regressa.threads import computing
 
 if TYPE_CHECKING:
@@ -31,10 +32,16 @@ def protect(source: Source | None, path: str | os.PathLike[str]) -> None:
         raise OutputError(f"'{path}' is the data that the model was fitted to. Write to another file.")
 
 
+def protect_models(path: str | os.PathLike[str]) -> None:
+    if is_model(path):
+        raise OutputError(f"'{path}' is a saved model. Write to another file.")
+
+
 @computing
 def predict_to(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
     """Write the rows of `data` with their predictions to a file, whole or not at all. `options` are `predict`'s."""
     protect(fit._source, path)
+    protect_models(path)
     if Source(data).includes(path):
         raise OutputError(f"'{path}' is the data to predict for. Write to another file.")
     outside_fork(_write_predictions, fit, data, path, options)

@@ -3,12 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from regressa.data.source import Data, Source
 from regressa.display.summary import Summary
 from regressa.models import storage
-from regressa.models.predicting import predict_to, protect
+from regressa.models.predicting import predict_to, protect, protect_models
+from regressa.threads import computing
 
 
 class Result(ABC):
@@ -18,6 +20,18 @@ class Result(ABC):
 
         @property
         def _source(self) -> Source | None: ...
+
+    def __init_subclass__(cls) -> None:
+        """Each model defines these members itself, and none may warn of an overflow in its numbers."""
+        super().__init_subclass__()
+        for name in ("summary", "coef", "se"):
+            member = vars(cls).get(name)
+            if isinstance(member, cached_property):
+                member.func = computing(member.func)
+            elif isinstance(member, property) and member.fget:
+                setattr(cls, name, member.getter(computing(member.fget)))
+            elif callable(member):
+                setattr(cls, name, computing(member))
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -42,4 +56,5 @@ class Result(ABC):
         from regressa.report import write_report
 
         protect(self._source, path)
+        protect_models(path)
         write_report(self, path, data, errors)

@@ -23,7 +23,6 @@ from regressa.models.field_types import typed_fields
 
 FORMAT = "regressa model"
 VERSION = 1
-_DOCUMENT = "model.json"
 _TYPES = ("<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
 
 Saved = TypeVar("Saved", bound=type)
@@ -117,7 +116,7 @@ def write(fit: Any, path: str | os.PathLike[str]) -> None:
         return {"type": "array", "file": name, "dtype": dtype, "shape": value.shape}
 
     document = {"format": FORMAT, "version": VERSION, "fit": encode(fit, keep)}
-    archive.write_members(path, {_DOCUMENT: json.dumps(document, allow_nan=False).encode(), **arrays})
+    archive.write_members(path, {archive.DOCUMENT: json.dumps(document, allow_nan=False).encode(), **arrays})
 
 
 def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[Any], None]) -> Any:
@@ -136,7 +135,7 @@ def read(path: str | os.PathLike[str], own: Mapping[str, Any], check: Callable[[
     try:
         members = archive.read_members(path)
         longest = sum(map(len, members.values()))
-        document = archive.parsed(path, members[_DOCUMENT])
+        document = archive.parsed(path, members[archive.DOCUMENT])
         if document["format"] != FORMAT or document["version"] < 1:
             raise ValueError("unknown format")
         if document["version"] > VERSION:

@@ -109,6 +109,11 @@ def require_count(option: str, value: Any, least: int, most: float = np.inf) -> 
         raise OptionError(f"{option} must be a whole number of at least {least}{upper}, not {value!r}.")
 
 
+def array_options(recipe: Recipe) -> list[str]:
+    """The options that were given as arrays, which belong to the training rows alone."""
+    return [option for option, text in recipe.extras if text == array_name(option) and text not in recipe.names]
+
+
 def weights_in(design: Design, data: Data) -> tuple[Data, PerRow]:
     """The data, and an expression for its rows' trials or weights if it has their columns; otherwise one."""
     source, recipe = Source(data), design.recipe
@@ -150,8 +155,8 @@ def reread(
             "or fitted to a stream). Pass them as data=."
         )
     arrays = own.arrays if own else {}
-    for option, text in design.recipe.extras:
-        if text == array_name(option) and text not in arrays and text not in design.recipe.names:
+    for option in array_options(design.recipe):
+        if array_name(option) not in arrays:
             raise DataError(f"The fit had an array as its {option}, which is not saved. Refit with a column's name.")
     try:
         source = Source(own.data if data is None and own else data, arrays)
@@ -190,7 +195,7 @@ def read_new(design: Design, data: Data, rows: Kept, unseen: Unseen, replaced: M
     require_choice("unseen", unseen, ("error", "nan"))
     recipe, given = design.recipe, dict(design.recipe.extras)
     replaced = {option: value for option, value in replaced.items() if value is not None}
-    arrays = {option for option, text in given.items() if text == array_name(option) and text not in recipe.names}
+    arrays = set(array_options(recipe))
     if OFFSET in arrays and OFFSET not in replaced:
         raise OptionError("The fit was given an array as its offset, so it needs offset= for these rows too.")
     if OFFSET in replaced and OFFSET not in given:

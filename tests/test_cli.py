@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 
 import regressa as rg
 from regressa.cli import main
-from regressa.cli.flags import flag, options_of
+from regressa.cli.flags import flag, in_flags, options_of
+from regressa.cli.results import TABLES
 from regressa.examples import EXAMPLES
 from regressa.models.catalogue import MODELS
 
@@ -93,7 +94,8 @@ def test_examples(run, name):
 def test_help_and_version(run):
     assert run("--version") == f"regressa {rg.__version__}\n"
     assert all(
-        command in run("--help") and run(command, "--help") for command in ("fit", "predict", "score", "example")
+        command in run("--help") and run(command, "--help")
+        for command in ("fit", "predict", "score", "holdout", "example")
     )
     text = run("fit", "--help")
     assert all(flag(name) in text for model in MODELS.values() for name in options_of(model))
@@ -112,7 +114,10 @@ def test_help_and_version(run):
         ("fit data.csv y~x --family poison", "poisson"),
         ("fit data.csv y~x --model lm --link log", "--link"),
         ("fit data.csv y~x --start 1,a", "--start"),
-        ("fit data.csv y~x --threads 0", "threads"),
+        ("fit data.csv y~x --threads 0", "--threads must"),
+        ("fit data.csv y~x --model student --table drop1", "no --table drop1"),
+        ("fit data.csv y~x --table anova --vcov HC1", "classical"),
+        ("holdout data.csv y~x --test-size 9", "--test-size must"),
         ("fit data.csv y~x --memory lots", "memory"),
         ("fit data.csv y~x --save=", "Cannot write"),
         ("fit data.csv y~x --save absent/model", "does not exist"),
@@ -208,3 +213,67 @@ def test_the_options_choose_the_model_and_each_model_brings_its_solvers(run, cap
     assert main(["fit", "data.csv", "y ~ x", "--penalty", "0.1", "--l1-ratio", "0", "--solver", "sdca", "--json"]) == 0
     slope = json.loads(capsys.readouterr().out)["coefficients"][1]["estimate"]
     assert slope == pytest.approx(rg.elastic_net("y ~ x", "data.csv", penalty=0.1, l1_ratio=0).coef["x"], rel=1e-4)
+
+
+@pytest.fixture
+def plots(run):
+    rg.examples.germination(120).write_csv("plots.csv")
+    return "plots.csv", "sprouts ~ water + fertiliser + offset(log(area))"
+
+
+def test_intervals_and_further_tables_print_as_text_and_json(run, plots):
+    fit, words = rg.glm(plots[1], plots[0], family="poisson"), ["fit", *plots, "--family", "poisson", "--level", "0.9"]
+    text = run(*words, "--exponentiate", "--table", "drop1", "--table", "relativities")
+    assert text.startswith(str(fit))
+    row = text.split("Exponentiated coefficients, with 90% intervals\n\n")[1].splitlines()[2].split()
+    expected = fit.tidy(level=0.9, exponentiate=True).select("estimate", "conf_low", "conf_high").row(1)
+    assert [float(row[k]) for k in (1, 3, 4)] == pytest.approx(expected, abs=0.006)
+    assert text.endswith(f"{rg.relativities(fit, level=0.9)}\n")
+    found = json.loads(run(*words, "--json", *(word for name in TABLES for word in ("--table", name))))
+    assert found["drop1"] == fit.drop1().to_dicts()
+    assert found["marginal_effects"] == fit.marginal_effects(level=0.9).to_dicts()
+    assert found["relativities"]["base"] == rg.relativities(fit).base
+
+
+def test_holdout(run, plots):
+    expected = rg.holdout(partial(rg.glm, family="poisson"), plots[1], plots[0], test_size=30, seed=2)
+    words = ["holdout", *plots, "--family", "poisson", "--test-size", "30", "--seed", "2"]
+    assert run(*words) == f"{expected}\n"
+    found = json.loads(run(*words, "--json"))
+    assert (found["train"], found["test"]) == (dict(expected.train_scores), dict(expected.scores))
+
+
+@pytest.mark.parametrize(
+    ("formula", "flags", "model", "options"),
+    [
+        ("~water", "--method em --components 1", rg.gmm, {"components": 1}),
+        ("~water", "--method histogram", rg.density, {"method": "histogram"}),
+        ("sprouts~water", "--method exact", rg.bayes, {"method": "exact"}),
+        ("sprouts~water", "--solver cd --penalty 1", rg.elastic_net, {"penalty": 1.0}),
+    ],
+)
+def test_a_choice_picks_the_model_that_has_it(run, plots, formula, flags, model, options):
+    assert run("fit", plots[0], formula, *flags.split()) == f"{model(formula, plots[0], **options)}\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ('Use solver="cd", or l1_ratio=0.9 or firth=True.', "Use --solver cd, or --l1-ratio 0.9 or --firth."),
+        ('Give one: family="negative_binomial(2)".', "Give one: --family 'negative_binomial(2)'."),
+        ("Give penalty=, or raise options(memory=).", "Give --penalty, or raise --memory."),
+        ("Use rg.multinomial (--model multinomial), or rg.forest.", "Use --model multinomial, or --model forest."),
+        (
+            "time must be a number. The time of ns(x, df=3) is not.",
+            "--time must be a number. The time of ns(x, df=3) is not.",
+        ),
+    ],
+)
+def test_messages_name_flags(message, expected):
+    assert in_flags(message, [*MODELS.values(), rg.options], ["time"]) == expected
+
+
+def test_a_small_fit_imports_nothing_heavy(run):
+    script = "import sys; from regressa.cli import main; main(['fit', 'data.csv', 'y ~ x']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numba", "scipy", "matplotlib"} & set(loaded)

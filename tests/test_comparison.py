@@ -175,3 +175,21 @@ def test_a_search_is_drawn_along_the_name_that_varies():
     data = {"x": np.arange(30.0), "y": np.sin(np.arange(30))}
     search = rg.grid_search(rg.glm, "y ~ poly(x, {k})", data, {"family": ["gaussian"], "k": [1, 2]})
     assert search.plot(ax=Figure().add_subplot()).axes[0].get_xlabel() == "k"
+
+
+@pytest.mark.parametrize("tool", [rg.holdout, partial(rg.cross_validate, repeats=1)], ids=["refitted", "shortcut"])
+def test_rate_gini_ranks_the_risks_by_exposure(tool):
+    policies = rg.examples.claims(3000)
+    found = tool(partial(rg.glm, family="poisson"), "claims ~ bonus + offset(log(exposure))", policies)
+    test = found.assignments > 0
+    claims, years = (policies[name].to_numpy()[test] for name in ("claims", "exposure"))
+    expected = rg.metrics.gini(claims / years, (found.predictions[test] / years).round(11), weights=years)
+    assert found.scores["rate_gini"] == pytest.approx(expected)
+    assert found.scores["gini"] == pytest.approx(rg.metrics.gini(claims, found.predictions[test]))
+    assert "rate_gini" not in tool(rg.lm, "claims ~ bonus + offset(exposure)", policies).scores
+
+
+def test_a_holdout_explains_its_training_deviance():
+    plots = rg.examples.germination(200)
+    found = rg.holdout(partial(rg.glm, family="poisson"), "sprouts ~ water", plots, metric="deviance_explained")
+    assert found.train_scores["deviance_explained"] == pytest.approx(1 - found.fit.deviance / found.fit.null_deviance)

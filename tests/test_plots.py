@@ -121,3 +121,17 @@ def test_any_fit_to_zeros_and_ones_has_a_roc_curve():
     assert np.trapezoid(true, false) == pytest.approx(rg.metrics.auc(data["b"], data["x"]))
     with pytest.raises(rg.RegressaError, match="0 and 1"):
         rg.lm("sign(y) ~ x", data).plot("roc")
+
+
+def test_a_forest_draws_its_predictions_for_a_test_set():
+    salt = rg.examples.salt(100)
+    fit = rg.forest("salt ~ weight", salt[:80], trees=10)
+    points = fit.plot("actual_predicted", data=salt[80:]).axes[0].collections[0].get_offsets()
+    assert np.allclose(points, np.c_[fit.predict(salt[80:]), salt["salt"][80:]])
+
+
+def test_the_rows_of_a_model_in_time_are_moved_to_its_next_step():
+    x, level = np.sin(np.arange(80.0)), np.arange(80.0) / 4
+    fit = rg.dynamic("y ~ x", {"x": x, "y": level + x + 0.05 * np.cos(np.arange(80.0) ** 2)})
+    points = fit.plot("effect").axes[0].collections[0].get_offsets()
+    assert abs(points[:, 1] - level[-1] - x).max() < 1

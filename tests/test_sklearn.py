@@ -22,7 +22,11 @@ X = pd.DataFrame({"x": random.uniform(-2, 2, 200), "y": random.normal(size=200),
 COUNTS = random.poisson(np.exp(2 - X["x"] ** 2))
 
 
-@pytest.mark.parametrize("estimator", [Regressor(), Regressor(rg.glm), Classifier(), FormulaTransformer()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    [Regressor(), Regressor(rg.glm), Classifier(), FormulaTransformer()],
+    ids=["lm", "glm", "classifier", "transformer"],
+)
 def test_scikit_learns_checks(estimator):
     check_estimator(estimator, on_skip=None)
 

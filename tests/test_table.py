@@ -23,3 +23,23 @@ def test_numbers():
 def test_names_stay_text(name, html, markdown, latex):
     table = rg.table({name: rg.lm("y ~ 0 + g", {"y": [1, 2, 4, 6], "g": [name, name, "z", "z"]})})
     assert [table.html().count(html), table.markdown().count(markdown), table.latex().count(latex)] == [2, 2, 2]
+
+
+def test_every_fit_with_coefficients_has_a_column():
+    plots, formula = rg.examples.germination(80), "sprouts ~ water"
+    fits = {
+        "lm": rg.lm(formula, plots),
+        "net": rg.elastic_net(formula, plots, penalty=0.5),
+        "svr": rg.svr(formula, plots, kernel="linear"),
+        "dynamic": rg.dynamic(formula, plots),
+        "mixture": rg.mixture(formula, plots, components=2, starts=2),
+        "quantile": rg.quantile(formula, plots, q=[0.25, 0.75]),
+    }
+    table = rg.table(fits, intervals=True, level=0.9, digits=5)
+    assert table.labels[-2:] == ["quantile q = 0.25", "quantile q = 0.75"]
+    estimates, intervals = table.estimates[2:4]
+    for place, name in enumerate(["lm", "net", "svr", "dynamic"]):
+        assert float(estimates.cells[place].text) == pytest.approx(fits[name].coef["water"], rel=1e-4)
+        assert bool(intervals.cells[place].text) == (name in ("lm", "dynamic"))
+    assert "2:water" in table.text()
+    assert "net, svr: penalised" in rg.table(dict(list(fits.items())[:5]), vcov="HC1").note

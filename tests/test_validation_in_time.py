@@ -77,3 +77,20 @@ def test_conflicts_are_refused(data):
         rg.cross_validate(partial(rg.dynamic, time="t"), "y ~ 1", data, time="x")
     with pytest.raises(rg.RegressaError, match="folds in time"):
         rg.cross_validate(rg.dynamic, "y ~ 1", data, folds="loo")
+
+
+@pytest.mark.parametrize("tool", ["search", "compare"])
+def test_searches_and_comparisons_see_no_later_response(data, tool):
+    def predictions(rows):
+        if tool == "search":
+            return [each.predictions for each in rg.grid_search(rg.dynamic, "y ~ x", rows, grid, **options).results]
+        results = rg.compare(models, "y ~ x", rows, **options).results
+        return [results[name].predictions for name in models]
+
+    shuffled, options, grid = data.sample(frac=1, random_state=0), {"time": "t", "folds": 2}, {"drift": [None, 0.5]}
+    models = {"lm": rg.lm, "dynamic": rg.dynamic, "hmm": partial(rg.hmm, states=2, starts=2)}
+    folds, before = rg.cross_validate(rg.lm, "y ~ x", shuffled, **options).assignments, predictions(shuffled)
+    after = predictions(shuffled.assign(y=shuffled.y + 5 * (folds > 0) * shuffled.x))
+    for one, other in zip(before, after, strict=True):
+        assert_array_equal(one[folds == 1], other[folds == 1])
+        assert not np.allclose(one[folds == 2], other[folds == 2])  # the first fold trains the second

@@ -26,7 +26,6 @@ from regressa.models.grouped_fits import GroupedFits
 from regressa.models.lm import LmFit, lm
 from regressa.models.multinomial import MultinomialFit, multinomial
 from regressa.models.nested import anova
-from regressa.report.side_by_side import table
 from regressa.resources import options
 
 if TYPE_CHECKING:
@@ -66,6 +65,7 @@ if TYPE_CHECKING:
     from regressa.models.svr import svr
     from regressa.models.svr_fit import SvrFit
     from regressa.models.tree import TreeFit, tree
+    from regressa.report.side_by_side import table
     from regressa.selection.comparison import compare
     from regressa.selection.curves import learning_curve
     from regressa.selection.dependence import partial_dependence
@@ -217,6 +217,7 @@ _LATER = {
     "MlpFit": "models.mlp_fit",
     "mdn": "models.mdn",
     "mlp": "models.mlp",
+    "table": "report.side_by_side",
     "compare": "selection.comparison",
     "cross_validate": "selection.validation",
     "grid_search": "selection.search",

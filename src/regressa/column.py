@@ -59,6 +59,13 @@ def spell(kind: Kind, values: Floats) -> list[str]:
     return [str(int(value)) if abs(value) < 1e19 and value == int(value) else r_number(value) for value in values]
 
 
+def labels_of(column: Column) -> list[str]:
+    """Each value as text. None may be missing."""
+    if column.kind == "text":
+        return [column.levels[code] for code in column.values.astype(np.intp)]
+    return spell(column.kind, column.values)
+
+
 def parse(kind: Kind, text: str) -> float:
     """The value that a text stands for. Raises ValueError if there is none."""
     if kind == "boolean":

@@ -1,16 +1,16 @@
 """What each command does."""
 
-import json
-import math
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any, get_args
 
-from regressa.cli.flags import flag, given, options_of
+import regressa
+from regressa.cli import results
+from regressa.cli.flags import flag, given, options_of, takes
 from regressa.data.atomic import replacing, same_file, writable
 from regressa.data.files import File, csv_text, write_table
 from regressa.data.output import polars_frame
@@ -25,7 +25,6 @@ from regressa.models.distribution import DistributionFit, estimates_density
 from regressa.models.fit import Fit, load
 from regressa.models.predicting import predict_to, predicted_chunks
 from regressa.models.quantile import QuantilesFit
-from regressa.selection import comparison
 
 
 def _fits_of(model: Any) -> list[type[Any]]:
@@ -44,27 +43,18 @@ def members(name: str) -> list[Any]:
 
 
 def fit(arguments: Namespace) -> None:
-    if "~" in arguments.data and "~" not in arguments.formula:
-        raise OptionError('The data comes first, then the formula: regressa fit cars.csv "dist ~ speed".')
-    data = File(arguments.data, **given(arguments, File))
-    options = {name: value for model in MODELS.values() for name, value in given(arguments, model).items()}
-    name = arguments.model or _usual_model(options, [arguments.formula], arguments.formula.lstrip().startswith("~"))
-    if foreign := options.keys() - options_of(MODELS[name]).keys():
-        raise OptionError(f"The model {name} does not take {listing(map(flag, sorted(foreign)))}. Try another --model.")
+    data, options = _data(arguments, [arguments.formula]), _model_options(arguments)
+    name = _model_for(arguments, options)
     shown = given(arguments, CoefficientFit.tidy) | given(arguments, CoefficientFit.summary)
-    if only_json := (not arguments.json) * list(shown.keys() - options_of(CoefficientFit.summary).keys()):
-        raise OptionError(f"{listing(map(flag, only_json))} goes with --json, which has the intervals.")
     if foreign := shown.keys() - _inference_of(MODELS[name]):
-        raise OptionError(f"The model {name} has no errors or checks for {listing(map(flag, sorted(foreign)))}.")
+        raise OptionError(f"The model {name} has no errors or checks for {_flags(foreign)}.")
     _check_outputs([arguments.save, arguments.report], data)
-    if "by" in options and (arguments.report or "checks" in shown or (shown and not arguments.json)):
-        raise OptionError("With --by there is no single model to report on or check, and other errors go with --json.")
+    if "by" in options and (arguments.report or arguments.table or "checks" in shown):
+        raise OptionError("With --by there is no single model to report on, check or tabulate. Fit one group.")
     fitted: Any = MODELS[name](arguments.formula, data, **options)
     # Whatever can still be refused comes before anything is written.
     text = (
-        _json(_description(fitted, arguments))
-        if arguments.json
-        else repr(fitted.summary(**given(arguments, fitted.summary)))
+        results.as_json(results.description(fitted, arguments)) if arguments.json else results.text(fitted, arguments)
     )
     if arguments.report:
         fitted.report(arguments.report, **given(arguments, fitted.report))
@@ -90,7 +80,7 @@ def score(arguments: Namespace) -> None:
         raise OptionError("A model for each group has no single score. Use predict, and compare within the groups.")
     scores = model.score(data, **_accepted(arguments, members("score"), model.score))
     rows = [(name, figure(value, 7)) for name, value in scores.items()]
-    print(_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
+    print(results.as_json(scores) if arguments.json else Grid(("metric", "value"), rows, "lr").text())
 
 
 def sample(arguments: Namespace) -> None:
@@ -105,16 +95,22 @@ def sample(arguments: Namespace) -> None:
         write_table(rows, arguments.output)
 
 
+def holdout(arguments: Namespace) -> None:
+    data, shared = _data(arguments, [arguments.formula]), given(arguments, regressa.holdout)
+    options = _model_options(arguments, shared)
+    model = partial(MODELS[_model_for(arguments, options)], **options)
+    result = regressa.holdout(model, arguments.formula, data, **shared)
+    if arguments.json:
+        print(
+            results.as_json({"metric": result.metric, "train": dict(result.train_scores), "test": dict(result.scores)})
+        )
+    else:
+        print(results.printed(result.summary()))
+
+
 def compare(arguments: Namespace) -> None:
-    if "~" in arguments.data and not all("~" in formula for formula in arguments.formulas):
-        raise OptionError('The data comes first, then the formulas: regressa compare cars.csv "dist ~ speed".')
-    data, shared = File(arguments.data, **given(arguments, File)), given(arguments, comparison.compare)
-    options = {
-        name: value
-        for model in MODELS.values()
-        for name, value in given(arguments, model).items()
-        if name not in shared
-    }
+    data, shared = _data(arguments, arguments.formulas), given(arguments, regressa.compare)
+    options = _model_options(arguments, shared)
     chosen = _usual_model(options, arguments.formulas) if arguments.models is None else arguments.models
     names = list(map(str.strip, chosen.split(",")))
     for name in names:
@@ -122,19 +118,22 @@ def compare(arguments: Namespace) -> None:
             raise OptionError(f"There is no model '{name}'. {suggestion(name, MODELS, 'models')}")
     own = {name: {key: options[key] for key in options_of(MODELS[name]) if key in options} for name in names}
     if foreign := options.keys() - {key for each in own.values() for key in each}:
-        raise OptionError(f"None of {listing(names)} takes {listing(map(flag, sorted(foreign)))}. Try other --models.")
+        raise OptionError(f"None of {listing(names)} takes {_flags(foreign)}. Try other --models.")
     _check_outputs([arguments.plot], data)
     if arguments.plot is not None and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OutputError(f"Cannot draw to '{arguments.plot}'. End its name in .png, .svg or .pdf.")
     models = {name: partial(MODELS[name], **each) for name, each in own.items()}
-    result = comparison.compare(models, arguments.formulas, data, **shared)
+    result = regressa.compare(models, arguments.formulas, data, **shared)
     if arguments.plot is not None:
         from matplotlib.figure import Figure
 
         blank = Figure((8, 2.5 + 0.4 * len(result.results)), layout="constrained")
         with replacing(arguments.plot) as stream:
             result.plot(ax=blank.add_subplot()).savefig(stream, format=Path(arguments.plot).suffix[1:].lower(), dpi=150)
-    print(_json({"metric": result.metric, "models": result.table.to_dicts()}) if arguments.json else result)
+    if arguments.json:
+        print(results.as_json({"metric": result.metric, "models": result.table.to_dicts()}))
+    else:
+        print(results.printed(result.summary()))
 
 
 def example(arguments: Namespace) -> None:
@@ -146,13 +145,40 @@ def example(arguments: Namespace) -> None:
     print(f"{simulate.__doc__}\n\n{model(formula, data, family=family)}")
 
 
+def _data(arguments: Namespace, formulas: Sequence[str]) -> File:
+    if "~" in arguments.data and not all("~" in formula for formula in formulas):
+        command = arguments.run.__name__
+        raise OptionError(f'The data comes first, then the formula: regressa {command} cars.csv "dist ~ speed".')
+    return File(arguments.data, **given(arguments, File))
+
+
+def _model_options(arguments: Namespace, without: Container[str] = ()) -> dict[str, Any]:
+    return {
+        name: value
+        for model in MODELS.values()
+        for name, value in given(arguments, model).items()
+        if name not in without
+    }
+
+
+def _model_for(arguments: Namespace, options: dict[str, Any]) -> str:
+    name = arguments.model or _usual_model(options, [arguments.formula], arguments.formula.lstrip().startswith("~"))
+    if foreign := options.keys() - options_of(MODELS[name]).keys():
+        raise OptionError(f"The model {name} does not take {_flags(foreign)}. Try another --model.")
+    return name
+
+
+def _flags(options: Iterable[str]) -> str:
+    return listing(map(flag, sorted(options)))
+
+
 def _usual_model(options: dict[str, Any], formulas: list[str], one_sided: bool = False) -> str:
     if isinstance(options.get("start"), dict) and options.keys() <= options_of(MODELS["nls"]).keys():
         return "nls"
     if any(map(has_random_terms, formulas)):
         return "mixed"
-    suited = (name for name, model in MODELS.items() if estimates_density(model) == one_sided)
-    return next((name for name in suited if options.keys() <= options_of(MODELS[name]).keys()), "glm")
+    suited = [name for name, model in MODELS.items() if estimates_density(model) == one_sided]
+    return next((name for name in suited if takes(MODELS[name], options)), suited[0] if one_sided else "glm")
 
 
 def _inference_of(model: Any) -> set[str]:
@@ -171,7 +197,7 @@ def _inference_of(model: Any) -> set[str]:
 def _accepted(arguments: Namespace, general: Sequence[Any], own: Any) -> dict[str, Any]:
     options = {name: value for each in general for name, value in given(arguments, each).items()}
     if foreign := options.keys() - options_of(own).keys():
-        raise OptionError(f"This kind of model does not take {listing(map(flag, sorted(foreign)))}.")
+        raise OptionError(f"This kind of model does not take {_flags(foreign)}.")
     return options
 
 
@@ -183,26 +209,3 @@ def _check_outputs(paths: list[str | None], data: File, model: str | None = None
             raise OutputError(f"'{target}' is an input of this command. Write to another file.")
         if targets.count(target) > 1:
             raise OutputError(f"'{target}' is named for two outputs. Give each its own file.")
-
-
-def _description(fitted: Any, arguments: Namespace) -> dict[str, Any]:
-    coefficients = fitted.tidy(**given(arguments, fitted.tidy)).to_dicts() if hasattr(fitted, "tidy") else []
-    checks = {"checks": fitted.check().to_dicts()} if getattr(arguments, "checks", False) else {}
-    statistics = fitted.glance().to_dicts()
-    return {
-        "coefficients": coefficients,
-        "statistics": statistics[0] if isinstance(fitted, Fit) else statistics,
-    } | checks
-
-
-def _json(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: plain(each) for key, each in item.items()}
-        if isinstance(item, list):
-            return [plain(each) for each in item]
-        if isinstance(item, float) and not math.isfinite(item):
-            return None if item != item else "Infinity" if item > 0 else "-Infinity"
-        return item
-
-    return json.dumps(plain(value), indent=2, allow_nan=False, default=str)

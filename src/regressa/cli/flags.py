@@ -1,17 +1,27 @@
 """Command-line flags made from the library's own signatures and docstrings, so that each option is defined once."""
 
 import re
+import shlex
 from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from inspect import Parameter, getdoc, signature
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-_FEW = 4  # functions, beyond which a flag's help names those that take it
+from regressa.models.catalogue import MODELS
 
 # Where several models take an option, each one's own words would tell of that model alone.
 _OF_SEVERAL = {
+    "offset": "A known part of the linear predictor: a column or an expression.",
+    "family": (
+        "gaussian, binomial, poisson, gamma, inverse_gaussian, quasibinomial, quasipoisson, negative_binomial, or "
+        "tweedie(1.5) with its power; some models take only the first few. For mlp also softmax. For loess, gaussian "
+        "or the robust symmetric."
+    ),
+    "learning_rate": "A fixed step for gd or sgd, on standardised columns; or the size of a network's first steps.",
+    "batch_size": "The rows in a mini-batch of sgd, or of a network.",
+    "starts": "How many starting values EM tries.",
     "folds": "The number of folds by which a model tunes itself.",
     "degree": "The degree of svr's polynomial kernel, or of loess's local fits.",
     "kernel": "For svr: rbf, linear or polynomial. For gp: its kernels, and their sums and products.",
@@ -27,7 +37,8 @@ _OF_SEVERAL = {
 }
 
 
-def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
+@cache
+def options_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
     parameters = signature(function, eval_str=True).parameters
     return {name: each for name, each in parameters.items() if each.kind is Parameter.KEYWORD_ONLY and name != "data"}
 
@@ -36,34 +47,61 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def in_flags(message: str, functions: Sequence[Callable[..., Any]]) -> str:
-    """A message's remedies, such as unseen="nan" or firth=True, as they are typed on the command line."""
-    names = "|".join(name for function in functions for name in options_of(function))
-    pattern = rf'(?<=[a-z] )({names})=(?:"(\w+)"|True)(?! \(--)'
-    return re.sub(pattern, lambda found: f"{flag(found[1])} {found[2] or ''}".strip(), message)
+def in_flags(message: str, functions: Iterable[Callable[..., Any]], typed: Iterable[str] = ()) -> str:
+    """A message as it reads on the command line: unseen="nan" is --unseen nan, and rg.forest is --model forest.
+
+    A bare name, which may be a plain word, becomes a flag only if it was `typed` and has a _ or starts a sentence.
+    """
+    functions = list(functions)
+    names = "|".join({name for function in functions for name in options_of(function)})
+
+    def spelt(found: re.Match[str]) -> str:
+        value = found["text"] or found["number"] or ""
+        return flag("no_" * (found["truth"] == "False") + found["name"]) + f" {shlex.quote(value)}" * bool(value)
+
+    value = r'(?:"(?P<text>[^"]+)"|(?P<number>\d+(?:\.\d+)?)|(?P<truth>True|False)|(?=[ .,;]|$))'
+    message = re.sub(r"\b(?:options|tidy)\((\w+=)\)", r"\1", message)
+    message = re.sub(r"(?<=[a-z] )[\w.]+(?:=\S+)? \((--[^()]+)\)", r"\1", message)  # the library gave both spellings
+    message = re.sub(rf"(?<=[a-z:] )(?P<name>{names})={value}", spelt, message)
+    message = re.sub(rf"\brg\.({'|'.join(MODELS)})\b", r"--model \1", message)
+    for name in typed:
+        place = r"(?<![^ ])" if "_" in name else r"(?:^|(?<=[.:] ))"
+        message = re.sub(rf"{place}{name}(?=[.,]? |\.$)", flag(name), message)
+    return message
 
 
 def add_flags(parser: Any, title: str, functions: Sequence[Callable[..., Any]], without: Iterable[str] = ()) -> None:
     """A flag for each keyword option of any of the functions. One that is not given is not passed on."""
     group, seen = parser.add_argument_group(title), dict[str, Any].fromkeys(without)
-    takers: dict[str, list[str]] = {}
+    of_models = all(function in MODELS.values() for function in functions)
     for function in functions:
         described = dict(re.findall(r"^ +(\w+): (.*(?:\n {8}.*)*)", getdoc(function) or "", re.MULTILINE))
-        described |= _OF_SEVERAL if len(functions) > 1 else {}
+        described |= _OF_SEVERAL if of_models else {}
         for name, parameter in options_of(function).items():
             reading, text = _reading(parameter.annotation), " ".join(described.get(name, "").split()).replace("%", "%%")
             if name not in seen:
-                seen[name] = group.add_argument(flag(name), default=SUPPRESS, help=text, **reading)
+                seen[name] = group.add_argument(
+                    flag(name), default=SUPPRESS, help=_takers(name) * of_models + text, **reading
+                )
             elif (known := seen[name]) and (more := [c for c in reading.get("choices", ()) if c not in known.choices]):
-                known.choices, known.help = known.choices + more, f"{known.help} For {function.__name__}: {text}"
-            takers.setdefault(name, []).append(function.__name__)
-    for name, own in takers.items():
-        if (
-            (known := seen[name])
-            and len({each.__name__ for each in functions}) > _FEW
-            and len(own) < len(functions) / 2
-        ):
-            known.help = f"({', '.join(own)}) {known.help}"
+                known.choices += more
+                known.help += f" For {function.__name__}:" * of_models + f" {text}"
+
+
+def takes(function: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+    """Whether it has all these options, and where one has a list of choices, that choice."""
+    own = options_of(function)
+    return all(
+        name in own and value in _reading(own[name].annotation).get("choices", [value])
+        for name, value in options.items()
+    )
+
+
+def _takers(option: str) -> str:
+    """The models that take an option, or if they are most, those that do not."""
+    own = [name for name, model in MODELS.items() if option in options_of(model)]
+    others = [name for name in MODELS if name not in own]
+    return f"({', '.join(own)}) " if len(own) <= len(others) else f"(not {', '.join(others)}) " * bool(others)
 
 
 def given(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
@@ -74,7 +112,7 @@ def _reading(annotation: Any) -> dict[str, Any]:
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     kinds = tuple(kind for kind in kinds if kind is not NoneType)
     if any(get_origin(kind) is Mapping for kind in kinds):
-        return {"type": str} if str in kinds else {"type": named_or_numbers, "metavar": "NAME=A,..."}
+        return {"type": str} if str in kinds else {"type": named_or_numbers, "metavar": "VALUES"}
     if kinds == (bool,):
         return {"action": BooleanOptionalAction}
     if get_origin(kinds[0]) is Literal:
@@ -94,7 +132,7 @@ def _reading(annotation: Any) -> dict[str, Any]:
         return {"type": lambda text: int(text) if text.isdecimal() else text}
     if int in kinds and float in kinds:
         return {"type": number}
-    return {"type": kinds[0] if kinds[0] in (int, float) else str}
+    return {"type": kinds[0], "metavar": "N" if kinds[0] is int else "X"} if kinds[0] in (int, float) else {"type": str}
 
 
 def _or_word(read: Callable[[str], Any], text: str) -> Any:

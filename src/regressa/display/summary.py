@@ -137,12 +137,16 @@ def stars(p: float) -> str:
 
 def grid_of(columns: Mapping[str, Sequence[Any]]) -> Grid:
     """Every row of a table, with its text whole and its numbers rounded."""
-    numeric = [all(isinstance(value, float) for value in values) for values in columns.values()]
-    cells = [
-        aligned_figures(np.array(values), 3) if is_number else list(map(str, values))
-        for values, is_number in zip(columns.values(), numeric, strict=True)
-    ]
-    return Grid(tuple(columns), list(zip(*cells, strict=True)), "".join("lr"[each] for each in numeric))
+    cells, align = [], ""
+    for name, values in columns.items():
+        known = {type(value) for value in values} - {type(None)}
+        if known and known <= {float, np.float64}:
+            numbers = np.array(values, float)
+            cells.append(list(map(p_text, numbers)) if name == "p_value" else aligned_figures(numbers, 3))
+        else:
+            cells.append(["" if value is None else str(value) for value in values])
+        align += "r" if known <= {int, float, np.float64} else "l"
+    return Grid(tuple(columns), list(zip(*cells, strict=True)), align)
 
 
 def coefficient_grid(names: Sequence[str], estimate: Floats, error: Floats, p: Floats, letter: str) -> Grid:

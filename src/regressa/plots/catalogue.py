@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from regressa.errors import OptionError
-from regressa.inference.changes import predictors, require_predictor
 from regressa.models.bayes_fit import BayesFit
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
@@ -144,9 +143,7 @@ def _actual_expected(asked: Request) -> list[Panel]:
 
 
 def _effects(asked: Request) -> list[Panel]:
-    if asked.term is not None:
-        require_predictor(asked.tiles, asked.term)
-    if not (names := predictors(asked.tiles) if asked.term is None else [asked.term]):
+    if not (names := asked.predictors()):
         raise OptionError("The model has no predictors, so there is no effect to plot.")
     if len(names) > _MOST_EFFECTS:
         raise OptionError(

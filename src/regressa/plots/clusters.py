@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from regressa.arrays import Floats
 from regressa.models.gmm_fit import GmmFit
 from regressa.plots.canvas import BLUE, RED, Panel, Scale, colour, dress, legend
+from regressa.plots.cost import draw_history
 from regressa.plots.densities import axis_scale, chosen_pairs, curve_panels, sampled_rows
 from regressa.plots.kinds import Kind, Kinds, Request
 
@@ -77,6 +78,4 @@ def _draw_bics(fit: GmmFit, ax: Axes) -> None:
 
 def _draw_history(fit: GmmFit, ax: Axes) -> None:
     name = "Variational bound" if fit.method == "variational" else "Log-likelihood"
-    ax.plot(fit._history, "o-", color=BLUE, markersize=3)
-    dress(ax, f"{name} by step", Scale("Step"), name, "The last run, from the best start")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    draw_history(ax, fit._history, f"{name} by step", "Step", name, "The last run, from the best start")

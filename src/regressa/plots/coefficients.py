@@ -1,13 +1,14 @@
 """Coefficients with their intervals."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
+from regressa.data.output import Frame
+from regressa.design.design import Design
 from regressa.design.layout import INTERCEPT
 from regressa.errors import OptionError, suggestion
 from regressa.models.class_fit import ClassFit
@@ -18,30 +19,47 @@ _MOST = 60
 
 
 def coefficient_panel(fit: CoefficientFit, term: str | None = None, errors: Mapping[str, Any] = {}) -> Panel:
-    """The intercept is left out unless it is asked for or alone, since its size would hide the rest."""
-    labels, layout = fit._design.recipe.term_labels, fit._design.layout
-    if term is None:
-        wanted = layout.term_of >= 0 if labels else np.ones(len(layout.names), bool)
-    elif term in labels:
-        wanted = layout.term_of == labels.index(term)
-    elif not (wanted := np.array([name == term for name in layout.names], bool)).any():
-        known = [INTERCEPT] * fit._design.recipe.intercept + list(labels)
-        raise OptionError(f"The model has no term '{term}'. {suggestion(term, known, 'terms')}")
+    wanted = np.isin(np.arange(fit._design.size), shown_columns(fit._design, term))
     chosen = np.flatnonzero(np.tile(wanted[fit._hidden :], fit._equations))
-    table, note = fit.tidy(**errors), "With 95% intervals"
-    table = {name: table[name].to_numpy() for name in ("estimate", "statistic", "conf_low", "conf_high")}
-    if len(chosen) > _MOST:
-        note = f"The {_MOST} of {len(chosen):,} furthest from zero, in standard errors"
-        evidence = np.where(np.isinf(table["estimate"]), np.inf, abs(table["statistic"]))[chosen]
-        chosen = np.sort(chosen[np.argsort(-evidence, kind="stable")[:_MOST]])
-    names = [fit._names[place] for place in chosen.tolist()]
-    estimate, lower, upper = (table[column][chosen] for column in ("estimate", "conf_low", "conf_high"))
     link = fit.link.name if hasattr(fit, "link") else "logit" if isinstance(fit, ClassFit) else "identity"
-    x = "Estimate" if link == "identity" else f"Estimate ({link} scale)"
-    draw = partial(draw_coefficients, names=names, estimate=estimate, lower=lower, upper=upper, x=x, note=note)
+    return estimates_panel(fit._names, fit.tidy(**errors), chosen, link)
+
+
+def columns_of(design: Design, term: str | None) -> list[int]:
+    """The places of a term's columns, or of the column with that name; by default of all."""
+    names, labels = design.layout.names, [*design.recipe.term_labels, INTERCEPT]
+    chosen = [k for k, of in enumerate(design.layout.term_of) if term in (None, names[k], labels[of])]
+    if term is not None and not chosen:
+        known = [INTERCEPT] * design.recipe.intercept + labels[:-1]
+        raise OptionError(f"The model has no term '{term}'. {suggestion(term, known, 'terms')}")
+    return chosen
+
+
+def shown_columns(design: Design, term: str | None) -> Integers:
+    """The intercept is left out unless it is asked for or alone, since its size would hide the rest."""
+    chosen = np.array(columns_of(design, term), np.intp)
+    return chosen[design.layout.term_of[chosen] >= 0] if term is None and design.recipe.term_labels else chosen
+
+
+def estimates_panel(names: Sequence[str], tidy: Frame, chosen: Integers, link: str, credible: bool = False) -> Panel:
+    """Of some rows of `tidy`, or of too many those furthest from zero."""
+    estimate, error, lower, upper = (
+        tidy[name].to_numpy() for name in ("estimate", "std_error", "conf_low", "conf_high")
+    )
+    note = "Posterior means, with 95% credible intervals" if credible else "With 95% intervals"
+    if len(chosen) > _MOST:
+        unit = "deviations" if credible else "errors"
+        note = f"The {_MOST} of {len(chosen):,} furthest from zero, in standard {unit}"
+        evidence = np.where(np.isinf(estimate), np.inf, abs(estimate / error))[chosen]
+        chosen = np.sort(chosen[np.argsort(-evidence, kind="stable")[:_MOST]])
+    names, x = [names[k] for k in chosen.tolist()], "Estimate" if link == "identity" else f"Estimate ({link} scale)"
+
+    def draw(ax: Axes) -> None:
+        draw_coefficients(ax, names, estimate[chosen], lower[chosen], upper[chosen], x, note)
+
     width = 4.4 + 0.07 * max((len(shown(name)) for name in names), default=0)
     size = (width, 1.4 + max(0.17 * len(names), min(0.3 * len(names), 3), 0.6))
-    return Panel(draw, "The coefficients, with their 95% confidence intervals.", size)
+    return Panel(draw, f"The coefficients, with their 95% {'credible' if credible else 'confidence'} intervals.", size)
 
 
 def draw_coefficients(

@@ -11,6 +11,7 @@ from regressa.errors import OptionError, suggestion
 from regressa.inference.distributions import cutoff
 from regressa.models.dynamic_fit import DynamicFit
 from regressa.plots.canvas import BLUE, GREY, Panel, Scale, dress
+from regressa.plots.coefficients import columns_of
 from regressa.plots.kinds import Kind, Kinds
 from regressa.plots.outcomes import along, scale_of
 
@@ -38,9 +39,8 @@ def _axis(fit: DynamicFit) -> tuple[Floats, Scale]:
 
 
 def _paths(fit: DynamicFit, kind: str, term: str | None) -> list[Panel]:
-    layout, labels, drift = fit._design.layout, fit._design.recipe.term_labels, np.asarray(fit.drift)
-    owners = [(name, labels[own] if own >= 0 else name) for name, own in zip(layout.names, layout.term_of, strict=True)]
-    chosen = [j for j, names in enumerate(owners) if (term is None or term in names) and drift[j] >= 0]
+    layout, drift = fit._design.layout, np.asarray(fit.drift)
+    chosen = [j for j in columns_of(fit._design, term) if drift[j] >= 0]
     if not chosen:
         raise OptionError(f"The fit has no path for {term!r}. {suggestion(str(term), layout.names, 'terms')}")
     (times, scale), steps = _axis(fit), np.linspace(0, fit.steps - 1, min(fit.steps, _DRAWN)).round().astype(np.intp)

@@ -1,16 +1,18 @@
 """Gathering effect plots: the prediction along one predictor, with the others at typical values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regressa.arrays import Floats, Mask
-from regressa.column import Column, spell
+from regressa.arrays import Array, Floats, Mask
+from regressa.column import Column, labels_of
 from regressa.design.tiles import Tile, Tiles
+from regressa.errors import OptionError
 from regressa.inference import changes
 from regressa.models.fit import Fit
+from regressa.models.time_fit import TimeFit
 from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
 from regressa.plots.canvas import Panel, Scale
@@ -23,17 +25,13 @@ _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, which jitters rows wi
 
 
 def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
-    columns = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
-    (uncertain, *rows), weights = outcomes.sampled(
-        tiles, lambda tile: [_uncertain(fit, tile), *(tile.of_kept(tile.batch[name].values) for name in columns)]
-    )
-    sample = dict(zip(columns, rows, strict=True))
+    sample, weights, (uncertain,) = sampled_predictors(tiles, lambda tile: [_uncertain(fit, tile)])
     say = weights * uncertain if uncertain.any() else weights  # at a level that separates, every curve is flat
-    typical = {name: typical_value(values, say, changes.has_levels(tiles, name)) for name, values in sample.items()}
+    typical = _typical(tiles, sample, say)
     curves, scales, axes = [], [], []
     for name in names:
         stored, levelled = tiles.table.columns[name], changes.has_levels(tiles, name)
-        grid, scale, steps = steps_along(tiles, name, sample[name])
+        grid, scale, steps = _steps_along(tiles, name, sample[name])
         axis = _Axis(name, grid if levelled else None)
         scales.append(scale)
         found, seen = _predictions(fit, tiles, typical, name, grid), np.isin(grid, sample[name])
@@ -46,11 +44,13 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
             curves[-1].x[:-1] if levelled else outcomes.cuts(places, weights, min(_GROUPS, len(places) // 8 + 1))
         )
         axes.append(axis)
-    panels, alone = [], len(columns) == 1
+    timed = isinstance(fit, TimeFit)  # its curve is of one step, and each row was fitted at its own
+    panels, alone = [], len(sample) == 1 and not timed
     for effect, scale in zip(_with_data(fit, tiles, axes, curves, alone), scales, strict=True):
         data = "group means" if effect.rows is None else "data" if not effect.means else "data and group means"
         banded = bool(np.isfinite(effect.lower).any())
-        note = "Others typical; " * (not alone) + "95% interval; " * banded + data + " adjusted" * (not alone)
+        note = "next step; " * timed + "others typical; " * (len(sample) > 1) + "95% interval; " * banded
+        note += data + " adjusted" * (not alone)
         y = outcomes.response_label(fit)
         draw = partial(draw_effect, effect=effect, names=outcomes.series_of(fit), x=scale, y=y, note=note.capitalize())
         panels.append(
@@ -59,12 +59,37 @@ def effect_panels(fit: Fit, tiles: Tiles, names: Sequence[str]) -> list[Panel]:
     return panels
 
 
-def steps_along(tiles: Tiles, name: str, sample: Floats) -> tuple[Floats, Scale, Floats]:
+def sampled_predictors(
+    tiles: Tiles, more: Callable[[Tile], Sequence[Array]]
+) -> tuple[dict[str, Floats], Floats, Floats]:
+    """For a sample of the rows: the columns that a prediction needs, the weights, and `more`."""
+    names = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
+    rows, weights = outcomes.sampled(
+        tiles, lambda tile: [*(tile.of_kept(tile.batch[name].values) for name in names), *more(tile)]
+    )
+    return dict(zip(names, rows, strict=False)), weights, rows[len(names) :]
+
+
+def rows_along(
+    tiles: Tiles, sample: Mapping[str, Floats], weights: Floats, name: str
+) -> tuple[Tile, Floats, Scale, Floats]:
+    """Rows in which one predictor varies and the others are typical; then its values, its axis, and their places."""
+    grid, scale, places = _steps_along(tiles, name, sample[name])
+    if (tile := tile_along(tiles, _typical(tiles, sample, weights), name, grid)) is None:
+        raise OptionError(f"The formula has no value along {name} with the other predictors at typical values.")
+    return tile, grid, scale, places
+
+
+def _typical(tiles: Tiles, sample: Mapping[str, Floats], weights: Floats) -> dict[str, float]:
+    return {name: typical_value(values, weights, changes.has_levels(tiles, name)) for name, values in sample.items()}
+
+
+def _steps_along(tiles: Tiles, name: str, sample: Floats) -> tuple[Floats, Scale, Floats]:
     """Values of a predictor to draw at, its axis, and their places on that."""
     stored, levelled = tiles.table.columns[name], changes.has_levels(tiles, name)
     grid = _levels(tiles, name) if levelled else _grid(tiles, name, sample)
     column = Column(stored.kind, grid, stored.levels)
-    scale = Scale(name, _spelt(column)) if levelled else outcomes.scale_of(name, column)
+    scale = Scale(name, labels_of(column)) if levelled else outcomes.scale_of(name, column)
     return grid, scale, _Axis(name, grid if levelled else None).places(column)
 
 
@@ -93,12 +118,6 @@ def _uncertain(fit: Fit, tile: Tile) -> Mask:
 
 def _levels(tiles: Tiles, name: str) -> Floats:
     return np.concatenate([each.raw(0, 1) for each in changes.values_of(tiles, name)[1]])
-
-
-def _spelt(column: Column) -> list[str]:
-    return (
-        [column.levels[code] for code in column.values] if column.kind == "text" else spell(column.kind, column.values)
-    )
 
 
 def _grid(tiles: Tiles, name: str, sample: Floats) -> Floats:

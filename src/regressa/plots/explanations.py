@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from regressa.arrays import Floats
-from regressa.column import Column, r_number, spell
+from regressa.column import Column, labels_of, r_number
 from regressa.models.fit import Fit
 from regressa.plots.canvas import BLUE, COLOURS, GREY, LITERAL, RED, Panel, Scale, colour, dress, legend, say, shown
 from regressa.plots.outcomes import along, response_label, scale_of, series_of
@@ -56,11 +56,9 @@ def dependence_panels(fit: Fit, grids: Mapping[str, Column], levelled: bool, est
 
 
 def _spelt(column: Column) -> list[str]:
-    if column.kind == "text":
-        return [column.levels[code] for code in column.values]
     if column.kind == "number" and (column.values % 1).any():
         return [r_number(value, 5) for value in column.values]
-    return spell(column.kind, column.values)
+    return labels_of(column)
 
 
 def _draw_dependence(ax: Axes, x: Floats, scale: Scale, curves: Floats, names: Sequence[str], y: str) -> None:

@@ -10,6 +10,7 @@ from regressa.design.recipe import extra_expression
 from regressa.design.tiles import Tiles
 from regressa.errors import DataError
 from regressa.formula.expressions import Expression
+from regressa.inference import changes
 from regressa.models.fit import Fit
 from regressa.models.training import for_inference
 from regressa.plots.canvas import Panel
@@ -33,6 +34,13 @@ class Request:
     def scored(self) -> Tiles:
         """Any rows with a response, such as a test set."""
         return self.with_column({})[0]
+
+    def predictors(self, most: int | None = None) -> list[str]:
+        """The one that `term` names, or else the first of them all."""
+        if self.term is None:
+            return changes.predictors(self.tiles)[:most]
+        changes.require_predictor(self.tiles, self.term)
+        return [self.term]
 
     def with_column(self, others: Mapping[str, str]) -> tuple[Tiles, Mapping[str, Expression]]:
         """The scored rows, and further expressions in their columns."""

@@ -8,14 +8,11 @@ from matplotlib.colors import PowerNorm
 
 from regressa.column import Column
 from regressa.design.tiles import Tiles
-from regressa.errors import OptionError
-from regressa.inference import changes
 from regressa.models.mdn_fit import MdnFit
 from regressa.models.network import NetworkFit
-from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
 from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, dress, legend
-from regressa.plots.effects import steps_along
+from regressa.plots.effects import rows_along, sampled_predictors
 from regressa.plots.kinds import Kind, Kinds, Request
 
 _HEIGHTS = 240
@@ -29,10 +26,7 @@ def network_kinds(fit: NetworkFit) -> Kinds:
 
 def mdn_kinds(fit: MdnFit) -> Kinds:
     def densities(asked: Request) -> list[Panel]:
-        if asked.term is not None:
-            changes.require_predictor(asked.tiles, asked.term)
-        names = changes.predictors(asked.tiles)[:_MOST_PANELS] if asked.term is None else [asked.term]
-        return [_density_panel(fit, asked.tiles, name) for name in names]
+        return [_density_panel(fit, asked.tiles, name) for name in asked.predictors(_MOST_PANELS)]
 
     losses = network_kinds(fit)["loss"]
     assert isinstance(losses, Kind)
@@ -57,15 +51,8 @@ def _draw_losses(ax: Axes, fit: NetworkFit) -> None:
 
 
 def _density_panel(fit: MdnFit, tiles: Tiles, name: str) -> Panel:
-    columns = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
-    (y, *rows), weights = outcomes.sampled(
-        tiles, lambda tile: [tile.y, *(tile.of_kept(tile.batch[name].values) for name in columns)]
-    )
-    sample, alone = dict(zip(columns, rows, strict=True)), len(columns) == 1
-    typical = {each: typical_value(values, weights, changes.has_levels(tiles, each)) for each, values in sample.items()}
-    grid, scale, places = steps_along(tiles, name, sample[name])
-    if (tile := tile_along(tiles, typical, name, grid)) is None:
-        raise OptionError(f"The formula has no value along {name} with the other predictors at typical values.")
+    sample, weights, (y,) = sampled_predictors(tiles, lambda tile: [tile.y])
+    (tile, _, scale, places), alone = rows_along(tiles, sample, weights, name), len(sample) == 1
     mixture = fit._mixture(tile)
     low, high = (fit._in_units(tile, mixture.quantile(share)) for share in (0.005, 0.995))
     ends = np.r_[low, high, y if alone else []]

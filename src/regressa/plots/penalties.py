@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator
 
 from regressa.models.elastic_net_fit import ElasticNetFit
 from regressa.plots.canvas import BLUE, GREY, RED, Panel, Scale, colour, dress, legend, shown
 from regressa.plots.coefficients import draw_coefficients
+from regressa.plots.cost import draw_history
 from regressa.plots.kinds import Kind, Kinds
 
 _NAMED = 8
@@ -68,11 +68,8 @@ def _draw_curve(fit: ElasticNetFit, ax: Axes) -> None:
 
 
 def _draw_cost(fit: ElasticNetFit, ax: Axes) -> None:
-    costs = fit.costs
-    ax.plot(costs, color=BLUE, marker=".", markersize=3, gid="cost")
-    note = f"Dual coordinate ascent; final cost {costs[-1]:.6g}"
-    dress(ax, "Cost by pass", Scale("Pass"), "Half the mean deviance, plus penalty", note)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    note = f"Dual coordinate ascent; final cost {fit.costs[-1]:.6g}"
+    draw_history(ax, fit.costs, "Cost by pass", "Pass", "Half the mean deviance, plus penalty", note)
 
 
 def _coefficient_panel(fit: ElasticNetFit) -> Panel:

@@ -8,14 +8,12 @@ from matplotlib.axes import Axes
 from regressa.arrays import Floats
 from regressa.design.rows import drawn
 from regressa.design.tiles import Tile
-from regressa.errors import OptionError, suggestion
 from regressa.models.bayes_fit import BayesFit
-from regressa.plots.canvas import BLUE, GREY, Panel, Scale, colour, dress, legend, say, shown
-from regressa.plots.coefficients import draw_coefficients
+from regressa.plots.canvas import BLUE, GREY, Panel, Scale, colour, dress, legend, say
+from regressa.plots.coefficients import columns_of, estimates_panel, shown_columns
 from regressa.plots.kinds import Kind, Kinds, Request
 
 _MOST = 12
-_MOST_INTERVALS = 60
 _REPLICATES = 50
 _ROWS = 20_000
 
@@ -32,26 +30,14 @@ def bayes_kinds(fit: BayesFit) -> Kinds:
 
 
 def _chosen(fit: BayesFit, term: str | None) -> list[int]:
-    names, labels = fit._parameter_names, [*fit._design.recipe.term_labels, None]
-    terms = [*(labels[of] for of in fit._design.layout.term_of), None]
-    if not (chosen := [k for k, name in enumerate(names) if term is None or term in (name, terms[k])]):
-        raise OptionError(f"The model has no term '{term}'. {suggestion(str(term), names, 'terms')}")
-    return chosen
+    """Among the coefficients and the family's own parameter."""
+    names = fit._parameter_names
+    own = [k for k in range(fit._design.size, len(names)) if term in (None, names[k])]
+    return own if own and term is not None else columns_of(fit._design, term) + own
 
 
 def _coefficients(fit: BayesFit, term: str | None) -> Panel:
-    """The intercept is left out unless it is asked for or alone, since its size would hide the rest."""
-    first = int(term is None and fit._design.recipe.intercept and fit._design.size > 1)
-    chosen = np.array([k for k in _chosen(fit, term) if first <= k < fit._design.size], int)
-    estimate, note = np.asarray(fit.coef), "Posterior means, with 95% credible intervals"
-    if len(chosen) > _MOST_INTERVALS:
-        note = f"The {_MOST_INTERVALS} of {len(chosen):,} furthest from zero, in standard deviations"
-        chosen = np.sort(chosen[np.argsort(-abs(estimate / np.asarray(fit.se))[chosen])[:_MOST_INTERVALS]])
-    names, (lower, upper) = [fit._names[k] for k in chosen], fit._ends(0.95)[:, chosen]
-    x = "Estimate" if fit.link.name == "identity" else f"Estimate ({fit.link.name} scale)"
-    draw = partial(draw_coefficients, names=names, estimate=estimate[chosen], lower=lower, upper=upper, x=x, note=note)
-    size = 4.4 + 0.07 * max((len(shown(name)) for name in names), default=0), max(1.4 + 0.17 * len(names), 3.7)
-    return Panel(draw, "The coefficients, with their 95% credible intervals.", size)
+    return estimates_panel(fit._names, fit.tidy(), shown_columns(fit._design, term), fit.link.name, credible=True)
 
 
 def _posteriors(fit: BayesFit, term: str | None) -> list[Panel]:

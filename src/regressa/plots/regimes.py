@@ -1,34 +1,28 @@
 """A mixture's regressions among its rows, and a series with its hidden states."""
 
-from functools import partial
-
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from regressa.column import Column
 from regressa.design.tiles import Tiles
 from regressa.errors import OptionError, suggestion
-from regressa.inference import changes
 from regressa.models.hmm_fit import HmmFit
 from regressa.models.mixture import MixtureFit
 from regressa.models.regime_fit import RegimeFit
-from regressa.models.typical import tile_along, typical_value
 from regressa.plots import outcomes
-from regressa.plots.canvas import BLUE, GREY, Panel, Scale, colour, dress, legend
-from regressa.plots.coefficients import draw_coefficients
-from regressa.plots.effects import steps_along
+from regressa.plots.canvas import GREY, Panel, Scale, colour, dress, legend
+from regressa.plots.coefficients import estimates_panel
+from regressa.plots.cost import draw_history
+from regressa.plots.effects import rows_along, sampled_predictors
 from regressa.plots.kinds import Kind, Kinds, Request
 
-_MOST_DOTS, _MOST_BANDS, _MOST_PANELS, _MOST_COEFFICIENTS = 4000, 1000, 3, 60
+_MOST_DOTS, _MOST_BANDS, _MOST_PANELS = 4000, 1000, 3
 _WIDE = (7.0, 3.7)
 
 
 def mixture_kinds(fit: MixtureFit) -> Kinds:
     def components(asked: Request) -> list[Panel]:
-        if asked.term is not None:
-            changes.require_predictor(asked.tiles, asked.term)
-        names = changes.predictors(asked.tiles)[:_MOST_PANELS] if asked.term is None else [asked.term]
+        names = asked.predictors(_MOST_PANELS)
         return [_lines_panel(fit, asked.tiles, name) for name in names] or [_histogram_panel(fit, asked.tiles)]
 
     return _common(fit) | {"diagnostics": Kind(components), "components": Kind(components, "Components", True)}
@@ -46,24 +40,11 @@ def hmm_kinds(fit: HmmFit) -> Kinds:
 
 def _common(fit: RegimeFit) -> Kinds:
     def coefficients(_: Request) -> list[Panel]:
-        table, some = fit.tidy(), slice(_MOST_COEFFICIENTS)
-        estimate, lower, upper = (table[name].to_numpy()[some] for name in ("estimate", "conf_low", "conf_high"))
-        note = "With 95% intervals" + f"; the first {_MOST_COEFFICIENTS}" * (len(table) > _MOST_COEFFICIENTS)
-        draw = partial(
-            draw_coefficients,
-            names=fit._names[some],
-            estimate=estimate,
-            lower=lower,
-            upper=upper,
-            x="Estimate",
-            note=note,
-        )
-        return [Panel(draw, "The coefficients, with their 95% confidence intervals.", (6, 2 + 0.17 * len(estimate)))]
+        link = str(fit.family.canonical_link)
+        return [estimates_panel(fit._names, fit.tidy(), np.arange(len(fit._names)), link)]
 
     def history(ax: Axes) -> None:
-        ax.plot(fit.history, color=BLUE, marker="o", markersize=2.5)
-        dress(ax, "Log-likelihood by step", Scale("Step"), "Log-likelihood", "Of the last run of EM")
-        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        draw_history(ax, fit.history, "Log-likelihood by step", "Step", "Log-likelihood", "Of the last run of EM")
 
     return {
         "coefficients": Kind(coefficients, "Coefficients"),
@@ -76,16 +57,9 @@ def _keys(fit: RegimeFit) -> list[str]:
 
 
 def _lines_panel(fit: MixtureFit, tiles: Tiles, name: str) -> Panel:
-    columns = list(dict.fromkeys(name for each in tiles.design.recipe.for_prediction for name in each.columns()))
-    (y, own, *rows), weights = outcomes.sampled(
-        tiles,
-        lambda tile: [tile.y, fit._posterior(tile).argmax(0), *(tile.of_kept(tile.batch[n].values) for n in columns)],
-    )
-    sample, some = dict(zip(columns, rows, strict=True)), slice(None, None, len(y) // _MOST_DOTS + 1)
-    typical = {each: typical_value(values, weights, changes.has_levels(tiles, each)) for each, values in sample.items()}
-    grid, scale, places = steps_along(tiles, name, sample[name])
-    if (tile := tile_along(tiles, typical, name, grid)) is None:
-        raise OptionError(f"The formula has no value along {name} with the other predictors at typical values.")
+    sample, weights, (y, own) = sampled_predictors(tiles, lambda tile: [tile.y, fit._posterior(tile).argmax(0)])
+    tile, grid, scale, places = rows_along(tiles, sample, weights, name)
+    some = slice(None, None, len(y) // _MOST_DOTS + 1)
     means = tile.for_all_rows(fit._means(tile), fit.components)
     x = outcomes.along(Column(tiles.table.columns[name].kind, sample[name]))
     if scale.levels:
@@ -98,7 +72,7 @@ def _lines_panel(fit: MixtureFit, tiles: Tiles, name: str) -> Panel:
         style = {"linestyle": "", "marker": "D", "markeredgecolor": "white"} if scale.levels else {}
         lines = [ax.plot(places, mean, color=colour(k), **style)[0] for k, mean in enumerate(means)]  # type: ignore[arg-type]
         legend(ax, lines, _keys(fit))
-        note = "Rows by their likeliest component" + "; lines with the others typical" * (len(columns) > 1)
+        note = "Rows by their likeliest component" + "; lines with the others typical" * (len(sample) > 1)
         dress(ax, "Components", scale, outcomes.response_label(fit), note)
 
     return Panel(draw, f"Each component's mean along {scale.label}, among the rows.")

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from regressa.arrays import Floats
-from regressa.errors import OptionError, suggestion
+from regressa.errors import OptionError
 from regressa.models.quantile_fit import QuantileFit
 from regressa.plots.canvas import BLUE, GREY, Panel, Scale, arrange, dress
+from regressa.plots.coefficients import columns_of
 
 _MOST = 12
 
@@ -25,10 +26,7 @@ def process_plot(fits: Sequence[QuantileFit], term: str | None, ax: Any) -> Figu
 def process_panels(fits: Sequence[QuantileFit], term: str | None = None, errors: Mapping[str, Any] = {}) -> list[Panel]:
     """Of the first few coefficients that are asked for and estimated."""
     fits, design = sorted(fits, key=lambda fit: fit.q), fits[0]._design
-    names, labels = design.layout.names, [*design.recipe.term_labels, None]
-    chosen = [k for k, of in enumerate(design.layout.term_of) if term is None or term in (names[k], labels[of])]
-    if term is not None and not chosen:
-        raise OptionError(f"The model has no term '{term}'. {suggestion(term, names, 'terms')}")
+    names, chosen = design.layout.names, columns_of(design, term)
     tables, q = [fit.tidy(**errors) for fit in fits], [fit.q for fit in fits]
     values = np.array([[each[name].to_numpy() for each in tables] for name in ("estimate", "conf_low", "conf_high")])
     chosen = [k for k in chosen if np.isfinite(values[0, 0, k])]

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from regressa.arrays import Floats
 from regressa.design.tiles import Tile
 from regressa.display.summary import figure
+from regressa.errors import DataError
 from regressa.models.forest_fit import ForestFit
 from regressa.models.training import Reread
 from regressa.models.tree import TreeFit
@@ -98,6 +99,10 @@ def forest_kinds(fit: ForestFit, common: Kinds) -> Kinds:
 
     @cache
     def honest(asked: Request) -> Request:
+        try:
+            fit._training(asked.data)
+        except DataError:  # other rows, which no tree has seen; a kind that needs the training rows will refuse
+            return asked
         return replace(asked, fit=_OutOfBag.of(fit, fit.oob_predictions(data=asked.data)))
 
     def out_of_bag(kind: Kind) -> Kind:

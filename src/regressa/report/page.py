@@ -16,6 +16,7 @@ from regressa.inference.changes import predictors
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.fit import Fit
 from regressa.models.quantile import QuantilesFit
+from regressa.models.time_fit import TimeFit
 from regressa.plots.canvas import Panel
 from regressa.plots.catalogue import kinds_of
 from regressa.plots.effects import effect_panels
@@ -76,6 +77,8 @@ def _sections(asked: Request) -> list[Section]:
     remark = "Any other predictors are at their median or commonest level, and the data are moved to match."
     if names := asked.fit._leading(every)[:_MOST_EFFECTS]:
         found["Effects"] = effect_panels(asked.fit, asked.tiles, names)
+    if isinstance(asked.fit, TimeFit):
+        remark = f"These are forecasts of the step after the last. {remark}"
     if errors.get("cluster") is not None or errors.get("vcov") not in (None, "classical"):
         remark += " The bands use the classical errors."
     if len(names) < len(every):

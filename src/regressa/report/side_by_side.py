@@ -1,7 +1,7 @@
 """The table of several fits."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from regressa.errors import OptionError
 from regressa.models import variance_components as components
 from regressa.models.bayes_core import BayesCore
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Vcov
+from regressa.models.elastic_net_fit import ElasticNetFit
+from regressa.models.fit import Fit
 from regressa.models.least_squares_fit import LeastSquaresFit
 from regressa.models.mixed_core import MixedCore
+from regressa.models.own_errors import OwnErrorsFit
+from regressa.models.quantile import QuantilesFit
 from regressa.models.training import require_count
 from regressa.threads import computing
 
-Tabled = CoefficientFit | LeastSquaresFit | BayesCore
+Tabled: TypeAlias = Any  # a fit that has `coef`
 _STATISTICS = ("Response", "Observations", "R²", "Adjusted R²", "Deviance", "AIC", "AIC (REML)", "Log evidence")
 
 
@@ -37,8 +41,8 @@ def table(
     Args:
         fits: The fits, or one mapping from the columns' labels to them.
         vcov: The classical errors, or ones robust to unequal variances; a list gives one kind for each fit.
-        cluster: A column whose groups have correlated errors; two give two-way clustering. Beside other fits, mixed and
-            Bayesian ones keep their own errors, whatever this or a single `vcov` says.
+        cluster: A column whose groups have correlated errors; two give two-way clustering. Beside other fits, one
+            that has only its model's own errors keeps them, whatever this or a single `vcov` says.
         exponentiate: Give odds or rate ratios. Their errors are by the delta method.
         intervals: Show confidence intervals in place of standard errors.
         level: The intervals' confidence level.
@@ -50,7 +54,7 @@ def table(
     kinds: list[Any] = list(vcov) if isinstance(vcov, list | tuple) else [vcov] * len(models)
     if len(kinds) != len(models):
         raise OptionError(f"vcov has {len(kinds)} kinds for {len(models)} fits. Give one, or one for each.")
-    own = [isinstance(fit, MixedCore | BayesCore) for fit in models]
+    own = [isinstance(fit, MixedCore) or not isinstance(fit, CoefficientFit | LeastSquaresFit) for fit in models]
     own = [False] * len(own) if all(own) else own
     if not isinstance(vcov, list | tuple):
         kinds = [None if keeps else vcov for keeps in own]
@@ -58,7 +62,8 @@ def table(
     for fit, kind, keeps in zip(models, kinds, own, strict=True):
         tidy = _tidy(fit, level, kind, None if keeps else cluster, exponentiate, data)
         estimate, error, low, high = (
-            tidy[name].to_numpy() for name in ("estimate", "std_error", "conf_low", "conf_high")
+            tidy[name].to_numpy() if name in tidy.columns else np.full(len(tidy), np.nan)
+            for name in ("estimate", "std_error", "conf_low", "conf_high")
         )
         p = tidy["p_value"].to_numpy() if "p_value" in tidy.columns else np.ones(len(estimate))
         numbers = np.array(
@@ -76,6 +81,8 @@ def table(
     if bayesian := [label for label, fit in zip(labels, models, strict=True) if isinstance(fit, BayesCore)]:
         spread = "credible intervals" if intervals else "standard deviations"
         notes.append(f"{', '.join(bayesian)}: posterior means and {spread}, without stars.")
+    if bare := [label for label, fit in zip(labels, models, strict=True) if not _has_errors(fit)]:
+        notes.append(f"{', '.join(bare)}: penalised estimates, which have no errors.")
     note = " ".join([*notes, "* p < 0.05, ** p < 0.01, *** p < 0.001."])
     return SideBySide(labels, estimates, _variation(models, digits) + _statistics(models), note)
 
@@ -83,26 +90,41 @@ def table(
 def _tidy(fit: Tabled, level: float, kind: Vcov | None, cluster: Cluster, exponentiate: bool, data: Data) -> Any:
     if isinstance(fit, CoefficientFit):
         return fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
-    if isinstance(fit, BayesCore):
-        if cluster is not None or kind not in (None, "classical"):
-            raise OptionError("A Bayesian fit has a posterior in place of errors. Leave out vcov and cluster.")
-        return fit.tidy(level=level, exponentiate=exponentiate)
+    if isinstance(fit, OwnErrorsFit):
+        ends: dict[str, Any] = {"level": level} if _has_errors(fit) else {}
+        return fit.tidy(vcov=kind, cluster=cluster, exponentiate=exponentiate, **ends)
     if cluster is not None or exponentiate:
-        raise OptionError("Fits of nls and piecewise take neither cluster nor exponentiate. Leave them out.")
-    return fit.tidy(level=level, vcov=kind, data=data)
+        raise OptionError("Fits of nls, piecewise and svr take neither cluster nor exponentiate. Leave them out.")
+    if isinstance(fit, LeastSquaresFit):
+        return fit.tidy(level=level, vcov=kind, data=data)
+    if kind not in (None, "classical"):
+        raise OptionError("A fit of svr has no standard errors. Leave out vcov.")
+    return fit.tidy()
+
+
+def _has_errors(fit: Tabled) -> bool:
+    return hasattr(fit, "se") and not isinstance(fit, ElasticNetFit)
 
 
 def _labelled(given: Sequence[Any]) -> tuple[list[str], list[Tabled]]:
+    """A fit of several quantiles has a column for each."""
     only = given[0] if len(given) == 1 else None
     fits = list(only.values() if isinstance(only, Mapping) else only if isinstance(only, list | tuple) else given)
     if not fits:
         raise OptionError("table needs at least one fit, as in table(small, large).")
-    for place, fit in enumerate(fits, 1):
-        if not isinstance(fit, Tabled):
+    labels = list(map(str, only)) if isinstance(only, Mapping) else [f"({k + 1})" for k in range(len(fits))]
+    columns: list[tuple[str, Tabled]] = []
+    for place, (label, fit) in enumerate(zip(labels, fits, strict=True), 1):
+        if isinstance(fit, QuantilesFit):
+            columns += [(f"{label} q = {q:g}", each) for q, each in fit.items()]
+        elif isinstance(fit, Fit) and hasattr(type(fit), "coef") and hasattr(fit, "tidy"):
+            columns.append((label, fit))
+        else:
             raise OptionError(
-                f"table takes fits with coefficients, or one mapping of them; item {place} is a {type(fit).__name__}."
+                f"table takes fits with coefficients, or one mapping of them; "
+                f"item {place} ({type(fit).__name__}) has none."
             )
-    return list(map(str, only)) if isinstance(only, Mapping) else [f"({k + 1})" for k in range(len(fits))], fits
+    return [label for label, _ in columns], [fit for _, fit in columns]
 
 
 def _cells(numbers: Any, p: float, digits: int) -> tuple[Cell, Cell]:
@@ -148,12 +170,12 @@ def _statistics(fits: Sequence[Tabled]) -> list[Row]:
         own, column = fit._statistics(), {"Observations": f"{fit.nobs:,}"}
         if isinstance(fit, BayesCore):
             column["Log evidence"] = decimals(own["log_evidence"], 1)
-        else:  # a restricted likelihood does not compare with a full one
+        elif hasattr(fit, "aic"):  # a restricted likelihood does not compare with a full one
             column["AIC (REML)" if own.get("reml") else "AIC"] = decimals(fit.aic, 1)
-            if "r_squared" in own:
-                column |= {"R²": decimals(own["r_squared"], 3), "Adjusted R²": decimals(own["adj_r_squared"], 3)}
-            elif not own.get("reml"):
-                column["Deviance"] = decimals(fit.deviance, 1 if fit.deviance >= 10 else 3)
+        if "r_squared" in own:
+            column |= {"R²": decimals(own["r_squared"], 3), "Adjusted R²": decimals(own["adj_r_squared"], 3)}
+        elif hasattr(fit, "deviance") and not (own.get("reml") or isinstance(fit, BayesCore)):
+            column["Deviance"] = decimals(fit.deviance, 1 if fit.deviance >= 10 else 3)
         if len({each._design.response and each._design.response.label for each in fits}) > 1:
             column["Response"] = fit._design.response.label if fit._design.response else ""
         columns.append(column)

@@ -14,11 +14,12 @@ from regressa.design.recipe import PerRow
 from regressa.display.summary import Summary, figure, p_text
 from regressa.errors import OptionError
 from regressa.inference.distributions import two_sided
+from regressa.selection.candidates import Candidate, Model, candidate, per_row_options
 from regressa.selection.folds import Plan
 from regressa.selection.judging import validations
 from regressa.selection.measures import Metric
 from regressa.selection.results import Shown, Validation, error_columns, error_grid, mean_and_error, notes_on
-from regressa.selection.study import Candidate, Model, Study, candidate, per_row_options
+from regressa.selection.study import Study
 from regressa.threads import computing
 
 if TYPE_CHECKING:

@@ -15,11 +15,12 @@ from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.display.summary import Summary
 from regressa.errors import OptionError, RegressaError
+from regressa.selection.candidates import Model, candidate, per_row_options
 from regressa.selection.folds import Plan, evenly
 from regressa.selection.judging import judged
 from regressa.selection.measures import Metric, loss_for
 from regressa.selection.results import Shown, Validation, error_columns, error_grid, notes_on
-from regressa.selection.study import Model, Study, candidate, per_row_options
+from regressa.selection.study import Study
 from regressa.selection.trials import Trial, run
 from regressa.threads import computing
 

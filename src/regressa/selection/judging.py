@@ -6,11 +6,7 @@ import numpy as np
 
 from regressa import progress
 from regressa.errors import DataError, OptionError, listing
-from regressa.selection.measures import (
-    LOSSES,
-    Metric,
-    loss_for,
-)
+from regressa.selection.measures import LOSSES, Metric, loss_for
 from regressa.selection.results import Sample, Validation, metrics_of
 from regressa.selection.study import Study
 from regressa.selection.trials import Trial, run

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.column import spell
+from regressa.column import Column, labels_of
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.data.stored import Stored
@@ -145,7 +145,7 @@ def _steps(tiles: Tiles, name: str, values: Any, base: Any) -> _Steps:
     else:
         grid = usual_values(tiles, name, _POINTS).values if values is None else _as_stored(tiles, name, values)
         grid, stored = np.unique(np.append(grid, at)), tiles.table.columns[name]
-        labels = [stored.levels[int(code)] for code in grid] if stored.kind == "text" else spell(stored.kind, grid)
+        labels = labels_of(Column(stored.kind, grid, stored.levels))
         first = int(grid.searchsorted(at))
     if len(grid) > _MOST_VALUES:
         raise OptionError(f"{name} has {len(grid):,} values, and the most is {_MOST_VALUES:,}. Give values=.")
@@ -178,7 +178,7 @@ def _as_stored(tiles: Tiles, name: str, values: Any) -> Floats:
     if column.kind != "text":
         return column.values
     places = {text: code for code, text in enumerate(tiles.table.columns[name].levels)}
-    texts = [column.levels[code] for code in column.values]
+    texts = labels_of(column)
     if unknown := [text for text in texts if text not in places]:
         raise OptionError(f"{name} has no level {listing(unknown)}. Its levels are {listing(places)}.")
     return np.array([places[text] for text in texts], float)

@@ -11,14 +11,7 @@ from regressa.arrays import Array, Floats, Mask
 from regressa.data.output import Frame, frame
 from regressa.display.summary import Grid, Summary, figure
 from regressa.selection.folds import Folds
-from regressa.selection.measures import (
-    LOSSES,
-    RANKING,
-    as_metric,
-    metrics_for,
-    row_losses,
-    variance_of,
-)
+from regressa.selection.measures import LOSSES, RANKING, as_metric, metrics_for, row_losses, variance_of
 from regressa.selection.scores import Scores
 from regressa.selection.trials import Trial
 from regressa.threads import computing
@@ -76,9 +69,11 @@ class Validation(Shown):
     @cached_property
     def scores(self) -> Mapping[str, float]:
         """Over the pooled test predictions. The deviance is that of one repeat, on average."""
-        names = (*metrics_of(self._trial, self._sample.binary), "deviance")
+        exposure, repeats = self._trial.exposure, len(self._sample.folds.labels)
+        names = (*metrics_of(self._trial, self._sample.binary), *["rate_gini"] * (exposure is not None), "deviance")
+        exposure = None if exposure is None else np.tile(exposure, repeats)[self._scored]
         known = {self.metric: self.error.test} if self.metric == "deviance_explained" else {}
-        return Scores((*names, *known), *self._pooled, len(self._sample.folds.labels), known)
+        return Scores((*names, *known), *self._pooled, exposure, repeats, known)
 
     @property
     def folds(self) -> Frame:
@@ -138,7 +133,7 @@ class Validation(Shown):
         call = [("Model", self.model), ("Formula", " ".join(self.formula.split()))]
         # Gini's index costs a sort, so it is shown where it is the usual measure: for counts and amounts.
         ranked = self.metric == "gini" or (self._trial.measure != "gaussian" and "auc" not in list(self.scores))
-        facts = [(name, figure(self.scores[name])) for name in self.scores if name != "gini" or ranked]
+        facts = [(name, figure(self.scores[name])) for name in self.scores if "gini" not in name or ranked]
         title = f"Validation: {self._sample.folds.description}"
         return Summary(title, call, error_grid("metric", [self.metric], [self]), facts, notes_on([self]))
 
@@ -208,17 +203,20 @@ class Validation(Shown):
     @cached_property
     @computing
     def _null_deviance(self) -> float:
-        """Per unit of weight, where every test row is given their mean response."""
-        (y, mean, _, weights), families = self._pooled, self._trial.families
+        y, mean, _, weights = self._pooled
+        return self._null_of(y, mean, weights, self._sample.folds.splits[self._scored])
+
+    def _null_of(self, y: Floats, mean: Floats, weights: Floats | None, splits: Array) -> float:
+        """The deviance per unit of weight, where every row is given their mean response."""
         if not np.ptp(y):
             return np.nan
         if mean.ndim == 2:
             shares = np.bincount(codes := y.astype(np.intp), weights)
             return float(np.average(-2 * np.log(shares[codes] / shares.sum()), weights=weights))
         centre, losses = np.full(len(y), np.average(y, weights=weights)), np.empty(len(y))
-        for split in sorted(families):
-            at = slice(None) if split < 0 else self._sample.folds.splits[self._scored] == split
-            losses[at] = families[split].deviance(y[at], centre[at])
+        for split, family in sorted(self._trial.families.items()):
+            at = slice(None) if split < 0 else splits == split
+            losses[at] = family.deviance(y[at], centre[at])
         return float(np.average(losses, weights=weights))
 
     def _slope(self, loss: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.metrics import Errors
-from regressa.selection.measures import LOSSES, as_metric, row_losses
+from regressa.selection.measures import LOSSES, RANKING, as_metric, row_losses
 from regressa.threads import computing
 
 _RUN = 2**14  # rows whose temporary arrays stay in the cache
@@ -23,6 +23,7 @@ class Scores(Mapping[str, float]):
     _mean: Floats
     _deviance: Floats
     _weights: Floats | None
+    _exposure: Floats | None
     _repeats: int
     _found: dict[str, float] = field(default_factory=dict)
 
@@ -50,6 +51,12 @@ class Scores(Mapping[str, float]):
         y, mean, deviance, weights = self._y, self._mean, self._deviance, self._weights
         if name == "deviance":
             return {name: float(deviance.sum() if weights is None else deviance @ weights) / self._repeats}
+        if name == "rate_gini" and (exposure := self._exposure) is not None:
+            weights = exposure if weights is None else weights * exposure
+            # Rounded, since rows with the same risk must tie whatever their exposures.
+            rates = np.log(mean / exposure).round(10)
+            losses = row_losses(RANKING, y / exposure, rates, deviance, weights)
+            return {name: 1 - float(np.average(losses, weights=weights))}
         if name in ("mse", "rmse", "mae", "r2"):
             runs = [slice(start, start + _RUN) for start in range(0, len(y), _RUN)]
             parts = (Errors.of(y[at], mean[at], None if weights is None else weights[at]) for at in runs)

@@ -18,11 +18,12 @@ from regressa.display.summary import Summary, figure
 from regressa.errors import OptionError
 from regressa.models.fit import Fit
 from regressa.models.training import require_choice
+from regressa.selection.candidates import Candidate, Model, candidate, per_row_options
 from regressa.selection.folds import Plan
 from regressa.selection.judging import validations
 from regressa.selection.measures import Metric
 from regressa.selection.results import Shown, Validation, error_columns, error_grid, mean_and_error, notes_on
-from regressa.selection.study import Candidate, Model, Study, candidate, per_row_options
+from regressa.selection.study import Study
 from regressa.threads import computing
 
 if TYPE_CHECKING:

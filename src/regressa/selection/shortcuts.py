@@ -3,7 +3,6 @@
 import numpy as np
 
 from regressa.design.learning import learn_design
-from regressa.families.base import Family
 from regressa.families.catalogue import family_of, link_of
 from regressa.models.glm import glm
 from regressa.models.lm import lm
@@ -19,7 +18,7 @@ _MOST_GLM_FOLDS = 40  # a pass holds a tile's scores for each
 _MOST_CELLS = 2**23  # of all the folds' cross-products
 
 
-def quick_folds(study: Study, entrant: Entrant, loss: str | None) -> tuple[Family, LeftOut] | None:
+def quick_folds(study: Study, entrant: Entrant, loss: str | None) -> tuple[Likelihood, LeftOut] | None:
     """The results of each repeat in turn, if they can be had quickly along with the training `loss`."""
     likelihood, folds = _likelihood(study, entrant, loss), study.folds
     if likelihood is None:
@@ -34,11 +33,11 @@ def quick_folds(study: Study, entrant: Entrant, loss: str | None) -> tuple[Famil
     if singly or not likelihood.linear:
         for_inference(tiles)
     if singly:
-        return likelihood.family, without_each_row(likelihood, start)
+        return likelihood, without_each_row(likelihood, start)
     if not tiles.dense:
         import_aside("regressa.design.kernels.by_fold")
     found = [without_each_fold(likelihood, labels, folds.count, start) for labels in folds.labels]
-    return likelihood.family, found[0] if len(found) == 1 else LeftOut(*map(np.concatenate, zip(*found, strict=True)))
+    return likelihood, found[0] if len(found) == 1 else LeftOut(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _likelihood(study: Study, entrant: Entrant, loss: str | None) -> Likelihood | None:

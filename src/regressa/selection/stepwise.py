@@ -12,14 +12,15 @@ from regressa.data.files import File
 from regressa.data.output import Frame
 from regressa.data.source import Data, Source
 from regressa.data.subsets import Pool, Whole
-from regressa.design.recipe import FREQUENCIES, OFFSET, PerRow, Recipe, recipe_for
+from regressa.design.recipe import FREQUENCIES, PerRow, Recipe, recipe_for
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import ConvergenceError, DataError, OptionError, suggestion
 from regressa.models.coefficient_fit import CoefficientFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.lm import LmFit
 from regressa.models.training import require_choice
-from regressa.selection.study import candidate, per_row_options
+from regressa.selection.candidates import candidate, formula_with, per_row_options
+from regressa.selection.results import Shown
 from regressa.sweep import is_spread
 from regressa.threads import computing
 
@@ -45,7 +46,7 @@ class _Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Stepwise:
+class Stepwise(Shown):
     """The chosen `fit`, and the `steps` that led to it."""
 
     fit: CoefficientFit
@@ -79,12 +80,6 @@ class Stepwise:
             [("Observations", str(self.fit.nobs))],
             ["The chosen fit's p-values and intervals ignore the search, so they overstate the evidence."],
         )
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 @computing
@@ -206,13 +201,8 @@ class _Models:
         return frozenset(k for k, term in enumerate(self.terms) if any(term <= each for each in wanted))
 
     def formula(self, chosen: Chosen) -> str:
-        recipe = self.recipe
-        assert recipe.response is not None
-        offsets = recipe.offsets[:-1] if OFFSET in dict(recipe.extras) else recipe.offsets
-        parts = ["0"] * (not recipe.intercept) + [recipe.term_labels[k] for k in sorted(chosen)]
-        right = " + ".join(parts + [offset.label for offset in offsets]) or "1"
-        absorbed = " + ".join(label for _, label in recipe.absorbed)
-        return f"{recipe.response.label} ~ {right}{' | ' * bool(absorbed)}{absorbed}"
+        labels = [self.recipe.term_labels[k] for k in sorted(chosen)]
+        return formula_with(self.recipe, ["0"] * (not self.recipe.intercept) + labels)
 
     def score(self, chosen: Chosen) -> _Score:
         if self.whole:

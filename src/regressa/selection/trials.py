@@ -9,15 +9,17 @@ from regressa import progress
 from regressa.arrays import Array, Floats, Mask
 from regressa.data.source import Data
 from regressa.data.subsets import Subset
-from regressa.design.recipe import OFFSET, Recipe
+from regressa.design.recipe import Recipe
 from regressa.errors import DataError, FormulaError, OptionError, RegressaError
 from regressa.families.base import Family
+from regressa.families.links import Link, Log
 from regressa.models import time_fit
 from regressa.models.elastic_net import elastic_net
 from regressa.models.fit import Fit
 from regressa.models.glm import glm
 from regressa.models.response import loss_name
 from regressa.models.timeline import Places
+from regressa.selection.candidates import formula_with
 from regressa.selection.held_out import predicted, tiles_for
 from regressa.selection.measures import RANKING, row_losses
 from regressa.selection.shortcuts import quick_folds
@@ -37,6 +39,7 @@ class Trial:
     measure: str = ""  # the same for two trials whose deviances are the same function of the predictions
     fit: Fit | None = None  # the last
     families: dict[int, Family] = field(default_factory=dict)  # under -1, and for each split with another theta
+    exposure: Floats | None = None  # of one repeat's rows
 
     @property
     def predicted(self) -> Mask:
@@ -54,9 +57,10 @@ def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, A
     if loss == RANKING:
         _require_order(study)
     y = study.y if len(folds.labels) == 1 else np.tile(study.y, len(folds.labels))
+    link: Link | None = None
     if quick := None if thin else quick_folds(study, entrant, loss):
-        family, (training, mean, deviance) = quick
-        weight = folds.sizes[0]
+        likelihood, (training, mean, deviance) = quick
+        family, link, weight = likelihood.family, likelihood.link, folds.sizes[0]
         if study.weights is not None:
             weight = study.weights.sum() - np.bincount(folds.splits, np.tile(study.weights, len(folds.labels)))
         training /= weight
@@ -79,6 +83,8 @@ def run(study: Study, entrant: Entrant, loss: str | None, thin: Callable[[int, A
         except RegressaError as error:
             which = f"the {len(train):,} training rows" + f" of fold {split % folds.count + 1}" * (len(folds) > 1)
             raise type(error)(f"Fitting {entrant.candidate.label} to {which}: {error}") from None
+    if isinstance(link or getattr(trial.fit, "link", None), Log):
+        trial.exposure = study.exposure(entrant)
     return trial
 
 
@@ -169,13 +175,13 @@ def _fitted(study: Study, entrant: Entrant, inside: Subset, train: Array, test: 
 
 def _without(recipe: Recipe, places: Sequence[int]) -> str:
     """The formula with some variables taken to be constant."""
-    assert recipe.response is not None
-    terms = [":".join(recipe.variables[place].label for place in term if place not in places) for term in recipe.terms]
-    offsets = recipe.offsets[:-1] if OFFSET in dict(recipe.extras) else recipe.offsets
-    right = ["1" if recipe.intercept or "" in terms else "0", *filter(None, terms), *(each.label for each in offsets)]
-    for term in recipe.random:
-        own = [":".join(recipe.variables[place].label for place in each if place not in places) for each in term.terms]
-        left = " + ".join(["1" if term.intercept or "" in own else "0", *filter(None, own)])
-        right.append(f"({left} | {recipe.groupings[term.grouping][1]})")
-    absorbed = " + ".join(text for _, text in recipe.absorbed)
-    return f"{recipe.response.label} ~ {' + '.join(right)}" + f" | {absorbed}" * bool(absorbed)
+
+    def left(terms: Sequence[Sequence[int]], intercept: bool) -> list[str]:
+        labels = [":".join(recipe.variables[place].label for place in term if place not in places) for term in terms]
+        return ["1" if intercept or "" in labels else "0", *filter(None, labels)]
+
+    random = [
+        f"({' + '.join(left(each.terms, each.intercept))} | {recipe.groupings[each.grouping][1]})"
+        for each in recipe.random
+    ]
+    return formula_with(recipe, left(recipe.terms, recipe.intercept) + random)

@@ -11,13 +11,14 @@ from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.errors import OptionError
 from regressa.models.fit import Fit
+from regressa.selection.candidates import Model, candidate, per_row_options
 from regressa.selection.folds import Plan
 from regressa.selection.held_out import predicted
 from regressa.selection.judging import validations
-from regressa.selection.measures import Metric
+from regressa.selection.measures import Metric, as_metric
 from regressa.selection.results import Validation
 from regressa.selection.scores import Scores
-from regressa.selection.study import Model, Study, candidate, per_row_options
+from regressa.selection.study import Study
 from regressa.threads import computing
 
 
@@ -42,8 +43,14 @@ class Holdout(Validation):
         """The same metrics as `scores`, on the training rows."""
         tiles = self.fit._training(None).tiles
         y, mean, deviance, _ = predicted(self.fit, tiles, tiles)
-        weights = None if self._sample.weights is None else self._sample.weights[self._sample.folds.train(0)]
-        return Scores(tuple(self.scores), y, mean, deviance, weights, 1)
+        train, known = self._sample.folds.train(0), {}
+        weights, exposure = (
+            None if each is None else each[train] for each in (self._sample.weights, self._trial.exposure)
+        )
+        if self.metric == "deviance_explained":
+            null = self._null_of(y, mean, weights, np.zeros(len(y), int))
+            known[self.metric] = float(as_metric(self.metric, np.average(deviance, weights=weights), null))
+        return Scores(tuple(self.scores), y, mean, deviance, weights, exposure, 1, known)
 
 
 @computing
@@ -93,7 +100,7 @@ def holdout(
     formula: str,
     data: Data,
     *,
-    test_size: float = 0.25,
+    test_size: int | float = 0.25,
     groups: PerRow = None,
     time: PerRow = None,
     stratify: bool | None = None,
@@ -104,9 +111,22 @@ def holdout(
     offset: PerRow = None,
     seed: int = 0,
 ) -> Holdout:
-    """Fit to some rows and test on the others: a share or a number of them, which with `time` are the latest.
+    """Fit to some rows and test on the others.
 
-    The other options are those of `cross_validate`.
+    Args:
+        model: A model function, or a functools.partial of one with its options.
+        formula: An R formula.
+        data: A frame, a dict of columns, a path or a File.
+        test_size: The share of the rows to test on, or their number; by default a quarter.
+        groups: A column whose groups each stay on one side.
+        time: A column that orders the rows. The latest are then the test rows.
+        stratify: Give both sides the response's mix. By default, if the response is a class.
+        shuffle: Choose the test rows at random, and not the last.
+        metric: By default the model's own loss: mse, log_loss, pinball or mean_deviance.
+        weights: Prior weights, for the fit and the scores: a column or an expression.
+        freq_weights: How many rows each row stands for: a column or an expression.
+        offset: A known part of the linear predictor: a column or an expression.
+        seed: Fixes the split.
     """
     if test_size is None:
         raise OptionError("test_size must be a share between 0 and 1, or a number of rows; not None.")

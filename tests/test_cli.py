@@ -274,6 +274,7 @@ def test_messages_name_flags(message, expected):
 
 
 def test_a_small_fit_imports_nothing_heavy(run):
-    script = "import sys; from regressa.cli import main; main(['fit', 'data.csv', 'y ~ x']); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    script = "import sys; from regressa.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "fit", "data.csv", "y ~ x", "--family", "poisson"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {"numba", "scipy", "matplotlib"} & set(loaded)

@@ -64,6 +64,7 @@ def in_flags(message: str, functions: Iterable[Callable[..., Any]], typed: Itera
     message = re.sub(r"(?<=[a-z] )[\w.]+(?:=\S+)? \((--[^()]+)\)", r"\1", message)  # the library gave both spellings
     message = re.sub(rf"(?<=[a-z:] )(?P<name>{names})={value}", spelt, message)
     message = re.sub(rf"\brg\.({'|'.join(MODELS)})\b", r"--model \1", message)
+    message = message.replace(" one of None, ", " one of ")
     for name in typed:
         place = r"(?<![^ ])" if "_" in name else r"(?:^|(?<=[.:] ))"
         message = re.sub(rf"{place}{name}(?=[.,]? |\.$)", flag(name), message)

@@ -36,6 +36,10 @@ def text(fitted: Any, arguments: Namespace) -> str:
         if "conf_low" in table.columns:
             title += f", with {100 * asked.get('level', 0.95):g}% intervals"
             table = table.drop("statistic", *["std_error"] * asked.get("exponentiate", False), strict=False)
+        if "cluster" in asked or asked.get("vcov", "classical") != "classical":
+            title += f" from {'clustered' if 'cluster' in asked else asked['vcov']} errors"
+        if "error" in table.columns and table["error"].is_null().all():  # no group failed
+            table = table.drop("error")
         parts.append(_titled(title, table))
     for name, found in _tables(fitted, arguments).items():
         parts.append(repr(found) if name == "relativities" else _titled(name, found))

@@ -1,5 +1,6 @@
 """A multiplicative model as a rating table: a base rate, and a factor for each value of each predictor."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats
-from regressa.column import Column, labels_of
+from regressa.column import Column, labels_of, r_number
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.data.stored import Stored
@@ -46,6 +47,7 @@ class Relativities(Shown):
             *(self.table[each] for each in ("predictor", "value", "is_base", *_NUMBERS)), strict=True
         ):
             cells = [f"{each:.3f}" if 0.01 <= each < 1e4 else figure(each, 3) for each in numbers]
+            value = r_number(float(value), 6) if re.fullmatch(r"-?\d+\.\d{9,}(e-?\d+)?", value) else value
             rows.append(("" if name == last else name, value, *([cells[0], "base", ""] if is_base else cells)))
             last = name
         call = [("Base odds" if self._odds else "Base rate", figure(self.base, 4))]

@@ -43,3 +43,10 @@ def test_every_fit_with_coefficients_has_a_column():
         assert bool(intervals.cells[place].text) == (name in ("lm", "dynamic"))
     assert "2:water" in table.text()
     assert "net, svr: penalised" in rg.table(dict(list(fits.items())[:5]), vcov="HC1").note
+
+
+def test_a_curve_has_clustered_errors_as_a_line_does():
+    plots = rg.examples.germination(80)
+    fits = rg.lm("sprouts ~ water", plots), rg.nls("sprouts ~ a + b * water", plots, start={"a": 0, "b": 1})
+    rows = rg.table(*fits, cluster="area").estimates
+    assert [row.cells[0] for row in rows[:4]] == [row.cells[1] for row in rows[4:]]

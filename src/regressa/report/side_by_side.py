@@ -88,17 +88,13 @@ def table(
 
 
 def _tidy(fit: Tabled, level: float, kind: Vcov | None, cluster: Cluster, exponentiate: bool, data: Data) -> Any:
-    if isinstance(fit, CoefficientFit):
+    if isinstance(fit, CoefficientFit | LeastSquaresFit):
         return fit.tidy(level=level, vcov=kind, cluster=cluster, exponentiate=exponentiate, data=data)
     if isinstance(fit, OwnErrorsFit):
         ends: dict[str, Any] = {"level": level} if _has_errors(fit) else {}
         return fit.tidy(vcov=kind, cluster=cluster, exponentiate=exponentiate, **ends)
-    if cluster is not None or exponentiate:
-        raise OptionError("Fits of nls, piecewise and svr take neither cluster nor exponentiate. Leave them out.")
-    if isinstance(fit, LeastSquaresFit):
-        return fit.tidy(level=level, vcov=kind, data=data)
-    if kind not in (None, "classical"):
-        raise OptionError("A fit of svr has no standard errors. Leave out vcov.")
+    if cluster is not None or exponentiate or kind not in (None, "classical"):
+        raise OptionError("A fit of svr has neither errors nor ratios. Leave out vcov, cluster and exponentiate.")
     return fit.tidy()
 
 

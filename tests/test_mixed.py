@@ -351,3 +351,24 @@ def test_the_caterpillar_plot_and_the_report(tmp_path):
     assert_allclose(points.get_xdata(), np.sort(fit.group_effects("b")["estimate"]))
     fit.report(tmp_path / "page.html")
     assert "Random effect" in (tmp_path / "page.html").read_text()
+
+
+def flagged(seed, family="gaussian", spread=0.0, skewed=False, extra=0.0):
+    random = np.random.default_rng(seed)
+    g = np.repeat(np.arange(60), random.integers(1, 9, 60))
+    x, noise = random.normal(size=(2, len(g)))
+    eta = 1 + 0.3 * x + (random.exponential(size=60) ** 2 if skewed else random.normal(0, 0.6, 60))[g]
+    y = eta + 0.3 * noise * np.exp(spread * x) if family == "gaussian" else random.poisson(np.exp(eta + extra * noise))
+    table = rg.mixed("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, family=family).check()
+    return set(table.filter(pl.col("verdict") != "ok")["test"])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_checks_seldom_flag_a_true_model(family):
+    assert sum(bool(flagged(seed, family)) for seed in range(40)) <= 3
+
+
+def test_checks_find_what_is_planted():
+    assert "breusch_pagan" in flagged(0, spread=0.5)
+    assert flagged(0, skewed=True) == {"group_shapiro_wilk"}
+    assert "dispersion" in flagged(0, "poisson", extra=0.6)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NoReturn, Self, get_args
+from typing import Any, Literal, NoReturn, Self, get_args
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import OptionError, suggestion
 from regressa.families.base import Family
 from regressa.families.links import Link
+from regressa.inference.checks import Check
 from regressa.inference.intervals import Band
+from regressa.inference.mixed_checks import WithinGroups, check_mixed
 from regressa.inference.rows import Glm, Residual
 from regressa.models import variance_components as components
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance, Vcov
@@ -24,7 +26,7 @@ from regressa.models.mixed_intervals import interval_of
 from regressa.models.mixed_training import with_effects
 from regressa.models.response import check_response, classified, require_threshold
 from regressa.models.storage import saveable
-from regressa.models.training import Unseen, require_choice, require_count
+from regressa.models.training import Unseen, for_inference, require_choice, require_count
 from regressa.multilevel.effects import Effects, Grouping, Pairs
 from regressa.solvers.methods import Method
 from regressa.threads import computing
@@ -42,8 +44,6 @@ class MixedCore(CoefficientFit):
     _effects: Effects
     _wobble: Floats
     _identified: bool
-
-    _has_checks: ClassVar[bool] = False
 
     @property
     def family(self) -> Family:
@@ -212,8 +212,11 @@ class MixedCore(CoefficientFit):
     def _refit(self, tiles: Tiles) -> NoReturn:
         raise OptionError("A mixed fit has no bootstrap, as resampling would confuse its groups. Use confint().")
 
-    def _checks(self, tiles: Tiles) -> NoReturn:
-        raise OptionError("The checks are of the assumptions of lm and glm. For this model, look at plot().")
+    def _checks(self, tiles: Tiles) -> list[Check]:
+        model = WithinGroups(
+            self._model.estimates, self.family, self.link, self._groupings, self._effects, self.dispersion
+        )
+        return list(check_mixed(for_inference(tiles), model, self.nobs, not self._method.is_plain))
 
     def _verify(self) -> None:
         size, errors = self._model.estimates.inverse.root.shape

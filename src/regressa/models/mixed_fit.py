@@ -48,7 +48,7 @@ class MixedFit(MixedCore):
     def summary(
         self, *, vcov: Vcov | None = None, cluster: Cluster = None, checks: bool = False, data: Data = None
     ) -> Summary:
-        """What `print(fit)` shows, and HTML in a notebook. Other errors and checks are not offered."""
+        """What `print(fit)` shows, and HTML in a notebook. Robust and clustered errors are refused."""
         summary, tests = super().summary(vcov=vcov, cluster=cluster, checks=checks, data=data), self._tests(0.95)
         if summary.grid and "df" in tests:
             grid = coefficient_grid(self._names, tests["estimate"], tests["std_error"], tests["p_value"], "t")

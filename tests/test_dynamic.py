@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import regressa as rg
 from regressa.cli import main
-from regressa.models.dynamic_core import Drift
+from regressa.models.dynamic_training import Drift
 
 
 def planted(steps, family="gaussian", drift=(0.05, 0.03, 0), level=1.0, seed=0):
@@ -311,6 +311,7 @@ def test_rows_added_one_by_one_need_no_pass_over_the_series(tmp_path, monkeypatc
     fit = rg.load(tmp_path / "model")
     with monkeypatch.context() as patch:
         patch.delattr("regressa.models.dynamic_fit.learn")
+        patch.delattr("regressa.models.dynamic_core.learn")
         for row in range(2000, 2030):
             fit.add_rows(data[2035:])  # a branch, which must leave no trace
             fit = fit.add_rows(data[row : row + 1])
@@ -351,3 +352,13 @@ def test_times_that_rounding_would_merge_are_refused(frame, kind):
     assert fit.steps == 10
     with pytest.raises(rg.RegressaError, match="Subtract the first time"):
         fit.add_rows(rows([9 * 10**6 + 1]))
+
+
+@pytest.mark.parametrize("steps", [5, 200])
+def test_a_series_without_events_has_the_score_interval(steps):
+    square = stats.norm.ppf(0.975) ** 2
+    counts = rg.dynamic("y ~ 1", {"y": np.zeros(steps)}, family="poisson")
+    assert counts.forecast(1, interval="confidence")["upper"][0] == pytest.approx(square / steps, rel=1e-4)
+    assert counts.forecast(1)["upper"][0] == stats.nbinom.ppf(0.975, 0.5, steps / (steps + 1))
+    shares = rg.dynamic("y ~ 1", {"y": np.ones(steps)}, family="binomial").forecast(1, interval="confidence")
+    assert shares.row(0)[-2:] == pytest.approx(stats.binomtest(steps, steps).proportion_ci(method="wilson"), rel=1e-4)

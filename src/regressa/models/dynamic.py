@@ -10,8 +10,8 @@ from regressa.errors import OptionError
 from regressa.families.base import Family
 from regressa.families.catalogue import FAMILIES, family_of
 from regressa.families.overdispersed import NegativeBinomial, Tweedie
-from regressa.models.dynamic_core import MOST_PARTICLES, known_from, learn, require_room
 from regressa.models.dynamic_fit import DynamicFit
+from regressa.models.dynamic_training import MOST_PARTICLES, known_from, learn, require_room
 from regressa.models.features import require_between
 from regressa.models.response import check_response
 from regressa.models.time_fit import Series, prepare_series

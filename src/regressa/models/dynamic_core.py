@@ -1,284 +1,225 @@
-"""From a series and what is known of its drift to the coefficients' paths."""
+"""The estimates of a regression with drifting coefficients: its paths, tables and summary."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from regressa.arrays import Floats, Integers, Mask
-from regressa.design.design import Design
-from regressa.drift.approximation import Approximation, for_family, for_gaussian
-from regressa.drift.kalman import Kalman, Paths, State, Track, quadratic
-from regressa.drift.particles import filter_particles
-from regressa.drift.recent import Recent
-from regressa.errors import DataError, OptionError, suggestion
+from regressa.arrays import Floats
+from regressa.data.output import Frame
+from regressa.design.tiles import Tiles
+from regressa.display.summary import Grid, Summary, aligned_figures, figure
+from regressa.drift.kalman import quadratic
+from regressa.errors import listing
 from regressa.families.base import Family
-from regressa.families.catalogue import link_of
 from regressa.families.links import Link
-from regressa.linalg.gram import triangle_of
-from regressa.linalg.rank import dependence
+from regressa.inference.distributions import cutoff, wald_columns
+from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import Coefficients
-from regressa.models.storage import saveable
-from regressa.models.time_fit import Series
-from regressa.resources import require_memory_for
-
-MOST_COEFFICIENTS, MOST_PARTICLES = 200, 1_000_000
-_RUN = 2**12
-_CELLS = 2**20  # of covariances, at once
-
-for _part in (Paths, Series, State, Track, Recent):
-    saveable(_part)
-
-
-class Drift(Coefficients):
-    """The standard deviation of each coefficient's steps. The intercept's is of the level at the columns' `centre`."""
-
-    def __init__(self, names: Sequence[str], values: Floats, centre: Floats) -> None:
-        super().__init__(names, values)
-        self.centre = Coefficients(names, centre)
+from regressa.models.dynamic_training import MOST_PARTICLES, Drift, Walks, known_as_learnt, learn, link_for
+from regressa.models.glm import glm
+from regressa.models.interval_fit import IntervalFit
+from regressa.models.own_errors import OwnErrorsFit
+from regressa.models.response import check_response
+from regressa.models.time_fit import Series, TimeFit
+from regressa.models.timeline import TIME
+from regressa.models.training import require_choice
+from regressa.threads import computing
 
 
-class Known(NamedTuple):
-    """In the data's units, with NaN for what is to be estimated."""
+@dataclass(frozen=True, eq=False, repr=False)
+class DynamicCore(TimeFit, IntervalFit, OwnErrorsFit):
+    _walks: Walks  # its paths and statistics are of `_series` alone, and `_whole` has those of all the rows
+    _series: Series
+    _added: Series | None  # rows that only `_walks.recent` has taken in
+    _estimated: int  # variances of steps, and theta
+    _found_sigma: bool
+    particles: int  # zero where the Kalman filter serves
+    _seed: int
 
-    drift: Floats
-    centre: Floats
-    sigma: float
+    _why_own: ClassVar[str] = "Drifting coefficients have only the errors of their filter."
 
+    @property
+    def family(self) -> Family:
+        return self._walks.family
 
-@saveable
-class WalkBasis(NamedTuple):
-    """The columns whose coefficients walk independently: some working ones, less `centre` and over `spread`."""
+    @property
+    def link(self) -> Link:
+        return link_for(self.family)
 
-    kept: Integers
-    centre: Floats
-    spread: Floats
-    null: Floats  # combinations of the working columns that vanished in training
-    unit: float  # of the linear predictor
+    @property
+    def steps(self) -> int:
+        return len(self._timeline)
 
-    def of(self, x: Floats) -> Floats:
-        result = np.subtract(x if len(self.kept) == x.shape[1] else x[:, self.kept], self.centre, order="C")
-        result /= self.spread
+    @property
+    def coef(self) -> Coefficients:
+        return Coefficients(self._design.layout.names, self._path("last")[0, 0])
+
+    @property
+    def se(self) -> Coefficients:
+        return Coefficients(self._design.layout.names, self._path("last")[1, 0])
+
+    @property
+    def drift(self) -> Drift:
+        walks, values = self._walks, np.full(self._design.size, np.nan)
+        values[walks.basis.kept] = np.sqrt(walks.variances[:-1]) * walks.basis.natural(self._design)[0]
+        return Drift(self._design.layout.names, values, walks.centre)
+
+    @property
+    def sigma(self) -> float:
+        return float(np.sqrt(self._walks.variances[-1]) * self._walks.basis.unit)
+
+    @property
+    def dispersion(self) -> float:
+        return self.sigma * self.sigma
+
+    @property
+    def theta(self) -> float | None:
+        return getattr(self.family, "theta", None)
+
+    @property
+    def effective_particles(self) -> Floats | None:
+        """For each step, before any resampling; None without particles."""
+        return None if self._whole.effective is None else self._whole.effective.copy()
+
+    @property
+    def converged(self) -> bool:
+        return self._whole.converged
+
+    @property
+    def deviance(self) -> float:
+        return self._whole.deviance
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """That of the offset and an intercept that does not drift."""
+        rows = self._rows()
+        columns = {"y": rows.y, "weight": rows.weights, "known": rows.offset}
+        formula = f"y ~ {int(self._design.recipe.intercept)} + offset(known)"
+        return glm(formula, columns, family=self.family, link=self.link, weights="weight").deviance
+
+    @property
+    def df_residual(self) -> float:
+        """The observations, less the degrees of freedom that the paths spend."""
+        return self.nobs - self._whole.edf
+
+    @property
+    def loglik(self) -> float:
+        return self._whole.loglik
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.loglik + 2 * self._parameters
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.loglik + float(np.log(self.nobs)) * self._parameters
+
+    def _vcov(self) -> Floats:
+        basis, full = self._walks.basis, np.full((self._design.size,) * 2, np.nan)
+        (factors, matrix), last = basis.natural(self._design), self._walks.recent.last
+        full[np.ix_(basis.kept, basis.kept)] = matrix @ last.covariance @ matrix.T * factors * factors[:, None]
+        return full
+
+    def _tidy(self, level: float) -> dict[str, Any]:
+        """The coefficients at the last step, and their drift."""
+        columns = wald_columns(np.asarray(self.coef), np.asarray(self.se), self._df, level)
+        return {"term": list(self.coef)} | columns | {"drift": np.asarray(self.drift)}
+
+    @computing
+    def paths(self, kind: Literal["smoothed", "filtered"] = "smoothed", *, level: float = 0.95) -> Frame:
+        """Each coefficient in turn, at every step and with its band: given all the rows, or those up to that step."""
+        require_choice("kind", kind, ("smoothed", "filtered"))
+        names, reach = self._design.layout.names, cutoff(level, self._df)
+        estimate, error = (each.T.ravel() for each in self._path(kind))
+        labels = {TIME: np.tile(self._timeline.columns()[TIME], len(names))}
+        values = {"estimate": estimate, "std_error": error, "conf_low": estimate - reach * error}
+        terms = np.array(names, object).repeat(self.steps).tolist()
+        return self._table(labels | {"term": terms} | values | {"conf_high": estimate + reach * error})
+
+    def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:
+        self._require_own(vcov, cluster)
+        names, drift, effective = self._design.layout.names, self.drift, self._whole.effective
+        first = self._path("smoothed", slice(1))[0, 0]
+        columns = map(aligned_figures, (first, np.asarray(self.coef), np.asarray(self.se), np.asarray(drift)))
+        grid = Grid(("", "First", "Last", "Std. Error", "Drift"), list(zip(names, *columns, strict=True)), "lrrrr")
+        facts = [("Observations", f"{self.nobs:,} in {self.steps:,} steps")]
+        facts += [("Sigma", figure(self.sigma))] * (not self.family.fixed_dispersion)
+        facts += [("Theta", figure(self.theta))] if self.theta else []
+        facts += [("Degrees of freedom", f"{figure(self._whole.edf, 4)} for the paths")]
+        facts += [("Log-likelihood", f"{figure(self.loglik)} (AIC {figure(self.aic)}, BIC {figure(self.bic)})")]
+        if effective is not None:
+            typical = f"{effective.mean():,.0f} on average, {effective.min():,.0f} at the least"
+            facts.append(("Effective particles", f"{typical}, of {self.particles:,}"))
+        notes = ["Drift is the standard deviation of a step, and the standard error is that of the last value."]
+        if any(drift[name] > 0 and drift.centre[name] for name in names):
+            notes[0] += " The intercept's drift is that of the level at the predictors' means."
+        if aliased := [name for name in names if np.isnan(drift[name])]:
+            notes.append(f"Not defined, since they depend on earlier columns: {listing(aliased)}.")
+        if self.link.name != "identity" and self._walks.recent.last.covariance.max() > 1e4:
+            notes.append("Some coefficients are hardly determined, as where a level has no events: see their errors.")
+        if not self.converged:
+            notes.append("The search for the paths and their drift did not converge. Give drift=, or use fewer terms.")
+        if (response := self._design.response) and response.factor:
+            notes.append(f"The model is of the chance that {response.label} is '{response.levels[1]}'.")
+        title = f"Regression with drifting coefficients ({self.family.name} family, {self.link.name} link)"
+        return Summary(title, self._call(), grid, facts, notes + self._row_notes())
+
+    @property
+    def _parameters(self) -> int:
+        return len(self._walks.basis.kept) + self._estimated + self._found_sigma
+
+    @property
+    def _df(self) -> float:
+        return self.nobs - len(self._walks.basis.kept) if self._found_sigma else np.inf
+
+    def _rows(self) -> Series:
+        return Series.joined([self._series, self._added]) if self._added else self._series
+
+    @cached_property
+    @computing
+    def _whole(self) -> Walks:
+        if self._added is None:
+            return self._walks
+        known = known_as_learnt(self._design, self.drift, self.sigma)
+        return learn(self._design, self._rows(), self.steps, self.family, known, self.particles, self._seed)
+
+    def _path(self, kind: str, steps: Any = slice(None)) -> Floats:
+        """Estimates and their errors, by step and coefficient. The kind "last" has one step, and needs no smoothing."""
+        walks = self._walks.at_last() if kind == "last" else self._whole
+        basis, paths = walks.basis, walks.paths
+        factors, matrix = basis.natural(self._design)
+        if kind == "filtered":
+            means, variances = np.split(paths.filtered[steps], 2, axis=1)
+        else:
+            means, variances = paths.means[steps] @ matrix.T, paths.covariances[steps] @ quadratic(matrix).T
+        result = np.full((2, len(means), self._design.size), np.nan)
+        result[0][:, basis.kept], result[1][:, basis.kept] = (
+            means * factors,
+            np.sqrt(np.maximum(variances, 0)) * factors,
+        )
         return result
 
-    def undetermined(self, x: Floats) -> Mask:
-        return np.asarray((abs(x @ self.null.T) > 1e-7 * (abs(x) @ abs(self.null.T) + 1e-3)).any(axis=1))
+    def _check_response(self, tiles: Tiles) -> None:
+        check_response(tiles, self.family)
 
-    def natural(self, design: Design) -> tuple[Floats, Floats]:
-        """R's coefficients, as a factor for each times a matrix's combinations of the walks."""
-        matrix = np.eye(len(self.kept))
-        if design.recipe.intercept:
-            matrix[0, 1:] = -((self.centre + design.column_shift[self.kept]) / self.spread)[1:]
-        return design.column_scale[self.kept] / self.spread * self.unit, matrix
+    def _statistics(self) -> dict[str, Any]:
+        effective = self._whole.effective
+        names = "nobs", "steps", "sigma", "deviance", "df_residual", "loglik", "aic", "bic", "converged", "particles"
+        typical = np.nan if effective is None else float(effective.mean())
+        return {name: getattr(self, name) for name in names} | {"effective_particles": typical}
 
-
-@saveable
-@dataclass(frozen=True, eq=False)
-class Walks:
-    basis: WalkBasis
-    variances: Floats  # of each walk's steps, and last of the noise
-    centre: Floats  # of all the columns, in the data's units
-    recent: Recent
-    paths: Paths
-    effective: Floats | None  # each step's effective number of particles
-    family: Family
-    deviance: float
-    edf: float
-    loglik: float
-    converged: bool
-
-    def at_last(self) -> "Walks":
-        """With the latest step as the whole of its smoothed paths."""
-        mean, covariance, _ = self.recent.last
-        return replace(self, paths=Paths(mean[None], covariance[np.tril_indices(len(mean))][None], np.empty((0, 0))))
-
-    def linear(self, working: Floats, step: Integers, ahead: Integers, with_error: bool) -> tuple[Floats, Floats]:
-        """Some rows' linear predictors without the offset, and their standard errors."""
-        x, variance = self.basis.of(working), np.zeros(len(step))
-        eta = np.einsum("ij,ij->i", x, self.paths.means[step]) * self.basis.unit
-        eta[self.basis.undetermined(working)] = np.nan
-        length = max(_CELLS // x.shape[1] ** 2, 1)
-        for start in range(0, len(step) * with_error, length):
-            run = slice(start, start + length)
-            variance[run] = np.einsum("ij,ij->i", quadratic(x[run]), self.paths.covariances[step[run]])
-            variance[run] += abs(ahead[run]) * (x[run] ** 2 @ self.variances[:-1])
-        return eta, np.where(eta == eta, np.sqrt(np.maximum(variance, 0)) * self.basis.unit, np.nan)
-
-    def continued(self, rows: Series, last: int, steps: int) -> "Walks | None":
-        """With only `recent` brought up to date, by rows from the step `last` on. None if that cannot be done."""
-        basis, link = self.basis, link_for(self.family)
-        if (rows.steps < last).any() or basis.undetermined(rows.x).any():
-            return None
-        y = (rows.y - rows.offset) / basis.unit if link.name == "identity" else rows.y
-        given, counts = (
-            (basis.of(rows.x), y, rows.weights, rows.offset),
-            np.bincount(rows.steps - last, minlength=steps - last),
-        )
-        recent = self.recent.continued(given, counts, self.family, link, self.variances.copy())
-        return recent and replace(self, recent=recent)
-
-
-def link_for(family: Family) -> Link:
-    """The one under which a walk cannot leave the family's range."""
-    return link_of("identity" if family.name == "gaussian" else "logit" if family.mean_range[1] == 1 else "log", family)
-
-
-def known_from(design: Design, drift: Any, sigma: float) -> Known:
-    layout = design.layout
-    values, centre = np.full((2, design.size), np.nan)
-    if drift is not None and not isinstance(drift, Mapping):
-        values[:] = _size(drift[0] if isinstance(drift, list) and len(drift) == 1 else drift)  # as --drift 0.1 gives
-    terms = [design.recipe.term_labels[term] if term >= 0 else "" for term in layout.term_of]
-    # A coefficient's own entry has the last word over its term's.
-    for name in sorted(drift, key=lambda name: name in layout.names) if isinstance(drift, Mapping) else ():
-        if not (chosen := [j for j, pair in enumerate(zip(layout.names, terms, strict=True)) if name and name in pair]):
-            raise OptionError(
-                f"drift names {name!r}, which is no term or coefficient. {suggestion(str(name), layout.names, 'terms')}"
-            )
-        values[chosen] = np.nan_to_num(drift[name]) if isinstance(drift, Drift) else _size(drift[name])
-    if isinstance(drift, Drift):
-        centre = np.array([drift.centre.get(name, np.nan) for name in layout.names])
-    elif not np.isnan(values[0]):
-        centre[:] = 0
-    return Known(values, centre, sigma)
-
-
-def known_as_learnt(design: Design, drift: Drift, sigma: float) -> Known:
-    """A coefficient that only further rows determine drifts as the others of its term do."""
-    names, terms = design.layout.names, design.layout.term_of
-    sizes = np.array([drift.get(name, np.nan) for name in names])
-    for j in np.flatnonzero(np.isnan(sizes)):
-        others = sizes[(terms == terms[j]) & ~np.isnan(sizes)]
-        sizes[j] = others.mean() if len(others) else 0.0
-    return Known(sizes, np.array([drift.centre.get(name, 0.0) for name in names]), sigma)
-
-
-def _size(value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < np.inf:
-        raise OptionError(
-            "drift is the standard deviation of a coefficient's steps: a number of zero or more, or such numbers by "
-            f"term, as in {{'x': 0.1}}; not {value!r}."
-        )
-    return float(value)
-
-
-def require_room(size: int, rows: int, steps: int, particles: int) -> None:
-    if not 0 < size <= MOST_COEFFICIENTS:
-        raise DataError(
-            f"dynamic fits 1 to {MOST_COEFFICIENTS} coefficients, and this formula has {size:,}. Change it."
-        )
-    needed = 8 * (rows * (4 * size + 16) + steps * (1.5 * size + 4) * size + particles * (size + 12))
-    require_memory_for(
-        f"The paths of {size} coefficients over {steps:,} steps", needed, "Use fewer terms, or a coarser time="
-    )
-
-
-def learn(design: Design, series: Series, steps: int, family: Family, known: Known, particles: int, seed: int) -> Walks:
-    link, linear = link_for(family), family.name == "gaussian"
-    y = series.y - series.offset if linear else series.y
-    basis, centre, base = _basis(design, series.x, y if linear else 0 * y, known)
-    x, bounds = basis.of(series.x), np.r_[0, np.cumsum(np.bincount(series.steps, minlength=steps))]
-    if len(y) <= len(base) and (np.isnan(known.sigma) or np.isnan(known.drift).any()):
-        raise DataError("The variances can be learnt only from more rows than coefficients. Give more, or fewer terms.")
-    if linear:  # least squares is taken out first, so that the response's units and location cost no digits
-        size, y = abs(y).max() or 1.0, y - x @ base
-        basis = basis._replace(unit=float(max(abs(y).max(), 1e-15 * size)))
-        y, base = y / basis.unit, base / basis.unit
-    factors, matrix = basis.natural(design)
-    given = np.append(known.drift[basis.kept] / factors, known.sigma / basis.unit) ** 2
-    track = Track(x, np.array(y), np.array(series.weights), bounds)
-    if linear:
-        found = for_gaussian(track, family, given, (1e-15 * size / basis.unit) ** 2 * float(series.weights.mean()))
-    else:
-        found = for_family(track, series.offset, family, link, given)
-    drift, noise = found.variances[:-1], found.variances[-1]
-    kalman = Kalman(found.track, drift, noise, lead=matrix[0]).smooth()
-    paths, effective = kalman.paths, None
-    if not np.isfinite(paths.means.sum()):
-        raise DataError(
-            "The drift is too large beside the noise to filter with. Give a smaller drift, or leave it out."
-        )
-    if particles:
-        offset = np.zeros(len(y)) if linear else np.array(series.offset)
-        prior = _prior(track, offset, link, paths.means[0], noise)
-        filtered, effective = filter_particles(
-            track, offset, found.family, found.variances, prior, matrix[0], particles, seed
-        )
-        paths = paths._replace(filtered=filtered)
-    recent = Recent.of(track, series.offset, found.track, kalman, link)
-    recent.last.mean[:] += base  # for a Gaussian model this is also the start of its track; for others base is zero
-    paths.means[:] += base
-    paths.filtered[:, : len(base)] += matrix @ base
-    rescaled = bool(np.isnan(known.sigma)) and not np.nan_to_num(known.drift).any()
-    deviance, loglik = _likelihood(series, found, kalman, link, basis.unit, rescaled)
-    edf = len(base) + float(drift @ kalman.expected)
-    return Walks(
-        basis, found.variances, centre, recent, paths, effective, found.family, deviance, edf, loglik, found.converged
-    )
-
-
-def _basis(design: Design, x: Floats, y: Floats, known: Known) -> tuple[WalkBasis, Floats, Floats]:
-    """With the centre in the data's units, and the coefficients of least squares."""
-    runs = [slice(start, start + _RUN) for start in range(0, len(y), _RUN)]
-    upper = triangle_of(np.concatenate([triangle_of(np.column_stack([x[run], y[run]])) for run in runs]))
-    upper, target, shift = upper[:, :-1], upper[:, -1], design.column_shift
-    norms = np.linalg.norm(upper, axis=0) + abs(shift) * len(y) ** 0.5
-    dropped, null = dependence(upper, lambda _, recipe: 1e-13 * float(abs(recipe) @ norms))
-    if not len(kept := np.delete(np.arange(design.size), dropped)):
-        raise DataError("Every column is zero in the rows that are used, so there is nothing to fit.")
-    own, centre, means = upper[:, kept], np.zeros(design.size), np.zeros(design.size)
-    if intercept := design.recipe.intercept:
-        means[1:] = upper[0, 1:] / upper[0, 0]
-        usual = np.where(design.layout.number_of < 0, 0.0, means)
-        centre = np.where(np.isnan(known.centre), usual, known.centre * design.column_scale - shift)
-    natural = (centre + shift) / design.column_scale
-    centre = np.where(known.drift == 0, means, centre)[kept]  # where a fixed coefficient's column lies is no matter
-    spread = np.linalg.norm(own[int(intercept) :], axis=0) / len(y) ** 0.5
-    spread[: int(intercept)] = 1
-    base = np.linalg.lstsq((own - np.outer(own[:, 0], centre)) / spread, target)[0]
-    return WalkBasis(kept.astype(np.int64), centre, spread, null, 1.0), natural, base
-
-
-def _prior(track: Track, offset: Floats, link: Link, first: Floats, noise: float) -> tuple[Floats, Floats]:
-    """A wide law for the first coefficients, since particles cannot be drawn from a flat one."""
-    if link.name == "identity":
-        return 0 * first, np.full(len(first), 30 * (1 + np.sqrt(noise / track.weights.mean())))
-    y, weights = track.y[:10], track.weights[:10]
-    level = (weights @ y + 0.5 * (link.name == "logit" or not y.any())) / (weights.sum() + (link.name == "logit"))
-    flat = np.linalg.lstsq(track.x.T @ track.x, track.x.sum(axis=0))[0]
-    mean = flat * (link.link(np.array([level]))[0] - offset[:10].mean())
-    return mean, 2 ** np.ceil(np.log2(np.clip(abs(first - mean), 2, 16)))
-
-
-class _Observed(NamedTuple):
-    y: Floats
-    trials: Floats | None
-    prior: Floats | None
-    frequency: Floats | None
-    weights: Floats | None
-
-
-def _likelihood(
-    series: Series, found: Approximation, kalman: Kalman, link: Link, unit: float, rescaled: bool
-) -> tuple[float, float]:
-    """The deviance, and the log-likelihood with the first coefficients as parameters and the steps integrated out.
-
-    As in R, a dispersion that was estimated is `rescaled` to suit the likelihood.
-    """
-    family, noise, weights, rows = found.family, found.variances[-1], series.weights, len(series.y)
-    if link.name == "identity":
-        deviance = float(weights @ kalman.residuals**2)
-        noise = (scale := kalman.squares / rows if rescaled else 1.0) * noise
-        loglik = np.log(weights).sum() - rows * (np.log(2 * np.pi * noise) + 2 * np.log(unit))
-        squares = rows if rescaled else kalman.squares / scale
-        return deviance * unit * unit, float(loglik - squares - kalman.log_determinant) / 2
-    eta = found.track.y - kalman.residuals + series.offset
-    deviance = float(weights @ family.terms(link, series.y, eta, None).deviance)
-    penalised = deviance + noise * float(found.variances[:-1] @ kalman.scores)
-    noise = family.loglik_dispersion(penalised, rows, weights.sum()) if rescaled else noise
-    prior = weights if series.trials is None else weights / series.trials
-    observed: Any = _Observed(series.y, series.trials, prior, None, weights)
-    excess = np.sum(family.loglik_excess(observed, noise, link, lambda: eta))
-    return deviance, float(excess + found.gain - (penalised / noise + kalman.log_determinant) / 2)
+    def _verify(self) -> None:
+        walks, size = self._walks, len(self._walks.basis.kept)
+        steps = len(walks.paths.means) if self._added else self.steps
+        whole = [each.shape for each in walks.paths] == [
+            (steps, each) for each in (size, size * (size + 1) // 2, 2 * size)
+        ]
+        for rows in filter(None, (self._series, self._added)):
+            whole = whole and {each.shape for each in rows[1:] if each is not None} == {rows.x.shape[:1]}
+            whole = whole and rows.x.shape[1:] == (self._design.size,) and rows.steps.max(initial=0) < self.steps
+        if not (whole and 0 <= self.particles <= MOST_PARTICLES):
+            raise ValueError("the paths do not fit the steps")
+        walks.recent.verify(size)
+        super()._verify()

@@ -8,6 +8,8 @@ from scipy import special, stats
 from test_bayes import rows
 
 import regressa as rg
+from regressa.bayesian import mcmc
+from regressa.bayesian.importance import laplace
 from regressa.cli import main
 
 
@@ -114,3 +116,18 @@ def test_rows_are_added_to_a_model_of_a_factor():
     data = data.with_columns(label=pl.when("won").then(pl.lit("yes")).otherwise(pl.lit("no")))
     fits = [rg.bayes(f"{y} ~ x + g", data[:150], family="binomial").add_rows(data[150:]) for y in ("label", "won")]
     assert_allclose(*(np.asarray(fit.coef) for fit in fits))
+
+
+@pytest.mark.parametrize("prior", ["cauchy(0, 0.3)", "x = normal(1, 2), sigma = inverse_gamma(2, 3)"])
+def test_the_compiled_linear_gradient_is_the_general_one(prior, monkeypatch):
+    def compared(density, peak, *_):
+        held = mcmc._gathered(density)
+        for z in np.random.default_rng(0).normal(size=(3, len(peak.centre))):
+            value, slope = mcmc._whitened(density, held, peak)(z)
+            expected, pull = density(peak.at(z[None]), True)
+            assert_allclose([value, *slope], [*expected, *pull[0] @ peak.root], rtol=1e-7)
+        return laplace(density, peak, 0)
+
+    monkeypatch.setattr("regressa.bayesian.methods.mcmc", compared)
+    options = {"prior": prior, "method": "mcmc", "weights": "1 + x^2", "freq_weights": "1 + (x > 0)", "offset": "x^2"}
+    rg.bayes("y ~ x", rows(), **options).add_rows(rows())

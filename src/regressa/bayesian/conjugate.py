@@ -14,6 +14,7 @@ from regressa.errors import DataError
 from regressa.linalg.gram import invert_triangle, triangle_of
 
 _SHAPE = 1.0
+_WIDE = 100  # columns, from which the time of an SVD matters
 
 
 def conjugate_prior(prior: Prior, design: Design, sums: Squares) -> Prior:
@@ -28,9 +29,7 @@ def conjugate_prior(prior: Prior, design: Design, sums: Squares) -> Prior:
         return replace(prior, reference=prior.reference or math.sqrt(prior.spread.rate / prior.spread.shape))
     standard = prior.standard(design)
     matrix, target = sums.about(standard.origin[:-1], standard.basis[:-1, :-1])
-    left, values, _ = np.linalg.svd(matrix, full_matrices=False)
-    along = target @ left
-    rest = float(np.square(target - left @ along).sum())
+    values, along, rest = _principal(matrix, target)
 
     def misfit(variance: Floats) -> Floats:
         return rest / variance + (along**2 / (variance[:, None] + values**2)).sum(axis=1)
@@ -46,6 +45,18 @@ def conjugate_prior(prior: Prior, design: Design, sums: Squares) -> Prior:
     mean = float(np.average(variance, weights=np.exp(density - density.max())))
     scale = mean * max(_SHAPE - 1 + (sums.rows - float(misfit(np.array([mean]))[0])) / 2, _SHAPE)
     return replace(prior, spread=SpreadPrior(_SHAPE, scale, -2.0), reference=math.sqrt(mean))
+
+
+def _principal(matrix: Floats, target: Floats) -> tuple[Floats, Floats, float]:
+    """The singular values, the target's part along each, and its squares beyond them."""
+    if len(matrix) > matrix.shape[1] >= _WIDE:
+        squares, right = np.linalg.eigh(matrix.T @ matrix)
+        if squares[0] > 1e-7 * squares[-1]:
+            along = target @ matrix @ right / (values := np.sqrt(squares))
+            return values, along, float(np.square(target - matrix @ (right @ (along / values))).sum())
+    left, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    along = target @ left
+    return values, along, float(np.square(target - left @ along).sum())
 
 
 def exact(prior: Prior, design: Design, sums: Squares) -> GlmPosterior:

@@ -19,7 +19,8 @@ from regressa.bayesian.observations import Observed
 from regressa.bayesian.posterior import GlmPosterior
 from regressa.errors import ConvergenceError, OptionError
 from regressa.families.discrete import Binomial
-from regressa.families.links import Logit
+from regressa.families.links import Identity, Logit
+from regressa.linalg.gram import triangle_of
 from regressa.threads import import_aside
 
 Gradient = Callable[[Floats], tuple[float, Floats]]
@@ -47,13 +48,13 @@ def mcmc(density: Density, peak: Ellipse, draws: int, chains: int, seed: int, pu
     needed = 8 * (3 * density.tiles.table.rows * (density.size + 4) + 24 * chains * draws * size)
     resources.require_memory_for("MCMC, which holds the rows and draws,", needed, 'Use method="laplace"')
     held = _gathered(density)
-    edged = density.sampling.bounds != (-np.inf, np.inf)
+    edged, parallel = density.sampling.bounds != (-np.inf, np.inf), _is_large_logistic(density, held)
     for times, tune, acceptance in _ATTEMPTS:
         gradient = _whitened(density, held, law)
         settings = {"draws": times * draws, "tune": tune, "chains": chains, "target_accept": acceptance, "maxdepth": 8}
         if edged:  # a path that leaves the domain is rightly rejected, and is no sign of a bad step
             settings["target_accept"] = min(acceptance, 0.7)
-        z, values, diverged, outside = _run(nutpie, gradient, size, settings, random, _is_compiled(density, held))
+        z, values, diverged, outside = _run(nutpie, gradient, size, settings, random, parallel)
         u = law.at(z)
         points = prior.parameters(u)
         natural = density.tiles.design.to_natural(points.reshape(-1, points.shape[2]).T[: density.size])
@@ -100,7 +101,11 @@ def _gathered(density: Density) -> Block:
     return Block(joined(x), Observed(*map(joined, zip(*rows, strict=True))), joined(offsets))
 
 
-def _is_compiled(density: Density, held: Block) -> bool:
+def _is_linear(density: Density) -> bool:
+    return density.sampling.family.name == "gaussian" and type(density.sampling.link) is Identity
+
+
+def _is_large_logistic(density: Density, held: Block) -> bool:
     sampling = density.sampling
     return (type(sampling.family), type(sampling.link)) == (Binomial, Logit) and held.x.shape[1] >= _COMPILED_FROM
 
@@ -111,16 +116,20 @@ def _whitened(density: Density, held: Block, law: Ellipse) -> Gradient:
             value, slope = density(law.at(z[None]), True, held)
             return float(value[0]), slope[0].dot(law.root)
 
-    if not _is_compiled(density, held):
+    if not (_is_linear(density) or _is_large_logistic(density, held)):
         return general
-    import_aside("regressa.bayesian.logistic", "the logistic gradient")
-    from regressa.bayesian.logistic import log_posterior, packed
+    import_aside("regressa.bayesian.gradient_loops", "the posterior's gradient")
+    from regressa.bayesian.gradient_loops import linear_model, logistic_model, packed
 
-    prior, zero = density.prior, np.zeros(len(law.centre))
-    weights = np.ones(len(held.rows.y)) if held.rows.weights is None else held.rows.weights
-    rows = packed(np.vstack([held.x, held.eta(np.zeros(density.size)), held.rows.y, weights]))
+    prior, zero, (y, size, weights) = density.prior, np.zeros(len(law.centre)), held.rows
+    weights, offset = np.ones(len(y)) if weights is None else weights, held.eta(np.zeros(density.size))
     maps = (np.array(each, order="C") for each in (law.centre, law.root, prior.origin, prior.basis, prior.df))
-    kernel: Callable[..., float] = partial(log_posterior, rows, *maps)
+    kernel: Callable[..., float]
+    if _is_linear(density):
+        upper = np.array(triangle_of((np.vstack([held.x, y - offset]) * np.sqrt(weights)).T), order="C")
+        kernel = partial(linear_model, upper, float((weights / size).sum()), np.array(prior.spread or (), float), *maps)
+    else:
+        kernel = partial(logistic_model, packed(np.vstack([held.x, offset, y, weights])), *maps)
     constant = general(zero)[0] - kernel(zero, zero.copy())
 
     def compiled(z: Floats) -> tuple[float, Floats]:

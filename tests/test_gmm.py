@@ -329,3 +329,11 @@ def test_a_start_on_the_command_line(tmp_path, capsys):
     pl.DataFrame(table(x := planted(200))).write_csv(path := tmp_path / "rows.csv")
     main(["fit", str(path), "~ a + b", "--model", "gmm", "--start", "0,4,-3,0,3,-1", "--json"])
     assert_allclose(json.loads(capsys.readouterr().out)["statistics"]["loglik"], gmm(x, start=MEANS).loglik)
+
+
+@every_method
+@pytest.mark.parametrize("gap", [(1e8, 0), (1e10, 0), (1e9, 1e9)])
+def test_clusters_very_far_apart_keep_their_widths(gap, method):
+    x = np.random.default_rng(0).normal(size=(2, 200, 2))
+    fit = gmm(np.r_[x[0], x[1] + gap], method=method)
+    assert_allclose(fit.tidy()["std_dev"], x.std(axis=1).ravel(), rtol=0.02)

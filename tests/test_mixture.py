@@ -225,3 +225,28 @@ def test_the_command_line_starts_and_predicts_by_component(model, noun, tmp_path
     assert main(["predict", saved, data, f"--{noun}", "2", "--output", output]) == 0
     intercept, slope = np.asarray(rg.load(saved).coef)[2:]
     assert_allclose(pd.read_csv(output).iloc[:, -1], intercept + slope * rows["x"])
+
+
+def test_frequencies_give_the_search_of_repeated_rows():
+    data = two_lines(60).assign(n=1 + np.arange(60) % 4)
+    counted = rg.mixture("y ~ x + g", data, freq_weights="n", starts=4)
+    repeated = rg.mixture("y ~ x + g", data.loc[data.index.repeat(data["n"])], starts=4)
+    assert_allclose(counted.bics["bic"], repeated.bics["bic"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("model", "options"), [(rg.mixture, {"freq_weights": "n"}), (rg.hmm, {})])
+def test_the_compiled_steps_agree_with_numpys(model, options, monkeypatch):
+    data = two_lines(333).assign(n=1 + np.arange(333) % 3)
+    data.loc[[5, 200], "y"] = np.nan
+    options = options | {"weights": "1 + x^2", "offset": "x^2 / 9", "start": [[0, 1], [2, -1]]}
+    plain = model("y ~ x", data, **options)
+    monkeypatch.setattr("regressa.latent.regressions._COMPILED_FROM", 0)
+    fit = model("y ~ x", data, **options)
+    assert_allclose(fit.history[:3], plain.history[:3], rtol=1e-12)
+    assert_allclose([*fit.coef.values(), *fit.se.values()], [*plain.coef.values(), *plain.se.values()], atol=1e-5)
+
+
+def test_a_negative_weight_has_no_prediction_interval():
+    fit = rg.mixture("y ~ x", two_lines(), components=2, starts=2)
+    with pytest.raises(rg.DataError, match="weights must be zero or more"):
+        fit.predict({"x": [1.0]}, interval="prediction", weights=[-1.0])

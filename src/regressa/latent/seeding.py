@@ -1,6 +1,7 @@
 """Starting values for the components' regressions."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +11,16 @@ from regressa.latent.em import STARTS
 from regressa.latent.regressions import Lines, Regressions
 
 _NEWTON_STEPS = 4
+MOST_REPEATED = 4000  # observations, up to which frequencies give the very starts that repeated rows would
 
 
 class Seeds:
     """The first two starts cut the pooled fit's residuals by sign and by size. The others are drawn at random."""
 
     def __init__(self, regressions: Regressions, in_time: bool) -> None:
+        if (rows := regressions.rows).counts is not None and rows.observations <= MOST_REPEATED:
+            repeated = rows.take(np.arange(len(rows)).repeat(rows.counts.astype(np.intp)))
+            regressions = replace(regressions, rows=replace(repeated, counts=None))
         self.regressions, self.in_time, self._turns = regressions, in_time, Counter[int]()
 
     @cached_property

@@ -137,7 +137,8 @@ def _unpropped(problem: Variational, run: em.Run[Normals], k: int) -> em.Run[Nor
     if not problem.propped(normals)[k]:
         return run
     chosen = (np.arange(len(normals.shares)) == k) | (problem.covariance == "tied")
-    trial = em.climb(problem, normals._replace(priors=np.where(chosen, _FAINT, normals.priors)))
+    faint = min(_FAINT, problem.limits.least.min() ** 2 / 10)
+    trial = em.climb(problem, normals._replace(priors=np.where(chosen, faint, normals.priors)))
     if trial and problem.active(trial.parameters)[k] and not problem.propped(trial.parameters)[k]:
         if trial.parameters.shares[k] * problem.observations >= few_rows(problem.width):
             return trial

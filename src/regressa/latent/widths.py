@@ -8,7 +8,7 @@ import numpy as np
 from regressa.arrays import Floats, Mask
 
 HELD = 0.2  # the width of a component that would collapse, in standard units
-NARROWEST = 1e-7
+_NARROWEST, _DIGITS = 1e-7, 1e-13  # in standard units: as a rule, and where tight clusters lie very far apart
 _COARSE = 0.125  # the spacing, in standard units, from which a column of ties is discrete
 _BY_CHANCE = -7.0  # the log of an expected number of clumps
 
@@ -28,8 +28,10 @@ def standard_units(values: Floats, lows: Floats, highs: Floats, rows: float) -> 
         distinct = np.unique(np.append(column, (low, high)))
         lower, centre, upper = distinct[np.rint(np.array([0.1, 0.5, 0.9]) * (len(distinct) - 1)).astype(int)]
         unit = (upper - lower) / 2.56  # a normal column's standard deviation
-        rounding = max(NARROWEST, 4 * np.spacing(abs(centre)) / unit)
         gaps = np.diff(distinct) / unit
+        local = np.median(gaps) * len(gaps)  # the values' spread without the space between their clusters
+        narrowest = min(1e-3 * local, _NARROWEST) if 1e-3 * local > _DIGITS else _NARROWEST
+        rounding = max(narrowest, 4 * np.spacing(abs(centre)) / unit)
         step = gaps[gaps > rounding].min() if (gaps > rounding).any() else 0.0
         if step >= _COARSE and 2 * len(distinct) <= len(column):
             # At this width a component's peak gives one value a probability of one, and so a spike gains nothing.
@@ -50,7 +52,7 @@ def allowing(limits: Limits, whole: Floats) -> Limits:
         floor = np.minimum(floor, np.linalg.norm(whole, axis=1))
         return floor / max(1.001 * float(np.linalg.norm(inverse * floor, 2)), 1.0)
 
-    least, wide = np.minimum(limits.least, np.maximum(0.1 * own_widths(inverse), NARROWEST)), inside(limits.wide)
+    least, wide = np.minimum(limits.least, np.maximum(0.1 * own_widths(inverse), _NARROWEST)), inside(limits.wide)
     return Limits(np.minimum(inside(limits.floor), wide), least, wide)
 
 

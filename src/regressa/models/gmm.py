@@ -21,6 +21,7 @@ from regressa.latent.variational import Variational, posterior_of
 from regressa.latent.widths import allowing, standard_units
 from regressa.models.distribution import column_names, prepare_distribution, require_spread, values_of
 from regressa.models.gmm_fit import GmmFit
+from regressa.models.hidden_classes import named_arrays
 from regressa.models.training import require_choice, require_count
 from regressa.resources import current, require_memory_for
 from regressa.sweep import is_spread
@@ -187,12 +188,12 @@ def _problem(tiles: Tiles, names: Sequence[str], covariance: Covariance, seed: i
 
 def _one_normal(problem: Gaussians, names: Sequence[str]) -> Floats:
     """The Cholesky factor of all the rows' covariance. Each pass works along the last one's axes, and gains digits."""
-    width = len(names)
+    width, collinear = len(names), np.minimum(10 * problem.limits.least, _COLLINEAR)
     normal = Normals(np.ones(1), np.zeros((1, width)), np.eye(width)[None], np.zeros((1, width)), np.zeros(1))
     for _ in range(12):
         before, normal = normal, problem.update(normal)[1]
         own, every = normal.factors[0].diagonal(), np.linalg.norm(normal.factors[0], axis=1)
-        if len(flat := np.flatnonzero(own < np.maximum(_COLLINEAR, 1e-14 * every))):
+        if len(flat := np.flatnonzero(own < np.maximum(collinear, 1e-14 * every))):
             raise DataError(
                 f"{names[flat[0]]} is constant or a linear combination of the columns before it, so they have no "
                 'joint density. Leave it out, or use covariance="diagonal".'
@@ -205,15 +206,7 @@ def _one_normal(problem: Gaussians, names: Sequence[str]) -> Floats:
 def _read_start(
     start: Any, width: int, components: int | None, covariance: Covariance
 ) -> tuple[Floats, Floats, Floats | None]:
-    named = dict(start) if isinstance(start, Mapping) else {"means": start}
-    if "means" not in named or named.keys() - {"means", "shares", "covariances"}:
-        raise OptionError("start must be the components' means, or a dict of means and perhaps shares and covariances.")
-    try:
-        given = {name: np.array(values, float) for name, values in named.items()}
-    except (TypeError, ValueError):
-        raise OptionError("start must hold arrays of numbers.") from None
-    if not all(np.isfinite(each).all() for each in given.values()):
-        raise OptionError("start must hold finite numbers.")
+    given = named_arrays(start, "means", ("shares", "covariances"), "{'means': [[0, 1], [5, -1]]} for two components")
     means = given["means"]
     count = components or min(means.size // width, _MOST_COMPONENTS)
     if not count or means.shape not in ((count, width), (count * width,)):

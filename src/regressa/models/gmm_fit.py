@@ -19,6 +19,7 @@ from regressa.latent.cloud import posterior, whitened
 from regressa.latent.em import MOST_CHOSEN
 from regressa.latent.gaussian import Covariance, free_parameters, inverted, log_peaks, triangular
 from regressa.models.distribution import DistributionFit, values_of
+from regressa.models.hidden_classes import bic_columns, membership_columns
 from regressa.models.storage import saveable
 from regressa.models.training import Unseen
 from regressa.threads import computing
@@ -76,9 +77,7 @@ class GmmFit(DistributionFit):
     @property
     def bics(self) -> Frame:
         """The `bic` of each number of `components` tried, NaN where every start collapsed."""
-        if not len(self._bics):
-            return self._table({"components": [self.components], "bic": [self.bic]})
-        return self._table({"components": np.arange(1, len(self._bics) + 1), "bic": self._bics.copy()})
+        return self._table(bic_columns("component", self._bics, self.components, self.bic))
 
     @property
     def aic(self) -> float:
@@ -188,9 +187,7 @@ class GmmFit(DistributionFit):
         return self._posterior(values_of(tile), self._means, self._inverses)[1]
 
     def _memberships(self, tiles: Tiles) -> dict[str, Any]:
-        chances = tiles.per_row(self._chances, self.components)
-        likeliest = np.where(np.isnan(chances[0]), np.nan, chances.argmax(axis=0) + 1)
-        return {"component": likeliest} | {f"probability_{k + 1}": own for k, own in enumerate(chances)}
+        return membership_columns("component", tiles.per_row(self._chances, self.components))
 
     def _augmented(self, tiles: Tiles, source: Source, unseen: Unseen, offset: PerRow) -> dict[str, Any]:
         return super()._augmented(tiles, source, unseen, offset) | self._memberships(tiles)

@@ -14,7 +14,7 @@ from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, coefficient_grid, figure
-from regressa.errors import OptionError, listing
+from regressa.errors import listing
 from regressa.families.base import Family
 from regressa.families.links import LINKS
 from regressa.inference.distributions import tail_of, two_sided, wald_columns
@@ -23,7 +23,8 @@ from regressa.latent.observed import Observed
 from regressa.latent.regressions import Lines, Regressions
 from regressa.linalg.gram import Inverse
 from regressa.models.coefficients import Coefficients
-from regressa.models.intervals import interval_table
+from regressa.models.hidden_classes import bic_columns, membership_columns
+from regressa.models.intervals import interval_table, require_interval, weights_of
 from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.regimes import Regimes
 from regressa.models.response import check_response
@@ -106,9 +107,7 @@ class RegimeFit(OwnErrorsFit):
     @property
     def bics(self) -> Frame:
         """The `bic` of each number that was tried, NaN where every start collapsed."""
-        if not len(bics := self._regimes.bics):
-            return self._table({f"{self._noun}s": [len(self._shares)], "bic": [self.bic]})
-        return self._table({f"{self._noun}s": np.arange(1, len(bics) + 1), "bic": bics.copy()})
+        return self._table(bic_columns(self._noun, self._regimes.bics, len(self._shares), self.bic))
 
     def _vcov(self) -> Floats:
         root = self._design.to_natural(self._root) + self._regimes.vague.reshape(-1, 1)
@@ -130,6 +129,7 @@ class RegimeFit(OwnErrorsFit):
         weights: PerRow,
     ) -> Any:
         require_choice("interval", interval, (None, "prediction"))
+        require_interval(interval, weights)
         tail, count = tail_of(level), len(self._shares)
         if which is not None:
             require_count(self._noun, which, 1, count)
@@ -138,8 +138,6 @@ class RegimeFit(OwnErrorsFit):
             return self._chances(tile) if which is None else np.eye(count)[:, [which - 1] * tile.count]
 
         if interval is None:
-            if weights is not None:
-                raise OptionError('weights only matter to a prediction interval. Add interval="prediction".')
             tiles = self._to_predict(data, unseen, offset).tiles
             return tiles.per_row(lambda tile: (chances(tile) * self._means(tile)).sum(axis=0))[0]
         tiles, source, _ = self._for_interval(interval, data, unseen, offset, weights)
@@ -147,8 +145,7 @@ class RegimeFit(OwnErrorsFit):
 
     def _interval(self, tile: Tile, chances: Floats, tail: float) -> list[Floats]:
         """A Gaussian component is widened by the error of its mean."""
-        means, expression = self._means(tile), tile.tiles.design.recipe.weights
-        size = np.ones(tile.count) if expression is None else tile.of_kept(tile.value(expression)).astype(float)
+        means, size = self._means(tile), weights_of(tile)
         size, mean = np.where(size > 0, size, np.nan), (chances * means).sum(axis=0)
         if self._gaussian:
             sds = self._regimes.sigmas[:, None] / np.sqrt(size)
@@ -182,8 +179,7 @@ class RegimeFit(OwnErrorsFit):
         return Regressions(rows, self.family), Lines(self._regimes.working, self._regimes.sigmas)
 
     def _labelled(self, chances: Floats) -> dict[str, Any]:
-        likeliest = np.where(np.isnan(chances[0]), np.nan, chances.argmax(axis=0) + 1)
-        return {self._noun: likeliest} | {f"probability_{k + 1}": each for k, each in enumerate(chances)}
+        return membership_columns(self._noun, chances)
 
     @property
     def _gaussian(self) -> bool:

@@ -19,6 +19,8 @@ from regressa.latent.information import Uncertainty
 from regressa.latent.masses import point_masses
 from regressa.latent.observed import Observed
 from regressa.latent.regressions import Lines, Regressions, as_chances
+from regressa.latent.seeding import MOST_REPEATED
+from regressa.models.hidden_classes import named_arrays
 from regressa.models.response import check_response
 from regressa.models.robust_fit import least_squares
 from regressa.models.storage import saveable
@@ -80,7 +82,8 @@ class Search(NamedTuple):
         if variance and known.name != "gaussian":
             raise OptionError(f"variance is for the gaussian family; the {known.name} family's follows from its mean.")
         if start is not None:
-            start = _read_start(start, ("transition", "initial") if noun == "states" else ("shares",))
+            chances = ("transition", "initial") if noun == "states" else ("shares",)
+            start = named_arrays(start, "coef", ("sigmas", *chances), "{'coef': [[0, 1], [5, -1]]} for two lines")
             components = len(start["coef"]) if components is None else components
         if components is not None:
             require_count(noun, components, 1, MOST)
@@ -110,7 +113,8 @@ class Search(NamedTuple):
     ) -> tuple[Problem, em.Solution[Any]]:
         """Where separate variances collapse, as they do on an outlier, a shared one is tried."""
         own = Regressions.of(rows, self.family)
-        many = self.starts or min(max(int(_START_ROWS / len(rows)), em.STARTS), _MOST_STARTS)
+        size = rows.observations if rows.observations <= MOST_REPEATED else len(rows)
+        many = self.starts or min(max(int(_START_ROWS / size), em.STARTS), _MOST_STARTS)
         most = min(MOST_CHOSEN, MOST_COEFFICIENTS // max(own.rank, 1))
 
         def solved(shared: bool, held: float = 0.0, separable: bool = False) -> tuple[Problem, em.Solution[Any]]:
@@ -172,19 +176,6 @@ class Search(NamedTuple):
         if values.shape not in (shape, (math.prod(shape),)):
             raise OptionError(f"The start's {name} must have the shape {shape}, by {self.noun}; it has {values.shape}.")
         return values.reshape(shape)
-
-
-def _read_start(start: Any, chances: tuple[str, ...]) -> dict[str, Floats]:
-    with suppress(AttributeError, KeyError, TypeError, ValueError):
-        named = start if isinstance(start, Mapping) else {"coef": start}
-        parts = {name: np.array(values, float) for name, values in named.items()}
-        known = parts.keys() <= {"coef", "sigmas", *chances}
-        if known and parts["coef"].ndim and all(np.isfinite(each).all() for each in parts.values()):
-            return parts
-    raise OptionError(
-        f"start must be a dict of finite numbers with the key coef, and if you like {listing(('sigmas', *chances))}; "
-        "such as {'coef': [[0, 1], [5, -1]]} for two lines."
-    )
 
 
 def regimes_of(

@@ -89,16 +89,20 @@ class Block:
         self.offset, self.precision, self.counts = (
             None if each is None else each[rows] for each in (whole.offset, whole.precision, whole.counts)
         )
-        self._matrix = BlockMatrix(whole.design, lambda place: whole.variables[place][..., rows], len(self.y), None)
+        variables = whole.variables  # a closure over `whole` would be a cycle, and keep its blocks alive
+        self._matrix = BlockMatrix(whole.design, lambda place: variables[place][..., rows], len(self.y), None)
         self._dense: Floats | None = None
-        self._pairs: tuple[Floats, Integers] | None = None
         if dense:
-            self._dense = x = self.columns()
-            if 1 < len(x) <= _NARROW and len(whole) * len(x) < _FEW_CELLS:  # then one product gives every X'WX
-                first, second = np.triu_indices(len(x))
-                where = np.empty((len(x), len(x)), np.intp)
-                where[first, second] = where[second, first] = np.arange(len(first))
-                self._pairs = np.concatenate([x[j] * x[j:] for j in range(len(x))]), where
+            self._dense = self.columns()
+        self._paired = 1 < (rank := self.axes.shape[1]) <= _NARROW and len(whole) * rank < _FEW_CELLS
+
+    @cached_property
+    def _pairs(self) -> tuple[Floats, Integers]:
+        """The products of columns, with which one multiplication gives every X'WX; and their places in it."""
+        first, second = np.triu_indices(len(x := self.columns()))
+        where = np.empty((len(x), len(x)), np.intp)
+        where[first, second] = where[second, first] = np.arange(len(first))
+        return np.concatenate([x[j] * x[j:] for j in range(len(x))]), where
 
     def columns(self) -> Floats:
         return self.axes.T @ self._matrix.expand(slice(None)) if self._dense is None else self._dense
@@ -120,7 +124,7 @@ class Block:
     def products(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """X'v and X'WX."""
         if (x := self._dense) is not None:
-            if self._pairs:
+            if self._paired:
                 return vectors @ x.T, (weights @ self._pairs[0].T)[:, self._pairs[1]]
             grams = (weights[:, None] * x).reshape(-1, x.shape[1]) @ x.T
             return vectors @ x.T, grams.reshape(len(weights), len(x), len(x))

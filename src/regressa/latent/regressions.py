@@ -75,18 +75,14 @@ class Regressions:
         weight = 1.0 if rows.precision is None else float(np.average(rows.precision, weights=rows.counts))
         precision = None if rows.precision is None else rows.precision / weight
         rows = replace(rows, y=y, offset=None, precision=precision)
-        plain = Regressions(rows, family)
-        origin = plain.pooled().coefficients
+        if compiled := len(rows) >= _COMPILED_FROM and plain.rank <= _COMPILED_UP_TO:
+            import_aside("regressa.latent.line_loops", "the code for mixtures of regressions")
+        origin = Regressions(rows, family, compiled=compiled).pooled().coefficients
         residuals = y - np.concatenate(rows.each(lambda block: block.times(origin)[0]))
         size, rounding = abs(residuals).max() or 1.0, 16 * np.finfo(float).eps * abs(y).mean()
         unit = size * math.sqrt(np.average(weighted((residuals / size) ** 2, precision), weights=rows.counts)) or 1.0
         floor = max(_LEAST_SIGMA, rounding / unit)
-        rows, compiled = (
-            replace(rows, y=residuals / unit),
-            len(rows) >= _COMPILED_FROM and plain.rank <= _COMPILED_UP_TO,
-        )
-        if compiled:
-            import_aside("regressa.latent.line_loops", "the code for mixtures of regressions")
+        rows = replace(rows, y=residuals / unit)
         return Regressions(rows, family, False, origin[0], unit, weight, floor, compiled=compiled)
 
     @property

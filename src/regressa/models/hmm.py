@@ -61,8 +61,11 @@ def hmm(
 
     problem, solution = search.run(rows, lambda own: Switching(own, steps, fresh), begin)
     best, found = problem.finished(solution.run.parameters)
-    jobs: list[Callable[[], Any]] = [lambda: problem.uncertainty(best, found), lambda: problem.path(best)]
-    doubt, path = ordered_map(lambda job: job(), jobs)
+    jobs: list[Callable[[], Any]] = [
+        lambda: problem.uncertainty(best, found),
+        lambda: (problem.path(best), null_deviance(tiles, search.family, origin.census.observations)),
+    ]
+    doubt, (path, null) = ordered_map(lambda job: job(), jobs)
     regimes = regimes_of(problem.regressions, best.lines, doubt, probes, solution, problem.free(solution.components))
     return HmmFit(
         tiles.design,
@@ -70,7 +73,7 @@ def hmm(
         family=search.family,
         _regimes=regimes,
         _shares=found.smoothed.mean(axis=1),
-        null_deviance=null_deviance(tiles, search.family, origin.census.observations),
+        null_deviance=null,
         _timeline=line,
         _transition=best.transition,
         _initial=best.initial,

@@ -284,14 +284,17 @@ def weak_links(random):
     return a, b, (b + (random.random(1200) < 0.1)) // 2
 
 
-def test_uneven_weights_on_weak_links_leave_possible_counts_a_finite_mean(way):
-    a, b, c = weak_links(random := np.random.default_rng(0))
+@pytest.mark.parametrize(("family", "terms", "seed"), [("poisson", "1", 0), ("gaussian", "x", 1)])
+def test_uneven_weights_on_weak_links_give_the_dummy_variable_means(way, family, terms, seed):
+    a, b, c = weak_links(random := np.random.default_rng(seed))
     data = {"y": (y := random.poisson(2, 1200)), "a": a, "b": b, "c": c, "w": 10 ** random.uniform(-4, 4, 1200)}
-    formulas = "y ~ factor(a) + factor(b) + factor(c)", "y ~ 1 | a + b + c"
-    for formula in formulas:
-        means = rg.glm(formula, data, family="poisson", weights="w").predict()
+    data["x"] = random.normal(size=1200)
+    formulas = f"y ~ factor(a) + factor(b) + factor(c) + {terms}", f"y ~ {terms} | a + b + c"
+    dummies, means = (rg.glm(formula, data, family=family, weights="w").predict() for formula in formulas)
+    assert_allclose(means, dummies, rtol=1e-6, atol=1e-6 * (family == "gaussian"))
+    if family == "poisson":
         assert (means == 0).any()
-        assert np.isfinite(np.log(means[y > 0])).all()
+        assert (means[y > 0] > 0).all()
 
 
 def test_uneven_weights_on_weak_links_change_no_degree_of_freedom(way):

@@ -323,3 +323,20 @@ def test_rare_columns_whose_rows_become_certain_do_not_end_the_search(seed):
     shares, b = weights / weights.sum(), coef[1:]
     slope = shares * (y - fit.predict()) @ x / np.sqrt(shares @ (x - shares @ x) ** 2) / 1e-6
     assert np.where(b == 0, abs(slope) - 1, abs(slope - np.sign(b))).max() < 1e-3
+
+
+def test_a_far_row_does_not_hold_back_the_path():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 12))
+    y = random.binomial(1, 1 / (1 + np.exp(-x[:, :4] @ [1, -0.8, 0.6, 0.4])))
+    x[0, 0], x[1, 5], x[5, 2] = 1e3, -1e4, 300
+    data = {f"x{k}": x[:, k] for k in range(12)} | {"y": y}
+    fit = rg.elastic_net("y ~ .", data, family="binomial", penalty=1e-5, n_penalties=100)
+
+    def objective(coefficients, penalty):
+        eta = coefficients[0] + x @ coefficients[1:]
+        return np.mean(np.logaddexp(0, eta) - y * eta) + penalty * abs(coefficients[1:]) @ x.std(axis=0)
+
+    for penalty, coefficients in list(zip(fit.path()["penalty"], fit.coef_path(), strict=True))[1::2]:
+        exact = rg.elastic_net("y ~ .", data, family="binomial", penalty=penalty, n_penalties=1).coef_path()[-1]
+        assert objective(coefficients, penalty) < objective(exact, penalty) * (1 + 1e-6)

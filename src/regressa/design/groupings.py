@@ -1,7 +1,6 @@
 """The columns of a mixed model's random terms, gathered by their grouping factors."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,18 +9,8 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.design.design import Design
 from regressa.design.layout import Layout, lay_out
-from regressa.design.matrix import BlockMatrix
+from regressa.design.matrix import BlockMatrix, Part
 from regressa.design.tile import Tile
-
-
-@dataclass(frozen=True, eq=False)
-class _Columns:
-    """In the data's own units."""
-
-    layout: Layout
-    centre: Floats
-    scale: Floats
-    size: int
 
 
 class Grouped(NamedTuple):
@@ -40,8 +29,7 @@ class Grouped(NamedTuple):
         """A row for each column."""
         parts, rows = [], slice(None) if tile.kept is None else np.flatnonzero(tile.kept)
         for layout in self.layouts:
-            plain = _Columns(layout, np.zeros(len(layout.products)), np.ones(len(layout.products)), len(layout.names))
-            parts.append(BlockMatrix(plain, tile.variable, len(tile.batch), tile.kept).expand(rows))
+            parts.append(BlockMatrix(Part.unscaled(layout), tile.variable, len(tile.batch), tile.kept).expand(rows))
         return np.vstack(parts)
 
 

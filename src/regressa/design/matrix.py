@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,20 @@ class Columns(Protocol):
     def scale(self) -> Floats: ...
     @property
     def size(self) -> int: ...
+
+
+class Part(NamedTuple):
+    """Columns apart from a design."""
+
+    layout: Layout
+    centre: Floats
+    scale: Floats
+    size: int
+
+    @classmethod
+    def unscaled(cls, layout: Layout) -> "Part":
+        """In the data's own units."""
+        return cls(layout, np.zeros(len(layout.products)), np.ones(len(layout.products)), len(layout.names))
 
 
 class Form:

@@ -55,6 +55,8 @@ def dependence(root: Floats, tolerance: Callable[[int, Floats], float]) -> Depen
 
 def suspected_dependence(gram: Gram, floor: Floats) -> Dependence:
     """The columns that cross-products cannot tell from dependent ones. Norms up to `floor` count as zero."""
+    if gram.cells is not None:
+        return _by_cells(gram.left, gram.cells, floor)
     norms = np.sqrt(gram.diagonal())
     empty = np.flatnonzero(norms <= floor)
     lead, rest, diagonal, cross, core = gram.parts(np.flatnonzero(norms > floor))
@@ -63,11 +65,32 @@ def suspected_dependence(gram: Gram, floor: Floats) -> Dependence:
     null = np.zeros((len(inner.null), len(norms)))
     null[:, rest] = inner.null / norms[rest]
     null[:, lead] = -null[:, rest] @ cross.T / diagonal
-    dropped = _latest(null, norms) if len(lead) else rest[inner.dropped]
+    dropped = latest_pivots(null, norms) if len(lead) else rest[inner.dropped]
     null /= null[np.arange(len(null)), dropped][:, None]
     alone = np.zeros((len(empty), len(norms)))
     alone[np.arange(len(empty)), empty] = 1
     return Dependence(np.append(dropped, empty), np.vstack([null, alone]))
+
+
+def _by_cells(matrix: Floats, cells: Integers, floor: Floats) -> Dependence:
+    """Once each cell's few columns are made orthogonal, all the cells' columns are a diagonal block."""
+    norms, width = np.sqrt(matrix.diagonal()), cells.shape[1]
+    usable, rest = (norms > floor)[cells], np.setdiff1d(np.arange(len(matrix)), cells)
+    blocks = matrix[cells[:, :, None], cells[:, None]] * (usable[:, :, None] & usable[:, None])
+    recipes, diagonal = np.tile(np.eye(width), (len(cells), 1, 1)), np.zeros(cells.shape)
+    for k in range(width):
+        new = blocks[:, k, k] > (_GRAM_RESOLUTION * norms[cells[:, k]]) ** 2
+        diagonal[new, k] = blocks[new, k, k]
+        shares = np.zeros((len(cells), width - k - 1, 1))
+        shares[new, :, 0] = blocks[new, k + 1 :, k] / diagonal[new, k, None]
+        blocks[:, k + 1 :] -= shares * blocks[:, None, k]
+        recipes[:, k + 1 :] -= shares * recipes[:, None, k]
+    cross = (recipes @ matrix[cells[:, :, None], rest]).reshape(cells.size, len(rest))
+    turned = Gram(np.vstack([matrix[np.ix_(rest, rest)], cross]), diagonal.ravel(), np.argsort(np.append(rest, cells)))
+    null = suspected_dependence(turned, floor).null
+    null[:, cells] = (null[:, cells].swapaxes(0, 1) @ recipes).swapaxes(0, 1)
+    dropped = latest_pivots(null, np.where(norms > 0, norms, 1.0))
+    return Dependence(dropped, null / null[np.arange(len(null)), dropped][:, None])
 
 
 def _gram_dependence(gram: Floats) -> Dependence:
@@ -95,7 +118,7 @@ def _gram_dependence(gram: Floats) -> Dependence:
     return Dependence(np.array(dropped, np.intp), np.array(null).reshape(len(null), size))
 
 
-def _latest(null: Floats, norms: Floats) -> Integers:
+def latest_pivots(null: Floats, norms: Floats) -> Integers:
     """Reduce a null basis, in place, to the echelon form whose pivots are the latest columns possible."""
 
     def ends(rows: Integers) -> tuple[Integers, Floats]:

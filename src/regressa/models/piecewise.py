@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from regressa import progress
-from regressa.arrays import Floats, Integers
+from regressa.arrays import Array, Floats
 from regressa.column import Kind, parse
 from regressa.data.output import unique_names
 from regressa.data.source import Data
@@ -18,8 +19,6 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError, listing, suggestion
 from regressa.formula.syntax import parse_expression, quote
 from regressa.inference.break_intervals import HEIGHTS, profiles
-from regressa.linalg.gram import Triangle, triangle_of
-from regressa.linalg.rank import dependence
 from regressa.models.each_group import groupable
 from regressa.models.features import prepare_linear
 from regressa.models.least_squares_fit import LeastSquares, null_sums
@@ -28,15 +27,14 @@ from regressa.models.training import require_count
 from regressa.resources import current, require_memory_for
 from regressa.solvers.break_count import Choice
 from regressa.solvers.breaks import Search
-from regressa.solvers.hinges import Hinges
-from regressa.sweep import add_up
+from regressa.solvers.hinges import Hinges, Levels
+from regressa.solvers.within import Within, level_columns
 from regressa.threads import computing
 
 MOST_BREAKS = 20
 MOST_GIVEN = 1000
 _PATIENCE = 3  # numbers of breaks that are tried beyond the best so far
-_ALIASED = 1e-10
-_BLOCK = 2048
+_REMEDY = "Find the breaks on a sample and give their places as breaks"
 
 
 @groupable
@@ -76,11 +74,11 @@ def piecewise(
     tiles, origin, own = prepare_linear("piecewise", formula, data, weights, freq_weights, offset)
     design, census, column = tiles.design, origin.census, _column(tiles.design, along)
     places = _places(breaks, kind_of(design, column))
-    width = design.size + 2 * (len(places) if breaks is not None else max_breaks if n_breaks is None else n_breaks)
+    dense = design.size - len(level_columns(design))
+    width = dense + 2 * (len(places) if breaks is not None else max_breaks if n_breaks is None else n_breaks)
     needed = 8.0 * (3 * width + 8) * (min(tiles.size * current().threads, census.counted) + 3 * width)
-    needed += 8.0 * (5 * design.size + 18) * census.counted * (breaks is None)
-    remedy = "Find the breaks on a sample and give their places as breaks"
-    require_memory_for(f"A broken line on {census.counted:,} rows of {design.size:,} columns", needed, remedy)
+    needed += 8.0 * (5 * dense + 18) * census.counted * (breaks is None) + 32.0 * design.size**2
+    require_memory_for(f"A broken line on {census.counted:,} rows of {design.size:,} columns", needed, _REMEDY)
 
     lows, highs, firsts = zip(*tiles.each(lambda tile: _extent(design, column, tile)), strict=True)
     level, label = float(np.concatenate(firsts)[0]), design.layout.names[column]
@@ -139,64 +137,57 @@ def _extent(design: Design, column: int, tile: Tile) -> tuple[float, float, Floa
     return float(x.min(initial=np.inf)), float(x.max(initial=-np.inf)), y
 
 
-def _rows(tile: Tile, line: Line, centre: float) -> Floats:
-    """The columns and then the response, as rows, each times the root of the weights."""
-    rows = np.vstack([line.columns(tile), tile.y - centre if tile.offset is None else tile.y - tile.offset - centre])
-    return rows if tile.weights is None else rows * np.sqrt(tile.weights)
+def _further(line: Line, centre: float, tile: Tile) -> Floats:
+    return np.vstack([line.bends(tile), tile.y - centre if tile.offset is None else tile.y - tile.offset - centre])
 
 
-class _Solved(NamedTuple):
-    kept: Integers
-    upper: Floats  # over the kept columns and the response
-
-
-def _triangle(rows: Floats) -> Triangle:
-    """In blocks that stay in the cache."""
-    size = max(_BLOCK, 4 * len(rows))
-    blocks = [triangle_of(rows[:, start : start + size].T) for start in range(0, rows.shape[1], size)]
-    return Triangle(triangle_of(np.vstack([np.zeros((len(rows), len(rows))), *blocks])))
-
-
-def _solved(triangle: Triangle) -> _Solved:
-    """Of dependent columns the later is dropped, as in R."""
-    upper = triangle.upper
-    norms = np.linalg.norm(upper, axis=0)
-    dropped = dependence(upper[:, :-1], lambda column, _: _ALIASED * norms[column]).dropped
-    kept = np.delete(np.arange(len(upper) - 1), dropped)
-    return _Solved(kept, triangle_of(upper[:, [*kept, -1]]))
+def _decomposed(tiles: Tiles, line: Line, centre: float) -> Within:
+    within = Within(tiles, partial(_further, line, centre), len(line.places) + len(line.below) + 1)
+    if line.column not in within.kept or line.ends[0] == line.ends[1]:
+        raise DataError(
+            f"{tiles.design.layout.names[line.column]} is constant, or the terms before it determine it, so it has no "
+            "slope. Leave those terms out, or bend the line along another."
+        )
+    return within
 
 
 def _searched(tiles: Tiles, line: Line, centre: float, rows: float, count: int | None, most: int, seed: int) -> Line:
     design, label = tiles.design, tiles.design.layout.names[line.column]
+    within = _decomposed(tiles, line, centre)
+    upper, rank = within.upper.copy(), len(within.kept) + len(within.lead)
+    squares, whole = upper[-1, -1] ** 2, upper[:, -1] @ upper[:, -1] + within.totals @ within.means[:, -1] ** 2
+    upper[-1, -1] = 1.0
+    mixture = np.linalg.inv(upper).T
 
-    def gather(tile: Tile) -> tuple[Floats, Floats, Floats, Floats, Triangle]:
-        own = _rows(tile, line, centre)
+    def gather(tile: Tile) -> tuple[Array, ...]:
         copies = np.ones(tile.count) if tile.frequency is None else tile.frequency
-        return along_of(design, line.column, tile), tile.weigh(np.ones(tile.count)), copies, own, _triangle(own)
+        x, weights = along_of(design, line.column, tile), tile.weigh(np.ones(tile.count))
+        return x, weights, copies, within.levels(tile), mixture @ within.rows(tile)
 
-    *parts, triangles = zip(*tiles.each(gather), strict=True)
-    x, weights, copies, columns = (np.concatenate(each, axis=-1) for each in parts)
+    parts = [np.concatenate(each, axis=-1) for each in zip(*tiles.each(gather), strict=True)]
+    order, unit = parts[0].argsort(), design.column_scale[line.column]  # a power of two, so places come back exactly
+    x, weights, copies, codes, columns = (each.take(order, axis=-1) for each in parts)
     del parts
-    kept, upper = _solved(add_up(triangles))
-    _require_slope(label, line, kept)
-    squares, whole = upper[-1, -1] ** 2, upper[:, -1] @ upper[:, -1] + centre**2 * weights.sum()
-    upper[-1, -1], mixture = 1.0, np.zeros((len(upper), len(columns)))
-    mixture[:, [*kept, -1]] = np.linalg.inv(upper).T
-    order, unit = x.argsort(), design.column_scale[line.column]  # a power of two, so that places come back exactly
-    x, weights, columns = x.take(order) * unit, weights.take(order), (mixture @ columns).take(order, axis=1)
+    x *= unit
     columns *= np.sqrt(weights)
-    hinges = Hinges(x, weights, columns, design.recipe.intercept)
+    levels = Levels(codes, within.totals) if len(within.lead) else None
+    if levels:
+        needed = 16.0 * len(within.lead) * np.count_nonzero(np.diff(x))
+        require_memory_for(f"Searching along {label} beside {len(within.lead):,} levels", needed, _REMEDY)
+    hinges = Hinges(x, weights, columns, levels, design.recipe.intercept)
     distinct = len(hinges.values)
-    possible = int(min((distinct - 2) // 2, (rows - len(kept) - (count is None)) // 2))
+    possible = int(min((distinct - 2) // 2, (rows - rank - (count is None)) // 2))
     if count is not None and count > possible:
         raise DataError(
-            f"{count} breaks need {2 * count + 2} distinct values of {label} and {len(kept) + 2 * count} rows, but "
+            f"{count} breaks need {2 * count + 2} distinct values of {label} and {rank + 2 * count} rows, but "
             f"there are {distinct:,} and {rows:,.0f}. Ask for fewer, or give their places as breaks."
         )
-    floor = 1e-12 * squares + 1e-28 * whole + 1e-300  # what is left below this is rounding
+    floor = (
+        1e-12 * squares + 1e-28 * (whole + centre**2 * weights.sum()) + 1e-300
+    )  # what is left below this is rounding
     # With few rows, a line through nearly all of them would always have the least BIC.
-    most = count or min(most, possible, max(int(rows - len(kept)) // 5, 1))
-    choice = None if count else Choice(x, weights, copies.take(order), columns, squares, floor)
+    most = count or min(most, possible, max(int(rows - rank) // 5, 1))
+    choice = None if count else Choice(x, weights, copies, columns, levels, squares, floor)
     found = []
     for each in progress.track(Search(hinges, squares, seed).each(most), most, "breaks") if most > 0 else ():
         found.append(each)
@@ -207,37 +198,25 @@ def _searched(tiles: Tiles, line: Line, centre: float, rows: float, count: int |
     if not count:
         return line
     best = found[count - 1]
-    variance = max(squares - best.gain, floor) / max(rows - len(kept) - 2 * count, 1)
-    below = hinges.values[best.gaps] / unit
+    variance = max(squares - best.gain, floor) / max(rows - rank - 2 * count, 1)
+    below = hinges.below(best) / unit
     return line._replace(places=best.places / unit, below=below, profiles=profiles(hinges, best, variance) / unit)
-
-
-def _require_slope(label: str, line: Line, kept: Integers) -> None:
-    if line.column not in kept or line.ends[0] == line.ends[1]:
-        raise DataError(
-            f"{label} is constant, or the terms before it determine it, so it has no slope. Leave those terms out, or "
-            "bend the line along another."
-        )
 
 
 def _fitted(tiles: Tiles, line: Line, centre: float, level: float) -> tuple[LeastSquares, Floats]:
     """The estimates, and the working coefficients of the columns and hinges."""
     design, count, label = tiles.design, len(line.places), tiles.design.layout.names[line.column]
     size, unit = design.size + count, design.column_scale[line.column]
-    kept, upper = _solved(tiles.sum(lambda tile: _triangle(_rows(tile, line, centre))))
-    _require_slope(label, line, kept)
-    if flat := [f"{place:.7g}" for k, place in enumerate(line.places) if design.size + k not in kept]:
+    within = _decomposed(tiles, line, centre)
+    if flat := [f"{place:.7g}" for k, place in enumerate(line.places) if design.size + k not in within.kept]:
         raise DataError(
             f"The data cannot tell a change of slope in {label} at {listing(flat)} from the other breaks and terms. "
             "Use fewer breaks or terms."
         )
-    linear = int(np.count_nonzero(kept < size))
-    working, root = np.zeros(size), np.zeros((size + len(line.below), len(kept)))
-    working[kept[:linear]] = np.linalg.solve(upper[:linear, :linear], upper[:linear, -1])
+    (working, squares), root = within.coefficients(size), within.inverse_root(size + len(line.below))
     working[0] += centre
-    root[kept] = np.linalg.inv(upper[:-1, :-1])
     natural = np.r_[design.to_natural(working[: design.size]), working[design.size :] * unit]
     values = np.r_[np.where(root[:size].any(axis=1), natural, np.nan), line.places[: len(line.below)]]
     own = [f"{kind}{k + 1}.{label}" for kind, number in (("U", count), ("psi", len(line.below))) for k in range(number)]
-    names, left = tuple(unique_names([*design.layout.names, *own])), upper[linear:, -1]
-    return LeastSquares(names, values, root, float(left @ left), *null_sums(tiles, level)), working
+    names = tuple(unique_names([*design.layout.names, *own]))
+    return LeastSquares(names, values, root, squares, *null_sums(tiles, level)), working

@@ -50,16 +50,10 @@ class Line(NamedTuple):
             np.maximum(along_of(design, self.column, tile) - self.places[:, None], 0) * design.column_scale[self.column]
         )
 
-    def columns(self, tile: Tile) -> Floats:
-        """The model's, the hinges, and a step at each estimated break: a hinge's derivative by its place."""
-        design, count = tile.tiles.design, len(self.places)
-        result = np.empty((design.size + count + len(self.below), tile.count))
-        for rows, x in tile.x.expanded():
-            result[: design.size, rows] = x
-        result[design.size : design.size + count] = self.hinges(tile)
+    def bends(self, tile: Tile) -> Floats:
+        """The hinges, and a step at each estimated break: a hinge's derivative by its place."""
         between = np.maximum(self.below, np.nextafter(self.places[: len(self.below)], -np.inf))  # either end of a gap
-        result[design.size + count :] = along_of(design, self.column, tile) > between[:, None]
-        return result
+        return np.vstack([self.hinges(tile), along_of(tile.tiles.design, self.column, tile) > between[:, None]])
 
 
 @saveable
@@ -177,7 +171,12 @@ class PiecewiseFit(LeastSquaresFit):
         return tile.eta(self._working[:size]) + self._working[size:] @ self._line.hinges(tile)
 
     def _jacobian(self, tile: Tile) -> Floats:
-        return self._line.columns(tile)
+        bends, size = self._line.bends(tile), self._design.size
+        result = np.empty((size + len(bends), tile.count))
+        for rows, x in tile.x.expanded():
+            result[:size, rows] = x
+        result[size:] = bends
+        return result
 
     def _natural(self, root: Floats) -> Floats:
         design, size = self._design, len(self._working)

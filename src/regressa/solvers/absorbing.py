@@ -19,6 +19,8 @@ from regressa.linalg.gram import Coupling, Gram, Inverse, inverse_root
 
 NEGLIGIBLE = 1e-15  # of the deviance: a smaller gain is not worth a sweep
 EXACT = 1e-15  # a projection's squared error, beside what it leaves of a regressor
+_EVEN = 1e-3  # the least weight over the mean, down to which the usual tolerances serve every row
+_STRICTEST = 1e-10  # any stricter, and the iteration would chase rounding
 _ALL, _OTHERS, _LARGEST = slice(None), slice(-1), slice(-1, None)
 
 
@@ -36,6 +38,21 @@ class Absorber(Coupling):
         self.own, self.cross = gram.left[np.ix_(at, at)], gram.left[layout.first_cell :].take(at, axis=1)
         self.wanted: Floats | None = None  # a right side to solve for in full, while projecting
         self._projected: tuple[float, Solved, Floats] | None = None
+
+    @cached_property
+    def strictness(self) -> float:
+        """A factor on every tolerance. Where a light row links heavy groups, its error hardly shows in their sums."""
+        if len(self.layout.spans) == 1:
+            return 1.0
+        weights_of = self.weights_of
+
+        def lightest(tile: Tile) -> tuple[float, int]:
+            weights = weights_of(tile)
+            return 1.0 if weights is None else float(weights.min(initial=np.inf, where=weights > 0)), tile.count
+
+        least, counts = zip(*self.tiles.each(lightest), strict=True)
+        share = min(least) * sum(counts) / self.diagonal[self.layout.spans[0]].sum()
+        return float(np.clip((share / _EVEN) ** 3, _STRICTEST, 1))
 
     def multiply(self, effects: Floats, sources: slice = _ALL, targets: slice = _ALL) -> Floats:
         if len(self.layout.spans) == 1:
@@ -64,7 +81,7 @@ class Absorber(Coupling):
             multiply,
             self.diagonal[:cut],
             reduced,
-            lambda _, gained: allowed(base + gained),
+            lambda _, gained: self.strictness * allowed(base + gained),
             None if start is None else start[:cut],
         )
         if effects.any():
@@ -160,7 +177,8 @@ class _Implicit(Inverse):
             return absorber.multiply(effects) - coupling @ (coupling.T @ effects)
 
         def allowed(first: Floats, _: Floats) -> Floats:
-            return np.clip(first / (absorber.negligible / NEGLIGIBLE), 1e-6, 1e-3) * first + absorber.negligible
+            share = np.clip(first / (absorber.negligible / NEGLIGIBLE), 1e-6 * absorber.strictness, 1e-3)
+            return share * first + absorber.strictness * absorber.negligible
 
         effects = conjugate_gradients(multiply, absorber.diagonal, right[:, None], allowed).solution[:, 0]
         step = layout.from_cells(effects)

@@ -15,7 +15,7 @@ from regressa.families.base import Curvature, Terms
 from regressa.linalg.gram import Gram, Inverse
 from regressa.solvers.aliasing import find_rank
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.newton import ITERATIONS, Point, Solution, newton
+from regressa.solvers.newton import Point, Solution, newton
 from regressa.solvers.search import Problem
 from regressa.solvers.start import safe_start
 
@@ -112,7 +112,7 @@ def _hold(problem: Problem, earlier: Floats, later: Floats) -> OnEdge | None:
     basis = np.linalg.qr(rank.null.T)[0].T
     others = _Subspace(likelihood.on(likelihood.tiles.where(lambda tile: ~held(tile))), origin, basis)
     inner = replace(space, columns=np.arange(len(basis)), resolution=space.resolution + abs(origin).sum())
-    found = newton(others, np.zeros(len(basis)), inner, limit=ITERATIONS)
+    found = newton(others, np.zeros(len(basis)), inner)
     if found.inverse is None:
         return None
     inverse = Inverse(np.zeros(len(origin)), basis.T @ found.inverse.root)

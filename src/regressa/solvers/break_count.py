@@ -7,7 +7,7 @@ import numpy as np
 
 from regressa.arrays import Floats
 from regressa.linalg.gram import triangle_of
-from regressa.solvers.hinges import Breaks
+from regressa.solvers.hinges import Breaks, Levels
 
 _BLOCK = 4096
 
@@ -15,8 +15,17 @@ _BLOCK = 4096
 class Choice:
     """The rows are those of `Hinges`, and `copies` their frequencies. `squares` is the straight line's sum."""
 
-    def __init__(self, x: Floats, weights: Floats, copies: Floats, columns: Floats, squares: float, floor: float):
-        self.x, self.weights, self.copies, self.columns = x, weights, copies, columns
+    def __init__(
+        self,
+        x: Floats,
+        weights: Floats,
+        copies: Floats,
+        columns: Floats,
+        levels: Levels | None,
+        squares: float,
+        floor: float,
+    ) -> None:
+        self.x, self.weights, self.copies, self.columns, self.levels = x, weights, copies, columns, levels
         self.squares, self.floor, self.rows = squares, floor, float(copies.sum())
         self.count, self.left, self.losses = 0, squares, self._losses(np.empty(0))
         self.criteria = [self._bic(squares, 0)]
@@ -45,12 +54,18 @@ class Choice:
 
     def _losses(self, places: Floats) -> Floats:
         """For one copy of each row: its weighted squared residual, and its leverage."""
+        means = np.empty((0, len(self.x)))
+        within: Floats | float = 0.0
+        if levels := self.levels:
+            means = np.vstack([means, *(levels.means(np.maximum(self.x - at, 0) * self.weights) for at in places)])
+            within = self.weights * np.append(1 / levels.totals, 0)[levels.codes]
 
         def blocks() -> Iterator[tuple[Floats, Floats]]:
             for start in range(0, len(self.x), _BLOCK):
                 rows = slice(start, start + _BLOCK)
                 roots = np.sqrt(self.weights[rows])
-                yield np.maximum(self.x[rows] - places[:, None], 0) * roots, self.columns[:, rows] / roots
+                hinges = np.maximum(self.x[rows] - places[:, None], 0)
+                yield (hinges - means[:, rows] if levels else hinges) * roots, self.columns[:, rows] / roots
 
         shared = sum(hinges @ own[:-1].T for hinges, own in blocks())
         upper: Floats = np.zeros((len(places) + 1,) * 2)
@@ -61,7 +76,9 @@ class Choice:
             white = inverse.T @ (hinges - shared @ own[:-1])
             leverage = np.square(own[:-1]).sum(axis=0) + np.square(white).sum(axis=0)
             found.append([np.square(own[-1] - upper[:-1, -1] @ white), leverage])
-        return np.concatenate(found, axis=1) / self.copies
+        losses = np.concatenate(found, axis=1)
+        losses[1] += within
+        return losses / self.copies
 
 
 def _removed(losses: Floats, copies: Floats) -> float:

@@ -51,17 +51,37 @@ class Breaks(NamedTuple):
     gain: float  # the fall in the sum of squares
 
 
+class Levels(NamedTuple):
+    """Indicators to which the model's other columns are orthogonal."""
+
+    codes: Array  # for each row; one past the last level where it has none
+    totals: Floats  # of each level's weights
+
+    def means(self, weighted: Floats) -> Floats:
+        """For each row, the mean in its level, from values times the weights."""
+        return np.append(np.bincount(self.codes, weighted, len(self.totals) + 1)[:-1] / self.totals, 0)[self.codes]
+
+    def entries(self, weights: Floats) -> Floats:
+        """Each row's entry in its orthonormal indicator, times its weight."""
+        return weights * np.append(self.totals**-0.5, 0)[self.codes]
+
+
 class Hinges:
     """Where the model has an intercept, max(c - x, 0) serves as well, and the shorter side keeps more digits."""
 
-    def __init__(self, x: Floats, weights: Floats, columns: Floats, two_sided: bool) -> None:
+    def __init__(self, x: Floats, weights: Floats, columns: Floats, levels: Levels | None, two_sided: bool) -> None:
         """`x` is sorted. `columns` has the orthonormal ones and then the residuals as rows, each times the weights."""
-        starts = np.flatnonzero(np.r_[True, x[1:] > x[:-1]])
+        fresh, first_column = np.r_[True, x[1:] > x[:-1]], len(levels.totals) if levels else 0
+        starts, own = np.flatnonzero(fresh), weights
         if len(starts) < len(x):
             x, weights, columns = x[starts], np.add.reduceat(weights, starts), np.add.reduceat(columns, starts, axis=1)
         self.values, count = x, len(x) - 1
         self.turn = turn = min(int(x.searchsorted(weights @ x / weights.sum())), count) if two_sided else 0
-        self.moments, self.sums = np.zeros((3, count)), np.zeros((2, len(columns), count))
+        self.moments, self.sums = np.zeros((3, count)), np.zeros((2, first_column + len(columns), count))
+        if levels:  # each value is entered at the gap on its inner side
+            runs = np.cumsum(fresh) - 1
+            used = (runs != turn) & (levels.codes < first_column)
+            np.add.at(self.sums[0], (levels.codes[used], (runs - (runs > turn))[used]), levels.entries(own)[used])
         for gaps, cells in ((slice(turn), slice(turn)), (slice(turn, None), slice(turn + 1, None))):
             inwards = slice(None, None, 1 if gaps.start is None else -1)
             steps = abs(np.diff(x[cells][inwards]))
@@ -70,12 +90,21 @@ class Hinges:
             np.cumsum(weights[cells][inwards], out=zeroth)
             np.cumsum(steps * zeroth[:-1], out=first[1:])
             np.cumsum(steps * (first[:-1] + first[1:]), out=second[1:])
-            np.cumsum(columns[:, cells][:, inwards], axis=1, out=plain)
-            np.cumsum(steps * plain[:, :-1], axis=1, out=distant[:, 1:])
+            np.cumsum(columns[:, cells][:, inwards], axis=1, out=plain[first_column:])
+            for row in plain[:first_column]:
+                row[:] = row.cumsum()
+            for row, out in zip(plain, distant, strict=True):  # one at a time, since there may be thousands
+                np.cumsum(steps * row[:-1], out=out[1:])
 
     def gap_of(self, places: Floats) -> Array:
         """Among those that leave each end two values."""
         return np.clip(self.values.searchsorted(places, "right") - 1, 1, len(self.values) - 3)
+
+    def below(self, breaks: Breaks) -> Floats:
+        """The last value of each break's left segment. A value at a break goes left, unless the right needs it."""
+        gaps, values = breaks.gaps, self.values
+        on_value = values[gaps + 1] - breaks.places <= 1e-9 * (values[gaps + 1] - values[gaps])
+        return values[gaps + (on_value & (np.diff(gaps, append=len(values) - 1) > 2))]
 
     def steps(self, gaps: Array) -> Ramps:
         side = np.where(gaps < self.turn, -1.0, 1.0)

@@ -1,6 +1,7 @@
 """Half a GLM's mean deviance and its penalised Newton steps: by sweeps, for tall data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import NamedTuple
@@ -9,13 +10,17 @@ import numpy as np
 
 from regressa.arrays import Array, Floats
 from regressa.design.learning import require_memory
+from regressa.design.matrix import numbers_of
 from regressa.design.tiles import Tile
 from regressa.families.base import Terms
+from regressa.linalg.arrow import Arrow
 from regressa.linalg.gram import Gram
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.quadratic import Penalty, Quadratic
+from regressa.solvers.quadratic import Arrowed, Penalty, Profiled, Quadratic
 
 _CHEAP_INFORMATION = 2**18  # products, up to which a new information costs less than an update
+_FAR = 150  # median distances from a column's middle
+_ARROW_FROM = 8  # times as many columns as lie outside the largest factor
 _LEAST_BEND = 0.1  # of the expected curvature
 
 
@@ -32,6 +37,7 @@ class Loss(ABC):
 
     exact = False  # whether one step reaches the optimum
     leaps = False  # whether each penalty starts with an evaluation at a guess
+    lopsided = False  # whether a row far out in a column can hide the other rows' pull on it
     centre: Floats
     spread: Floats
 
@@ -71,6 +77,20 @@ def convex_terms(likelihood: Likelihood, y: Floats, eta: Floats) -> Terms:
     return own._replace(curvature=np.maximum(own.curvature, _LEAST_BEND * least + 1e-12 * own.curvature.max(initial=0)))
 
 
+def _has_far_row(tile: Tile) -> bool:
+    """Such a row is most of its column's curvature until it is nearly certain, and then none of it."""
+    layout = tile.tiles.design.layout
+    for product in layout.products if tile.count else ():
+        if (values := numbers_of(layout, tile.variable, product)) is not None:
+            values = tile.of_kept(values)
+            few = np.sort(values[:: tile.count // 128 + 1])
+            middle = few[len(few) // 2]
+            usual = np.sort(abs(few[few != middle] - middle))
+            if len(usual) and max(values.max() - middle, middle - values.min()) > _FAR * usual[len(usual) // 2]:
+                return True
+    return False
+
+
 def _information(likelihood: Likelihood, at: Floats, tile: Tile) -> Gram:
     terms = convex_terms(likelihood, tile.y, tile.eta(at))
     assert terms.curvature is not None
@@ -78,21 +98,36 @@ def _information(likelihood: Likelihood, at: Floats, tile: Tile) -> Gram:
 
 
 class Tall(Loss):
-    """The information matrix serves many steps, kept current by BFGS updates, since it costs several plain sweeps."""
+    """The information matrix serves many steps, kept current by BFGS updates, since it costs several plain sweeps.
+
+    Where most columns are one factor's it is an arrow, which an update would fill, so each step has a new one.
+    """
+
+    information: Floats | Arrow
 
     def __init__(self, likelihood: Likelihood) -> None:
         require_memory(likelihood.tiles.design)
         super().__init__(likelihood)
         self._last: Spot | None = None
         self._renewed_at = np.inf
+        layout = likelihood.tiles.design.layout
+        full = np.flatnonzero(layout.position < layout.core_size)
+        self._full = full if _ARROW_FROM * (len(full) + 8) < len(layout.names) and not likelihood.tiles.dense else None
         self._open()
+        self.lopsided = not self.exact and any(list(likelihood.tiles.each(_has_far_row)))
 
     def _open(self) -> None:
         def products(tile: Tile) -> tuple[Floats, Gram]:
             return tile.x.products(tile.weigh(np.ones(tile.count)), tile.weights)
 
         sums, gram = self.likelihood.tiles.sum(products)
-        self._describe(sums, gram.dense())
+        self._describe(sums, self._packed(gram))
+
+    def _packed(self, gram: Gram) -> Floats:
+        return gram.dense() if self._full is None else Arrow.of(gram).packed
+
+    def _matrix(self, packed: Floats) -> Floats | Arrow:
+        return packed if self._full is None else Arrow(packed, self._full)
 
     def _describe(self, sums: Floats, gram: Floats) -> None:
         self._profile(gram / self.weight)
@@ -110,20 +145,21 @@ class Tall(Loss):
             self._update(spot, struggling)
         free, first = slice(self.first, None), self.first
         slopes = spot.score[free] - spot.score[:first].dot(self._means)
-        model = Quadratic(self._centred, slopes, spot.at[free])
+        model = self._model(slopes, spot.at[free])
         target = spot.at.copy()
         target[free] = model.minimum(penalty.of(free), guess[free], tolerance, exactly)
         if first:
-            target[0] += spot.score[0] / self.information[0, 0] - self._means[0].dot((target - spot.at)[free])
+            target[0] += spot.score[0] / self._corner - self._means[0].dot((target - spot.at)[free])
         move = target - spot.at
-        return target, float(move.dot(self.information).dot(move))
+        return target, float(self.information.dot(move).dot(move))
 
     def _update(self, spot: Spot, struggling: bool) -> None:
         last, self._last = self._last, spot
         cheap = self.likelihood.tiles.table.rows * len(spot.at) ** 2 < _CHEAP_INFORMATION
-        if last is None or struggling or cheap or spot.value < 0.85 * self._renewed_at:
+        stale = struggling or self.lopsided or spot.value < 0.85 * self._renewed_at
+        if last is None or isinstance(self.information, Arrow) or cheap or stale:
             gram = self.likelihood.tiles.sum(partial(_information, self.likelihood, spot.at))
-            self._profile(gram.dense() / self.weight)
+            self._profile(self._packed(gram) / self.weight)
             self._renewed_at = spot.value
             return
         move, change = spot.at - last.at, last.score - spot.score
@@ -135,11 +171,16 @@ class Tall(Loss):
             )
             self._profile(self.information + gained - lost)
 
-    def _profile(self, information: Floats) -> None:
+    def _profile(self, packed: Floats) -> None:
         """The intercept is not penalised, so it is eliminated."""
-        first, self.information = self.first, information
-        self._means = information[:first, first:] / information[:first, :first].sum()
-        self._centred = information[first:, first:] - information[first:, :first].dot(self._means)
+        first, self.information = self.first, self._matrix(packed)
+        self._corner = packed[:first, :first].sum()
+        self._means = packed[first:, :first].T / self._corner
+        self._model: Callable[[Floats, Floats], Quadratic]
+        if isinstance(self.information, Arrow):
+            self._model = partial(Arrowed, Profiled(self.information, first))
+        else:
+            self._model = partial(Quadratic, packed[first:, first:] - packed[first:, :first].dot(self._means))
 
 
 class Moments(NamedTuple):
@@ -148,7 +189,7 @@ class Moments(NamedTuple):
     totals: Floats  # of w, wy, the weighted offset and wz²
     sums: Floats  # X'w
     right: Floats  # X'Wz
-    gram: Floats
+    gram: Floats  # whole, or packed as an arrow
 
 
 class Squares(Tall):
@@ -180,8 +221,8 @@ class Squares(Tall):
             return totals, sums, tuple(tile.x.products_by_fold(own, count, weights * z, weights))
 
         totals, sums, parts = self.likelihood.tiles.sum(work)
-        grams = np.array([gram.dense() for _, gram in parts])
-        return Moments(totals, grams[:, 0] if first else sums, np.array([right for right, _ in parts]), grams)
+        grams = np.array([self._packed(gram) for _, gram in parts])
+        return Moments(totals, grams[:, :, 0] if first else sums, np.array([right for right, _ in parts]), grams)
 
     def of(self, moments: Moments) -> "Squares":
         """The loss of other rows."""
@@ -196,9 +237,10 @@ class Squares(Tall):
 
     def evaluate(self, at: Floats, rough: Penalty | None = None) -> Spot:
         move = at - self.base
-        score = self._right - move.dot(self.information)
+        score = self._right - self.information.dot(move)
         return Spot(at, max(self._squares - float(move.dot(self._right + score)), 0.0) / 2, score)
 
     def deviances(self, moments: Moments, path: Floats) -> Floats:
         moves = path - self.base
-        return (moments.totals[3] - np.einsum("ij,ij->i", moves, 2 * moments.right - moves.dot(moments.gram))).clip(0)
+        images = self._matrix(moments.gram).dot(moves.T).T
+        return (moments.totals[3] - np.einsum("ij,ij->i", moves, 2 * moments.right - images)).clip(0)

@@ -13,7 +13,7 @@ from regressa.linalg.gram import Gram, Triangle, condition, invert, triangle_of
 from regressa.linalg.rank import suspected_dependence
 from regressa.solvers.aliasing import Rank, find_rank
 from regressa.solvers.glm import Optimum, estimates_from, not_converged
-from regressa.solvers.newton import Point, Space, newton
+from regressa.solvers.newton import Point, Space, newton, trusted_condition
 from regressa.solvers.separation import Attempt, Cells, find_limit
 from regressa.sweep import add_up
 
@@ -134,7 +134,7 @@ def maximise_softmax(tiles: Tiles, levels: int) -> tuple[Optimum, float]:
     weight, everything = float(counts.sum()), np.arange(design.size)
     rank = find_rank(tiles, gram, weight, everything)
     columns: Integers = (rank.columns + design.size * np.arange(levels - 1)[:, None]).ravel()
-    trusted = 1e6 if tiles.table.rows * len(columns) ** 2 * levels < 1e9 else 1e10
+    trusted = trusted_condition(tiles.table.rows * len(columns) ** 2 * levels)
     space = Space(columns, rank.condition, trusted, weight / levels, 1.0, 10.0, not tiles.dense)
     shares, start = (
         counts / weight if design.recipe.intercept else np.full(levels, 1 / levels),

@@ -19,7 +19,7 @@ _ROUGH_TOLERANCE = 1e-8  # where the last step is one of scoring, which may gain
 _LONGEST = 30  # times the tolerance, for any one coefficient: a rare level hardly shows in a mean over all rows
 _STEERABLE = 1e12  # the condition up to which Cholesky gives a usable step
 _BACKTRACKS = 60
-ITERATIONS = 200
+_ITERATIONS = 200
 _IMPATIENT = 20
 
 
@@ -55,6 +55,11 @@ class Space:
     costly: bool  # the information costs much more than the score
 
 
+def trusted_condition(multiplications: float) -> float:
+    """For `Space.trusted`, from the cost of the QR decomposition that would take Cholesky's place."""
+    return 1e6 if multiplications < 1e9 else 1e10
+
+
 class Solution(NamedTuple):
     coefficients: Floats
     point: Point
@@ -68,7 +73,7 @@ def newton(
     coefficients: Floats,
     space: Space,
     *,
-    limit: int = ITERATIONS,
+    limit: int = _ITERATIONS,
     patient: bool = True,
     tolerance: float | None = None,
     guess: Inverse | None = None,

@@ -15,7 +15,7 @@ from regressa.solvers.wide import Wide
 
 _BARRED = 1e200  # a penalty that keeps a column out
 # A step this small a share of the objective is the last, and is taken unchecked: it leaves far less.
-_ALONG, _FINAL = 2e-5, 1e-17
+_ALONG, _LOPSIDED, _FINAL = 2e-5, 1e-9, 1e-17
 _INNER, _INNERMOST = 2e-8, 1e-9  # the share that ends a step's coordinate descent, and before an exact solve
 _STEPS = 200
 _STRIDE, _LEAST = 0.6, 1e-12  # a wide path falls by no more than this ratio, down to this share of its first penalty
@@ -132,16 +132,16 @@ class Net:
 
     def _minimise(self, penalty: Penalty, exactly: bool) -> Solution:
         loss, spot, before, struggling = self.loss, self._spot, np.inf, False
-        rough = None if exactly else penalty
+        rough, enough = (None, _FINAL) if exactly else (penalty, _LOPSIDED if loss.lopsided else _ALONG)
         for _ in range(_STEPS):
             cost = spot.value + penalty.at(spot.at)
             scale = min(cost, self._reached) + 1e-300
-            inner = (_INNERMOST if exactly else _INNER) * scale
+            inner = (_INNERMOST if exactly or loss.lopsided else _INNER) * scale
             target, length = loss.step(spot, penalty, self._guess, inner, exactly, struggling)
             move, self._guess = target - spot.at, target
             size = length + float((penalty.l2 * move).dot(move))
             stalled = before <= size < 1e-12 * scale  # rounding, in an ill-conditioned model
-            if loss.exact or stalled or size <= (_FINAL if exactly else _ALONG) * scale:
+            if loss.exact or stalled or size <= enough * scale:
                 value = max(spot.value - float(spot.score.dot(move)) + length / 2, 0.0)
                 self._reached = max(value + penalty.at(target), 1e-6 * cost)
                 return Solution(target, 2 * loss.weight * value)

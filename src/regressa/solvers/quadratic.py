@@ -7,6 +7,7 @@ import numpy as np
 
 from regressa.arrays import Array, Floats, Integers
 from regressa.errors import ConvergenceError
+from regressa.linalg.arrow import Arrow
 
 FEW_COLUMNS = 64  # up to here exact solves cost less than loading a compiled kernel
 _CYCLES = 900
@@ -78,6 +79,40 @@ class Quadratic:
             x[active] = np.where(room <= length, 0.0, x[active] + length * step)
             settled = length == 1
         raise ConvergenceError("The penalised fit did not settle on its columns. Try a larger penalty or l1_ratio=0.9.")
+
+
+class Profiled:
+    """An arrow matrix once its `first` column, if that is an intercept, is eliminated."""
+
+    def __init__(self, arrow: Arrow, first: int) -> None:
+        self.arrow, self.first, (root, signs) = arrow, first, arrow.signed_root()
+        self.taken = arrow.packed[first:, :first] / np.sqrt(arrow.packed[:first, :first].sum())
+        self.root, self.signs = np.hstack([root[first:], self.taken]), np.append(signs, [-1.0] * first)
+
+
+class Arrowed(Quadratic):
+    """Beside a factor of many levels, a coordinate's step costs only as much as there are other columns."""
+
+    def __init__(self, matrix: Profiled, slopes: Floats, origin: Floats) -> None:
+        self.matrix, self.slopes, self.origin = matrix, slopes, origin
+
+    def _descend(self, penalty: Penalty, start: Floats, tolerance: float) -> tuple[Floats, bool]:
+        from regressa.design.kernels.penalised import descend
+
+        own, found = self.matrix, start.copy()
+        diagonal = own.arrow.packed[own.first :, -1]  # it acts as a ridge about the origin
+        problem = np.array([self.origin, self.slopes + diagonal * self.origin, penalty.l1, penalty.l2 + diagonal])
+        matrix = own.root, np.arange(len(start)), own.signs, False, 0.0
+        return found, descend(*matrix, problem, found, np.empty(len(start)), tolerance, _CYCLES)[0]
+
+    def _times(self, move: Floats) -> Floats:
+        own = self.matrix
+        return own.arrow.dot(np.append(np.zeros(own.first), move))[own.first :] - own.taken @ (move @ own.taken)
+
+    def _solve(self, active: Integers, l2: Floats, right: Floats) -> Floats:
+        arrow, first = self.matrix.arrow, self.matrix.first
+        ridge, zero = _ridge(arrow.diagonal()[active + first], l2), np.zeros(first)
+        return arrow.solve(np.r_[:first, active + first], np.r_[zero, ridge], np.r_[zero, right])[first:]
 
 
 class Factored(Quadratic):

@@ -15,7 +15,7 @@ from regressa.linalg.gram import Gram, Inverse, invert
 from regressa.solvers.absorbing import Absorber
 from regressa.solvers.aliasing import Rank
 from regressa.solvers.likelihood import Likelihood, Opening, Shrunk
-from regressa.solvers.newton import Space, newton
+from regressa.solvers.newton import Space, newton, trusted_condition
 
 _REACH = 10.0
 _POOLED_LEVELS = 30
@@ -67,14 +67,11 @@ def has_units(link: Link) -> bool:
 
 def space_for(likelihood: Likelihood, whole: Outline, rank: Rank) -> Space:
     tiles = likelihood.tiles
+    trusted = np.inf if tiles.design.layout.iterative else trusted_condition(tiles.table.rows * tiles.design.size**2)
     return Space(
         rank.columns,
         rank.condition,
-        trusted=np.inf
-        if tiles.design.layout.iterative
-        else 1e6
-        if tiles.table.rows * tiles.design.size**2 < 1e9
-        else 1e10,
+        trusted,
         weight=whole.weight * whole.slope**2 / whole.variance,
         resolution=abs(whole.eta) + abs(whole.mean / whole.slope) + max(-whole.offset[0], whole.offset[2]),
         reach=np.inf if has_units(likelihood.link) else _REACH,

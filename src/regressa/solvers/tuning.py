@@ -14,9 +14,10 @@ from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, OptionError, RegressaError
 from regressa.formula.expressions import Expression
+from regressa.linalg.arrow import Arrow
 from regressa.resources import require_memory_for
 from regressa.solvers.likelihood import Likelihood
-from regressa.solvers.losses import Loss, Moments, Squares
+from regressa.solvers.losses import Loss, Moments, Squares, Tall
 from regressa.solvers.path import Net, loss_of
 from regressa.solvers.wide import Wide
 from regressa.sweep import add_up, is_spread
@@ -86,7 +87,7 @@ def validate(loss: Loss, l1_ratio: float, penalties: Floats, fold: Integers) -> 
     if isinstance(loss, Wide):
         large, each = loss.x.size >= _WORTH_THREADS and not copies, 24 * loss.x.size
     else:  # a fold to a thread keeps the threads busier than a sweep that they share
-        large, each = copies and not tiles.dense, needed + 64 * tiles.design.layout.working_size**2
+        large, each = copies and not tiles.dense, needed + _gram_bytes(loss)
     allowed = resources.current()
     together = large and each * (allowed.threads + 1) <= allowed.memory / 2
     scores = (ordered_map if together else map)(score, range(count))
@@ -99,6 +100,12 @@ def validate(loss: Loss, l1_ratio: float, penalties: Floats, fold: Integers) -> 
         raise DataError("No penalty gives possible means for all the held-out rows. Give penalty=, or another link.")
     variance = weights[scored].dot((deviances[scored] / weights[scored, None] - mean) ** 2) / weights.sum()
     return Curve(mean, np.sqrt(variance / max(scored.sum() - 1, 1)), count, unseen)
+
+
+def _gram_bytes(loss: Loss) -> int:
+    layout = loss.likelihood.tiles.design.layout
+    arrow = isinstance(loss, Tall) and isinstance(loss.information, Arrow)
+    return 64 * layout.working_size * (layout.core_size if arrow else layout.working_size)
 
 
 def _ordinary(tiles: Tiles, fold: Integers, count: int) -> Mask:
@@ -135,8 +142,7 @@ def _shortcut(loss: Loss, fold: Integers, count: int) -> Callable[[int, Follow],
             return _if_possible(deviances, etas, low, high), weights.sum(), 0
 
         return from_matrix
-    needed = 64 * count * likelihood.tiles.design.layout.working_size**2
-    if isinstance(loss, Squares) and needed <= resources.current().memory:
+    if isinstance(loss, Squares) and count * _gram_bytes(loss) <= resources.current().memory:
         if not (likelihood.tiles.dense or likelihood.tiles.design.layout.blocks):
             import_aside("regressa.design.kernels.by_fold")
         moments = loss.moments(fold.astype(np.min_scalar_type(-count)), count)
@@ -176,7 +182,10 @@ def _held_out(likelihood: Likelihood, table: Table, path: Floats) -> Iterator[Sc
                 copies[place] = np.tile(np.arange(len(weights), dtype=np.int32), len(lacking))
                 eta[:, lacking] = predictors(copies, len(copies[place])).reshape(len(path), len(lacking), -1) @ weights
                 return eta
-        pieces = BlockMatrix(design, values.__getitem__, rows, None).expanded()
+        matrix = BlockMatrix(design, values.__getitem__, rows, None)
+        if design.layout.core_size < design.layout.working_size and not likelihood.tiles.dense:
+            return np.array([matrix.times(each) for each in path])
+        pieces = matrix.expanded()
         return np.concatenate([np.empty((len(path), 0)), *(path.dot(x) for _, x in pieces)], axis=1)
 
     for start in range(0, table.rows, _SCORED_AT_ONCE):

@@ -6,9 +6,9 @@ import numpy as np
 
 from regressa.arrays import Array, Floats
 from regressa.design.design import Design
-from regressa.design.matrix import BlockMatrix
+from regressa.design.matrix import BlockMatrix, Part
 from regressa.design.tiles import Tile, Tiles
-from regressa.linalg.gram import Gram, Inverse, invert_triangle, triangle_of
+from regressa.linalg.gram import Gram, invert_triangle, triangle_of
 from regressa.solvers.aliasing import Rank, clearly_full, rank_of_triangle
 from regressa.solvers.glm import Estimates
 from regressa.solvers.likelihood import triangle
@@ -63,18 +63,12 @@ def translation(old: Design, new: Design) -> Floats:
         for before, after, each in zip(old.variables, new.variables, values, strict=True)
     ]
     raw = [
-        BlockMatrix(_Unscaled(design), given.__getitem__, rows, None).expand(slice(None)).T
+        BlockMatrix(Part.unscaled(design.layout), given.__getitem__, rows, None).expand(slice(None)).T
         for design, given in ((old, values), (new, moved))
     ]
     natural = np.linalg.lstsq(raw[0], raw[1], rcond=1e-10)[0]
     natural[abs(natural) < 1e-10] = 0
     return old.to_working(natural @ new.to_natural(np.eye(new.size)))
-
-
-class _Unscaled:
-    def __init__(self, design: Design) -> None:
-        self.layout, self.size = design.layout, design.size
-        self.centre, self.scale = np.zeros(len(self.layout.products)), np.ones(len(self.layout.products))
 
 
 class Updated(NamedTuple):
@@ -85,12 +79,8 @@ class Updated(NamedTuple):
 
 def update(tiles: Tiles, past: Past, weight: float) -> Updated:
     """`weight` is the sum of the weights of all rows, old and new."""
-
-    def residuals(tile: Tile, working: Floats) -> Floats:
-        return tile.y - tile.eta(working)
-
     working, everything = np.zeros(tiles.design.size), np.arange(tiles.design.size)
-    score, gram = tiles.sum(lambda tile: tile.x.products(tile.weigh(residuals(tile, working)), tile.weights))
+    score, gram = tiles.sum(lambda tile: tile.x.products(tile.weigh(tile.y - tile.eta(working)), tile.weights))
     whole = Gram(gram.dense() + past.x.T @ past.x, np.empty(0))
     rank = clearly_full(tiles, whole, weight, everything)
     if rank is None or rank.condition > 1e6:
@@ -98,11 +88,10 @@ def update(tiles: Tiles, past: Past, weight: float) -> Updated:
         rank = rank_of_triangle(tiles, whole, weight, everything, upper)
 
     def work(tile: Tile) -> tuple[Floats, float]:
-        left = residuals(tile, working)
+        left = tile.y - tile.eta(working)
         return tile.x.transposed_times(tile.weigh(left)), tile.total(left * left)
 
-    inverse: Inverse = rank.inverse
     for _ in range(2 + (rank.condition > 1e6)):  # later rounds refine the first
-        working = working + inverse.solve(score + past.x.T @ (past.y - past.x @ working))
+        working = working + rank.inverse.solve(score + past.x.T @ (past.y - past.x @ working))
         score, squares = tiles.sum(work)
     return Updated(rank, working, squares + float(np.square(past.y - past.x @ working).sum()))

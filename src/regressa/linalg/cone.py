@@ -16,7 +16,7 @@ from regressa.errors import ConvergenceError
 ROUNDING = 1e-12  # of a.z, for a and z of length one
 _HELD = 2**18
 # Work is counted in multiplications and not in seconds, so that a result does not depend on the machine.
-_AMPLE, _MOST = 5e9, 5e10
+_AMPLE, _MOST = 2.5e10, 5e10
 _OVERHEAD = 3e5  # of one factorisation
 
 Scan = Callable[[Callable[[Floats], Any]], Iterable[Any]]  # a function's results on pieces of the rows

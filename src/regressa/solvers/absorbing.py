@@ -47,8 +47,10 @@ class Absorber(Coupling):
         weights_of = self.weights_of
 
         def lightest(tile: Tile) -> tuple[float, int]:
-            weights = weights_of(tile)
-            return 1.0 if weights is None else float(weights.min(initial=np.inf, where=weights > 0)), tile.count
+            if (weights := weights_of(tile)) is None:
+                return 1.0, tile.count
+            least = weights.min(initial=np.inf)
+            return float(least if least > 0 else weights.min(initial=np.inf, where=weights > 0)), tile.count
 
         least, counts = zip(*self.tiles.each(lightest), strict=True)
         share = min(least) * sum(counts) / self.diagonal[self.layout.spans[0]].sum()

@@ -96,7 +96,7 @@ def _standing(race: Race) -> list[str]:
     if isinstance(race.target, str):
         return ["-", race.target, "**wrong answer**" if race.wrong else "met"]
     if peer is None or ours is None:
-        return ["-", f"{race.target:g}x", "**wrong answer**" if race.wrong else "-"]
+        return ["-", "-", "**wrong answer**" if race.wrong else "-"]
     ratio = race.entries[peer].seconds / ours.seconds
     verdict = "**wrong answer**" if race.wrong else _verdict(ratio >= race.target)
     return ["over " * race.entries[peer].stopped + f"{ratio:.2f}x", f"{race.target:g}x", verdict]

@@ -13,6 +13,7 @@ from regressa.column import Column, Kind, spell, translation
 from regressa.data.kinds import has_huge_integers
 from regressa.data.source import Source
 from regressa.data.table import Batch, Table
+from regressa.data.wanted import Wanted
 from regressa.design.learning import learn_more
 from regressa.design.recipe import PerRow, Recipe, array_name, extra_expression, recipe_for, split_extras
 from regressa.errors import DataError, FormulaError, OptionError, suggestion
@@ -41,7 +42,7 @@ class Marker:
 
     option: str
     text: str
-    kinds: Mapping[str, Any]
+    kinds: Wanted
     learnt: Mapping[str, State]
 
     @staticmethod

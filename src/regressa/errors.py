@@ -2,9 +2,16 @@
 
 from collections.abc import Iterable
 
+_QUOTED = 600
+
 
 class RegressaError(Exception):
     """The base of every refusal. The message names what is at fault and the remedy."""
+
+    def __str__(self) -> str:
+        """A message may quote input of any length. The cause is at its start, and the remedy at its end."""
+        text = super().__str__()
+        return text if len(text) <= 2 * _QUOTED else f"{text[:_QUOTED]} ... {text[-_QUOTED:]}"
 
 
 class FormulaError(RegressaError, ValueError):

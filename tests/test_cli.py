@@ -224,10 +224,11 @@ def plots(run):
 def test_intervals_and_further_tables_print_as_text_and_json(run, plots):
     fit, words = rg.glm(plots[1], plots[0], family="poisson"), ["fit", *plots, "--family", "poisson", "--level", "0.9"]
     text = run(*words, "--exponentiate", "--table", "drop1", "--table", "relativities")
-    assert text.startswith(str(fit))
-    row = text.split("Exponentiated coefficients, with 90% intervals\n\n")[1].splitlines()[2].split()
+    assert text.startswith(str(fit.summary(level=0.9, exponentiate=True)))
+    header, _, row = map(str.split, text.split("\n\n")[1].splitlines()[:3])
+    assert header[:5] == ["exp(Estimate)", "5", "%", "95", "%"]
     expected = fit.tidy(level=0.9, exponentiate=True).select("estimate", "conf_low", "conf_high").row(1)
-    assert [float(row[k]) for k in (1, 3, 4)] == pytest.approx(expected, abs=0.006)
+    assert [float(row[k]) for k in (1, 2, 3)] == pytest.approx(expected, abs=0.006)
     assert text.endswith(f"{rg.relativities(fit, level=0.9)}\n")
     found = json.loads(run(*words, "--json", *(word for name in TABLES for word in ("--table", name))))
     assert found["drop1"] == fit.drop1().to_dicts()

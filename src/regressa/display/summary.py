@@ -158,3 +158,13 @@ def coefficient_grid(names: Sequence[str], estimate: Floats, error: Floats, p: F
     columns = (names, aligned_figures(estimate), aligned_figures(error), statistics, map(p_text, p), map(stars, p))
     header = ("", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "")
     return Grid(header, list(zip(*columns, strict=True)), "lrrrrl", footer)
+
+
+def with_intervals(grid: Grid, columns: Mapping[str, Floats], level: float, ratios: bool) -> Grid:
+    """A grid of coefficients with `tidy`'s intervals. Errors are on another scale than ratios, so there they go."""
+    titles = {"conf_low": f"{50 - 50 * level:g} %", "conf_high": f"{50 + 50 * level:g} %"}
+    titles = {"estimate": "exp(Estimate)"} | titles if ratios else titles
+    added = zip(*(aligned_figures(columns[name][: len(grid.rows)]) for name in titles), strict=True)
+    kept, lines = 1 if ratios else 3, zip((grid.header, *grid.rows), (titles.values(), *added), strict=True)
+    header, *rows = ((*line[:kept], *cells, *line[3:]) for line, cells in lines)
+    return Grid(header, rows, grid.align[:kept] + "r" * len(titles) + grid.align[3:], grid.footer)

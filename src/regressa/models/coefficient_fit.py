@@ -11,7 +11,7 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.tiles import Tiles
-from regressa.display.summary import Summary, coefficient_grid
+from regressa.display.summary import Grid, Summary, coefficient_grid, with_intervals
 from regressa.errors import ConvergenceError, OptionError
 from regressa.inference import sandwich
 from regressa.inference.bootstrap import confounded, resamples
@@ -130,27 +130,38 @@ class CoefficientFit(CoefficientCore):
         return self._table({name: [getattr(check, name) for check in checks] for name in Check._fields})
 
     def summary(
-        self, *, vcov: Vcov | None = None, cluster: Cluster = None, checks: bool = False, data: Data = None
+        self,
+        *,
+        level: float | None = None,
+        vcov: Vcov | None = None,
+        cluster: Cluster = None,
+        exponentiate: bool = False,
+        checks: bool = False,
+        data: Data = None,
     ) -> Summary:
         """What `print(fit)` shows, and HTML in a notebook.
 
         Args:
+            level: Show Wald intervals of this confidence level.
             vcov: The classical errors, or ones robust to unequal variances.
             cluster: A column whose groups have correlated errors; two give two-way clustering.
+            exponentiate: Show the estimates as odds or rate ratios, with intervals in place of errors.
             checks: Test the model's assumptions too, and say what each result means.
             data: The training rows, if the fit can no longer read them.
         """
-        matrix, df = self._covariance(vcov, cluster, data)
-        estimate, error, call = np.asarray(self.coef), self._errors(matrix), self._call() + described(self._design)
-        p, letter = two_sided(estimate / error, df), "z" if df == np.inf else "t"
-        grid = coefficient_grid(self._names, estimate, error, p, letter) if len(estimate) else None
+        covariance, call = self._covariance(vcov, cluster, data), self._call() + described(self._design)
+        grid = self._grid(covariance) if self._names else None
+        if grid and (exponentiate or level is not None):
+            level = 0.95 if level is None else level
+            columns = self._wald(covariance, level)
+            grid = with_intervals(grid, exponentiated(columns) if exponentiate else columns, level, exponentiate)
         if cluster is not None:
-            call.append(("Errors", f"clustered; t with {df} degrees of freedom"))
+            call.append(("Errors", f"clustered; t with {covariance.df} degrees of freedom"))
         elif vcov not in (None, "classical"):
             call.append(("Errors", f"robust, {vcov}"))
         found = self._checks(self._training(data).tiles) if checks else []
         verdicts = [(check.verdict, check.assumption, check.meaning) for check in found]
-        return Summary(self._title(), call, grid, self._facts(), self._notes(), verdicts)
+        return Summary(self._title(), call, grid, self._facts(), self._notes(), verdicts, self._further_grids())
 
     @computing
     def report(
@@ -161,6 +172,15 @@ class CoefficientFit(CoefficientCore):
 
     _has_checks: ClassVar[bool] = True
     _clustered_as: ClassVar[Vcov] = "HC0"
+
+    def _grid(self, covariance: Covariance) -> Grid:
+        estimate, error, df = np.asarray(self.coef), self._errors(covariance.matrix), covariance.df
+        return coefficient_grid(
+            self._names, estimate, error, two_sided(estimate / error, df), "z" if df == np.inf else "t"
+        )
+
+    def _further_grids(self) -> list[Grid]:
+        return []
 
     def _wald(self, covariance: Covariance, level: float) -> dict[str, Floats]:
         return wald_columns(np.asarray(self.coef), self._errors(covariance.matrix), covariance.df, level)

@@ -10,10 +10,10 @@ import numpy as np
 from regressa.arrays import Floats, Mask
 from regressa.data.output import Frame
 from regressa.data.source import Data
-from regressa.display.summary import Summary, coefficient_grid, figure
+from regressa.display.summary import Grid, coefficient_grid, figure
 from regressa.inference.distributions import deviance_tests, wald_columns
 from regressa.models import variance_components as components
-from regressa.models.coefficient_fit import Cluster, Covariance, Vcov
+from regressa.models.coefficient_fit import Covariance
 from regressa.models.coefficients import Coefficients
 from regressa.models.glm_fit import chosen_names
 from regressa.models.mixed_core import MixedCore
@@ -45,19 +45,6 @@ class MixedFit(MixedCore):
         return self._table({"term": names, "estimate": estimate, "conf_low": low, "conf_high": high})
 
     @computing
-    def summary(
-        self, *, vcov: Vcov | None = None, cluster: Cluster = None, checks: bool = False, data: Data = None
-    ) -> Summary:
-        """What `print(fit)` shows, and HTML in a notebook. Robust and clustered errors are refused."""
-        summary, tests = super().summary(vcov=vcov, cluster=cluster, checks=checks, data=data), self._tests(0.95)
-        if summary.grid and "df" in tests:
-            grid = coefficient_grid(self._names, tests["estimate"], tests["std_error"], tests["p_value"], "t")
-            rows = [(*row[:3], figure(df, 4), *row[3:]) for row, df in zip(grid.rows, tests["df"], strict=False)]
-            header = (*grid.header[:3], "df", *grid.header[3:])
-            summary = replace(summary, grid=replace(grid, header=header, rows=rows, align="lrrrrrl"))
-        return replace(summary, more=[components.variance_grid(self._both, self._residual)])
-
-    @computing
     def anova(self, *, data: Data = None) -> Frame:
         """A likelihood-ratio test of each fixed term as it is added to those before it, by ML."""
         count, term_of = len(self._design.recipe.terms), self._design.layout.term_of
@@ -81,6 +68,17 @@ class MixedFit(MixedCore):
         falls = [(2 * (large.loglik - small.loglik), large.rank - small.rank) for small, large in pairs]
         labels = [self._design.recipe.term_labels[term] for term in terms]
         return self._table({"term": labels} | deviance_tests(falls, 1.0, np.inf))
+
+    def _grid(self, covariance: Covariance) -> Grid:
+        if not self._model.linear:
+            return super()._grid(covariance)
+        tests = self._wald(covariance, 0.95)
+        grid = coefficient_grid(self._names, tests["estimate"], tests["std_error"], tests["p_value"], "t")
+        rows = [(*row[:3], figure(df, 4), *row[3:]) for row, df in zip(grid.rows, tests["df"], strict=False)]
+        return replace(grid, header=(*grid.header[:3], "df", *grid.header[3:]), rows=rows, align="lrrrrrl")
+
+    def _further_grids(self) -> list[Grid]:
+        return [components.variance_grid(self._both, self._residual)]
 
     def _wald(self, covariance: Covariance, level: float) -> dict[str, Floats]:
         if not self._model.linear:

@@ -16,7 +16,7 @@ from regressa.families.catalogue import FAMILIES
 from regressa.families.discrete import Binomial, Poisson
 from regressa.families.links import Link, Log, Power
 from regressa.families.overdispersed import NegativeBinomial, Tweedie
-from regressa.families.special import is_whole, log_factorial, stirling_error, x_log
+from regressa.families.special import log_any_factorial, stirling_error, x_log
 
 _AS_TWEEDIE: dict[float, str] = {0: "gaussian", 2: "gamma", 3: "inverse_gaussian"}
 
@@ -104,13 +104,13 @@ class Sampling:
         if self.spread_name == THETA:
             theta = np.exp(-2 * log_sigma)
             rising = (y + theta - 0.5) * np.log1p(y / theta) - y + stirling_error(y + theta) - stirling_error(theta)
-            return size * (rising - _log_factorial(y))
+            return size * (rising - log_any_factorial(y))
         if isinstance(family, Binomial):
             won, lost = y * size, (1 - y) * size
-            ways = _log_factorial(size) - _log_factorial(won) - _log_factorial(lost)
+            ways = log_any_factorial(size) - log_any_factorial(won) - log_any_factorial(lost)
             return (ways + x_log(won, y) + x_log(lost, 1 - y))[None]
         if isinstance(family, Poisson):
-            return (x_log(y * size, y * size) - y * size - _log_factorial(y * size))[None]
+            return (x_log(y * size, y * size) - y * size - log_any_factorial(y * size))[None]
         if not self.spread_name:
             return (size * family.saturated_loglik(y, 1.0))[None]
         dispersion = np.exp(2 * log_sigma) / size
@@ -156,14 +156,6 @@ class Sampling:
     @property
     def has_pole(self) -> bool:
         return type(self.link) is Power and self.link.exponent < 0
-
-
-def _log_factorial(x: Floats) -> Floats:
-    if is_whole(x):
-        return log_factorial(np.rint(x))
-    from scipy.special import gammaln
-
-    return gammaln(x + 1)
 
 
 def _tweedie_saturated(y: Floats, dispersion: Floats, power: float) -> Floats:

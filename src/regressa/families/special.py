@@ -29,6 +29,15 @@ def log_factorial(counts: Floats) -> Floats:
     return gammaln(counts + 1)
 
 
+def log_any_factorial(x: Floats) -> Floats:
+    """For fractions too, as weighted counts are."""
+    if is_whole(x):
+        return log_factorial(np.rint(x))
+    from scipy.special import gammaln
+
+    return gammaln(x + 1)
+
+
 def stirling_error(x: Floats) -> Floats:
     """log(gamma(x)) - (x - 1/2) log(x) + x - log(2 pi) / 2."""
     from scipy.special import gammaln

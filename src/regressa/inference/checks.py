@@ -47,7 +47,7 @@ class _Rule(NamedTuple):
     advice: str
 
 
-_RULES = {
+RULES = {
     "bonferroni": _Rule(
         "no outliers",
         0.01,
@@ -121,8 +121,8 @@ _RULES = {
 }
 
 
-def _verdict(test: str, found: Departure) -> Check:
-    rule, numbers = _RULES[test], (float(found.statistic), float(found.p_value), float(found.size))
+def verdict_on(test: str, found: Departure) -> Check:
+    rule, numbers = RULES[test], (float(found.statistic), float(found.p_value), float(found.size))
     if found.p_value != found.p_value:
         return Check(rule.assumption, test, *numbers, "untestable", "These data and terms leave nothing to test.")
     if found.p_value >= SIGNIFICANCE:
@@ -139,7 +139,7 @@ def _verdict(test: str, found: Departure) -> Check:
     return Check(rule.assumption, test, *numbers, "violated", f"{text} {rule.advice}")
 
 
-def _collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
+def collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
     """Terms that share a column, like x and I(x^2), are correlated by construction, so they count as one."""
     recipe, term_of = design.recipe, design.layout.term_of
     families: list[tuple[set[str], list[int]]] = []
@@ -178,7 +178,7 @@ def _collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
 
 def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Check]:
     model, tiles, family = fit.model, fit.tiles, fit.model.family
-    yield _collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
+    yield collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
     dispersion, linear = fit.dispersion, model.linear
     if isinstance(family, Gamma) and fit.df_residual:  # its lower tail needs a better estimate than Pearson's
         shape = gamma_shape(deviance, fit.observations, tiles if tiles.design.recipe.weights else None).estimate
@@ -211,7 +211,7 @@ def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Ch
     size = tiles.sum(lambda tile: tile.total(tile.y * tile.y)) if isinstance(model.law, laws.Normal) else 1.0
     exact = not fit.df_residual or not fit.pearson > 1e-26 * size  # the residuals are only rounding
     for test, run in tests.items():
-        yield _verdict(test, UNTESTABLE if exact else run())
+        yield verdict_on(test, UNTESTABLE if exact else run())
 
 
 def check_multinomial(tiles: Tiles, model: Multinomial, observations: int) -> Iterator[Check]:
@@ -221,7 +221,7 @@ def check_multinomial(tiles: Tiles, model: Multinomial, observations: int) -> It
     estimated = model.estimates.estimated[: design.size]
     gram: Gram = tiles.sum(lambda tile: tile.x.products(tile.y, tile.weights)[1])
     inverse = invert(gram, np.flatnonzero(estimated)) or Inverse(np.zeros(design.size), np.zeros((design.size, 0)))
-    yield _collinearity(design, inverse, estimated)
+    yield collinearity(design, inverse, estimated)
 
     def least_likely(tile: Tile) -> tuple[float, int]:
         own = np.where(observed(tile, model.levels), model.log_chances(tile), 0).sum(axis=0)
@@ -230,7 +230,7 @@ def check_multinomial(tiles: Tiles, model: Multinomial, observations: int) -> It
     log_chance, row = min(tiles.each(least_likely))
     z = -float(ndtri_exp(log_chance - np.log(2)))
     p = min(np.exp(log_chance) * observations * (model.levels - 1), 1.0)
-    yield _verdict("bonferroni", Departure(z, p, z * z / (z * z + observations), f"{row:,}"))
+    yield verdict_on("bonferroni", Departure(z, p, z * z / (z * z + observations), f"{row:,}"))
 
     def calibration(level: int) -> Departure:
         return departures.hosmer_lemeshow(
@@ -238,4 +238,4 @@ def check_multinomial(tiles: Tiles, model: Multinomial, observations: int) -> It
         )
 
     worst = min(map(calibration, range(model.levels)), key=lambda found: np.nan_to_num(found.p_value, nan=2))
-    yield _verdict("hosmer_lemeshow", worst._replace(p_value=np.minimum(worst.p_value * model.levels, 1.0)))
+    yield verdict_on("hosmer_lemeshow", worst._replace(p_value=np.minimum(worst.p_value * model.levels, 1.0)))

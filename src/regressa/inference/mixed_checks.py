@@ -11,7 +11,7 @@ from regressa.design.matrix import Form
 from regressa.design.tiles import Tile, Tiles
 from regressa.families.laws import Counts
 from regressa.inference import scatter
-from regressa.inference.checks import _RULES, SIGNIFICANCE, Check, _collinearity, _verdict
+from regressa.inference.checks import RULES, SIGNIFICANCE, Check, collinearity, verdict_on
 from regressa.inference.departures import SAMPLED, UNTESTABLE, Departure, Examined
 from regressa.inference.distributions import f_tail
 from regressa.inference.rows import Expected, Glm, Residual
@@ -64,9 +64,9 @@ def check_mixed(tiles: Tiles, model: WithinGroups, rows: int, estimated_theta: b
         found["shapiro_wilk"] = scatter.shapiro_wilk(fit)
     elif not estimated_theta and (isinstance(model.law, Counts) or varied > 0):
         found["dispersion"] = scatter.overdispersion(fit)
-    yield _collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
+    yield collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
     for test, departure in found.items():
-        check, usual = _verdict(test, departure), _RULES[test].advice
+        check, usual = verdict_on(test, departure), RULES[test].advice
         yield check._replace(meaning=check.meaning.replace(usual, _ADVICE.get(test, usual)))
     if model.linear:
         yield _normal_effects(model)
@@ -96,7 +96,7 @@ def _normal_effects(model: WithinGroups) -> Check:
                 statistic, p = shapiro(scaled)
                 tests.append(Departure(statistic, p, 1 - statistic, f"{name} between the levels of {grouped.name}"))
     worst = min(tests, key=lambda each: each.p_value, default=UNTESTABLE)
-    check = _verdict("shapiro_wilk", worst._replace(p_value=np.minimum(worst.p_value * len(tests), 1.0)))
+    check = verdict_on("shapiro_wilk", worst._replace(p_value=np.minimum(worst.p_value * len(tests), 1.0)))
     meanings = {
         "ok": "The groups' effects are close enough to normal.",
         "violated": f"The effects of {worst.subject} are skewed, or their tails are not normal. Intervals for new "

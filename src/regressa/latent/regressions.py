@@ -10,7 +10,7 @@ import numpy as np
 from regressa.arrays import Floats, Integers
 from regressa.families.base import Family, weighted
 from regressa.families.links import LINKS
-from regressa.families.special import is_whole, log_factorial, x_log
+from regressa.families.special import log_any_factorial, x_log
 from regressa.latent.observed import Block, Observed
 from regressa.threads import import_aside
 
@@ -296,8 +296,4 @@ def as_chances(values: Floats, least: float = 1e-30) -> Floats:
 
 def _saturated(counts: Floats) -> Floats:
     """The Poisson log probability of each count at its own mean. Three of these make the binomial's."""
-    if is_whole(counts):
-        return x_log(counts, counts) - counts - log_factorial(np.rint(counts))
-    from scipy.special import gammaln
-
-    return x_log(counts, counts) - counts - gammaln(counts + 1)
+    return x_log(counts, counts) - counts - log_any_factorial(counts)

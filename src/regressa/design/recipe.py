@@ -255,7 +255,10 @@ def extra_expression(text: str, names: list[str]) -> Expression:
 
 
 def _options(extras: tuple[tuple[str, str], ...], names: tuple[str, ...]) -> dict[str, Expression]:
-    return {option: extra_expression(text, [*names, array_name(option)]) for option, text in extras}
+    return {
+        option: extra_expression(text, [*names, text] if text == array_name(option) else [*names])
+        for option, text in extras
+    }
 
 
 def _columns(expressions: Iterable[Expression | None]) -> set[str]:

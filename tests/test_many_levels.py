@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regressa as rg
-from regressa.linalg import cone
 from regressa.linalg.gram import Gram
 from regressa.linalg.rank import suspected_dependence
 from regressa.models import piecewise
@@ -70,15 +69,3 @@ def test_dependence_within_and_between_cells():
     found = suspected_dependence(Gram(matrix, np.empty(0), cells=np.arange(2, 20).reshape(6, 3)), floor)
     assert_array_equal(np.sort(found.dropped), [6, 8, 13, 15, 18])
     assert_allclose(found.null[found.dropped.argsort()], plain.null[plain.dropped.argsort()], atol=1e-9)
-
-
-def test_the_search_for_a_limit_is_bounded(monkeypatch):
-    random = np.random.default_rng(0)
-    data = {f"x{k}": random.normal(size=60) for k in range(12)}
-    data["y"] = data["x0"] > 0
-    whole = rg.glm("y ~ .", data, family="binomial")
-    monkeypatch.setattr(cone, "_AMPLE", 0)
-    assert_array_equal(list(rg.glm("y ~ .", data, family="binomial").coef.values()), list(whole.coef.values()))
-    monkeypatch.setattr(cone, "_MOST", 1e6)
-    with pytest.raises(rg.ConvergenceError, match="limit of work"):
-        rg.glm("y ~ .", data, family="binomial")

@@ -11,13 +11,9 @@ from typing import Any
 import numpy as np
 
 from regressa.arrays import Floats, Mask
-from regressa.errors import ConvergenceError
 
 ROUNDING = 1e-12  # of a.z, for a and z of length one
 _HELD = 2**18
-# Work is counted in multiplications and not in seconds, so that a result does not depend on the machine.
-_AMPLE, _MOST = 2.5e10, 5e10
-_OVERHEAD = 3e5  # of one factorisation
 
 Scan = Callable[[Callable[[Floats], Any]], Iterable[Any]]  # a function's results on pieces of the rows
 
@@ -28,23 +24,10 @@ def distinct_rows(rows: Floats) -> Floats:
     return rows[np.sort(np.unique(keys, return_index=True)[1])]
 
 
-class _Work:
-    done = 0.0
-
-    def add(self, multiplications: float) -> None:
-        self.done += multiplications + _OVERHEAD
-        if self.done > _MOST:
-            raise ConvergenceError(
-                "The data separate in so many directions that the search for the limiting fit reached its limit of "
-                "work. Use fewer terms or classes, or a penalty, as in rg.elastic_net."
-            )
-
-
 class Cone:
     """`scan` gives rows of length one. If they are few they are held; else those that bind are found by sweeps."""
 
-    def __init__(self, scan: Scan, size: int, work: _Work | None = None) -> None:
-        self.work = work or _Work()
+    def __init__(self, scan: Scan, size: int) -> None:
         self.scan, self.rows, self.whole = scan, np.empty((0, size)), True
         most = max(_HELD // size, 2 * size)
         for piece in scan(lambda rows: distinct_rows(rows)[: most + 1]):
@@ -57,7 +40,7 @@ class Cone:
     def project(self, targets: Floats) -> Floats:
         """The projections' directions, at length one, or zero."""
         found, unsettled = np.zeros(targets.shape), np.arange(len(targets))
-        projections = [_Projection(target, self.work) for target in targets]
+        projections = [_Projection(target) for target in targets]
         while len(unsettled):
             found[unsettled] = [projections[each].direction(self.rows) for each in unsettled]
             unsettled = unsettled[found[unsettled].any(axis=1)]
@@ -99,7 +82,7 @@ class Cone:
             if len(rows) == rows.shape[1] and np.linalg.cond(rows) < 1e8:
                 edges = np.linalg.inv(rows).T
             else:
-                edges = Cone(_scan_of(rows), rows.shape[1], self.work)._probed(functionals[:, inside])
+                edges = Cone(_scan_of(rows), rows.shape[1])._probed(functionals[:, inside])
             found.append(np.zeros((len(edges), len(inside))))
             found[-1][:, inside] = edges
         return unit_rows(np.vstack(found))
@@ -107,11 +90,7 @@ class Cone:
     def _probed(self, functionals: Floats) -> Floats:
         """The projections of the functionals, then those of directions across them, which reach the cone's edges."""
         targets = distinct_rows(unit_rows(functionals))
-        targets, found, batch = np.vstack([targets, -targets]), targets[:0], 1 if self.whole else 32
-        while len(targets):
-            found, targets = np.vstack([found, unit_rows(self.project(targets[:batch]))]), targets[batch:]
-            if self.work.done > _AMPLE:  # from here on, only for signs that no direction has shown yet
-                targets = targets[~(targets @ found.T > 1e-6).any(axis=1)]
+        found = unit_rows(self.project(np.vstack([targets, -targets])))
         if 1 < found.shape[1] <= 64 and len(found):
             across = np.linalg.qr(found.sum(axis=0)[:, None], mode="complete")[0].T[1:]
             found = np.vstack([found, unit_rows(self.project(np.vstack([across, -across])))])
@@ -144,8 +123,7 @@ class _Projection:
     SciPy's nnls returns wrong answers, without a warning, on the tied rows that factors give.
     """
 
-    def __init__(self, target: Floats, work: _Work) -> None:
-        self.work = work
+    def __init__(self, target: Floats) -> None:
         self.target = self.rest = target / (np.linalg.norm(target) or 1.0)
         self.binding, self.pushes = np.empty(0, np.intp), np.empty(0)
 
@@ -162,7 +140,6 @@ class _Projection:
         """False if the row's violation is only rounding, so that it cannot push."""
         binding, pushes = np.append(self.binding, new), np.append(self.pushes, 0.0)
         while True:
-            self.work.add(len(self.target) * len(binding) ** 2)
             basis, upper = np.linalg.qr(rows[binding].T)
             if len(binding) > len(self.target) or not upper.diagonal().all():
                 return False

@@ -194,3 +194,12 @@ def test_a_null_model_is_glms(family, response, base):
         assert fit.null_deviance == pytest.approx(-2 * null.loglik)
     drifting = rg.dynamic(formula, data, family=family, drift=0.01)
     assert drifting.null_deviance == pytest.approx(null.deviance)
+
+
+@cases(lambda case: hasattr(case.fit_type, "confint"))
+def test_confint_takes_some_terms_in_any_order(case):
+    fit = usual(case.name)
+    every = fit.confint()
+    assert fit.confint(every["term"].gather([1, 0]).to_list()).equals(every[[1, 0]])
+    with pytest.raises(rg.OptionError, match="no coefficient 'other'"):
+        fit.confint("other")

@@ -18,14 +18,13 @@ from regressa.bayesian.priors import SIGMA, THETA, Prior, SpreadPrior
 from regressa.data.output import Frame
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, aligned_figures, figure
-from regressa.errors import OptionError, listing, suggestion
+from regressa.errors import listing
 from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.inference.distributions import cutoff, tail_of
 from regressa.linalg.gram import Inverse
 from regressa.models.coefficient_fit import Cluster, Vcov
-from regressa.models.coefficients import Coefficients
-from regressa.models.glm_fit import chosen_names
+from regressa.models.coefficients import Coefficients, chosen_places, interval_columns
 from regressa.models.own_errors import OwnErrorsFit
 from regressa.models.response import check_response
 from regressa.models.storage import saveable
@@ -139,11 +138,9 @@ class BayesCore(OwnErrorsFit):
     @computing
     def confint(self, terms: str | Sequence[str] | None = None, *, level: float = 0.95) -> Frame:
         """Equal-tailed credible intervals for the named coefficients, or all."""
-        names, places = chosen_names("terms", terms, self._names), {name: k for k, name in enumerate(self._names)}
-        for name in set(names) - places.keys():
-            raise OptionError(f"The fit has no coefficient {name!r}. {suggestion(name, places, 'terms')}")
-        estimate, low, high = np.array([np.asarray(self.coef), *self._ends(level)])[:, [places[name] for name in names]]
-        return self._table({"term": names, "estimate": estimate, "conf_low": low, "conf_high": high})
+        chosen, (low, high) = chosen_places(terms, self._names), self._ends(level)
+        columns = {"estimate": self.coef, "conf_low": low, "conf_high": high}
+        return self._table(interval_columns(self._names, chosen, columns))
 
     @computing
     def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None) -> Summary:

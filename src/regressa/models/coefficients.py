@@ -9,13 +9,13 @@ import numpy as np
 from regressa.arrays import Array, Floats
 from regressa.data.output import Frame, frame
 from regressa.display.summary import Grid, figure
-from regressa.errors import OptionError, RegressaError, suggestion
+from regressa.errors import OptionError, suggestion
 from regressa.inference.bootstrap import covariance, percentiles
 from regressa.inference.distributions import tail_of
 from regressa.threads import computing
 
 
-class UnknownTerm(RegressaError, KeyError):
+class UnknownTerm(OptionError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -80,3 +80,19 @@ def chosen_names(option: str, given: object, every: Sequence[str]) -> list[str]:
     if not all(isinstance(name, str) for name in names):
         raise OptionError(f"{option} must be a name or a list of names, not {given!r}.")
     return list(map(str, names))
+
+
+def chosen_places(terms: object, every: Sequence[str]) -> list[int]:
+    """Of the named coefficients, or all."""
+    places = {name: place for place, name in enumerate(every)}
+    names = chosen_names("terms", terms, every)
+    for name in names:
+        if name not in places:
+            raise UnknownTerm(f"The fit has no coefficient {name!r}. {suggestion(name, places, 'terms')}")
+    return [places[name] for name in names]
+
+
+def interval_columns(every: Sequence[str], places: list[int], columns: Any) -> dict[str, Any]:
+    """The table of `confint`, from a table or a mapping that has the intervals of every coefficient."""
+    ends = {key: np.asarray(columns[key])[places] for key in ("estimate", "conf_low", "conf_high")}
+    return {"term": [every[place] for place in places]} | ends

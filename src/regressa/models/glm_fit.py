@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from regressa.arrays import Floats
 from regressa.data.output import Frame
 from regressa.data.source import Data
 from regressa.design.tiles import Tiles
-from regressa.errors import OptionError, suggestion
+from regressa.errors import OptionError
 from regressa.inference.checks import Check, check_glm
 from regressa.inference.departures import Examined
 from regressa.inference.distributions import cutoff, deviance_tests
@@ -20,6 +20,7 @@ from regressa.inference.influence import Influence, influence_of, variance_infla
 from regressa.inference.refits import Refits
 from regressa.models.coefficient_fit import Cluster, Vcov
 from regressa.models.coefficients import chosen_names as chosen_names
+from regressa.models.coefficients import chosen_places, interval_columns
 from regressa.models.effects_fit import EffectsFit
 from regressa.models.glm_core import GlmCore
 from regressa.models.intervals import exponentiated
@@ -47,26 +48,21 @@ class GlmFit(GlmCore, EffectsFit):
     ) -> Frame:
         """Intervals for the named coefficients, or all. Profile ones refit the model a few times for each end."""
         require_choice("method", method, ("wald", "profile", "bootstrap"))
-        names = chosen_names("terms", terms, self._names)
-        for name in names:
-            if name not in self.coef:
-                raise OptionError(f"The fit has no coefficient {name!r}. {suggestion(str(name), self.coef, 'terms')}")
+        chosen = chosen_places(terms, self._names)
         if (method != "wald" and vcov is not None) or (method == "profile" and cluster is not None):
             raise OptionError(
                 f'{method.capitalize()} intervals take no {"vcov" if vcov else "cluster"}. Use method="wald".'
             )
-        place = {name: column for column, name in enumerate(self._names)}
-        chosen = [place[name] for name in names]
         if method == "profile" and not self._is_linear:  # a linear model's profile gives its t intervals
-            low, high = self._profile([self._hidden + column for column in chosen], level, data)
+            ends = np.empty((2, len(self._names)))
+            ends[:, chosen] = self._profile([self._hidden + column for column in chosen], level, data)
+            table: Any = {"estimate": self.coef, "conf_low": ends[0], "conf_high": ends[1]}
+        elif method == "bootstrap":
+            table = self.bootstrap(cluster=cluster, data=data).tidy(level=level)
         else:
-            if method == "bootstrap":
-                table = self.bootstrap(cluster=cluster, data=data).tidy(level=level)
-            else:
-                table = self.tidy(level=level, vcov=vcov, cluster=cluster, data=data)
-            low, high = (table[name].to_numpy()[chosen] for name in ("conf_low", "conf_high"))
-        columns = {"estimate": np.asarray(self.coef)[chosen], "conf_low": low, "conf_high": high}
-        return self._table({"term": names} | (exponentiated(columns) if exponentiate else columns))
+            table = self.tidy(level=level, vcov=vcov, cluster=cluster, data=data)
+        columns = interval_columns(self._names, chosen, table)
+        return self._table(exponentiated(columns) if exponentiate else columns)
 
     @computing
     def anova(self, *, data: Data = None) -> Frame:

@@ -14,8 +14,8 @@ from regressa.display.summary import Grid, coefficient_grid, figure
 from regressa.inference.distributions import deviance_tests, wald_columns
 from regressa.models import variance_components as components
 from regressa.models.coefficient_fit import Covariance
-from regressa.models.coefficients import Coefficients
-from regressa.models.glm_fit import chosen_names
+from regressa.models.coefficients import chosen_places, interval_columns
+from regressa.models.intervals import exponentiated
 from regressa.models.mixed_core import MixedCore
 from regressa.models.mixed_training import fit_mixed
 from regressa.models.storage import saveable
@@ -37,12 +37,8 @@ class MixedFit(MixedCore):
         self, terms: str | Sequence[str] | None = None, *, level: float = 0.95, exponentiate: bool = False
     ) -> Frame:
         """The intervals of `tidy`, for the named fixed effects or all."""
-        names, tests = chosen_names("terms", terms, self._names), self._tests(level)
-        columns = (Coefficients(self._names, tests[key]) for key in ("estimate", "conf_low", "conf_high"))
-        estimate, low, high = (np.array([each[name] for name in names]) for each in columns)
-        if exponentiate:
-            estimate, low, high = np.exp([estimate, low, high])
-        return self._table({"term": names, "estimate": estimate, "conf_low": low, "conf_high": high})
+        columns = interval_columns(self._names, chosen_places(terms, self._names), self._tests(level))
+        return self._table(exponentiated(columns) if exponentiate else columns)
 
     @computing
     def anova(self, *, data: Data = None) -> Frame:

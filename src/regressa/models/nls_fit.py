@@ -1,5 +1,6 @@
 """A fitted nonlinear curve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Literal
@@ -18,6 +19,7 @@ from regressa.formula.curves import Curve
 from regressa.inference.curve_profile import profile_end
 from regressa.inference.distributions import cutoff
 from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.coefficients import chosen_places, interval_columns
 from regressa.models.least_squares_fit import LeastSquaresFit
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
@@ -71,18 +73,23 @@ class NlsFit(LeastSquaresFit):
 
     @computing
     def confint(
-        self, *, level: float = 0.95, method: Literal["profile", "wald"] = "profile", data: Data = None
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        method: Literal["profile", "wald"] = "profile",
+        data: Data = None,
     ) -> Frame:
-        """An interval for each parameter. A profile interval stops at a bound, and is infinite where it has no end."""
+        """Intervals for the named parameters, or all. A profile one stops at a bound, and may be infinite."""
         require_choice("method", method, ("profile", "wald"))
         columns, (names, theta, root) = self._tested(level, self._spread()), self._found[:3]
-        size = Size(self.nobs, self._origin.census.response[2])
+        chosen, size = chosen_places(terms, names), Size(self.nobs, self._origin.census.response[2])
         rise = cutoff(level, self.df_residual) ** 2 * self.dispersion
         if method == "profile" and rise > 1e4 * size.rounding(self.deviance):  # else the curve is linear that near
             squares = squares_of(self._curve, self._training(data).tiles, size)
             best = squares.linearise(theta)
             assert best is not None
-            free = np.flatnonzero(root.any(axis=1)).tolist()
+            free = [place for place in dict.fromkeys(chosen) if root[place].any()]
             for place in progress.track(free, len(free), "profiles"):
                 stride = root @ root[place] * (rise**0.5 / np.linalg.norm(root[place]))
                 for name, side in (("conf_low", -1), ("conf_high", 1)):
@@ -92,7 +99,7 @@ class NlsFit(LeastSquaresFit):
                         if at_bound
                         else profile_end(squares, best, self._bounds, place, side * stride, rise)
                     )
-        return self._table({"term": list(names)} | {key: columns[key] for key in ("estimate", "conf_low", "conf_high")})
+        return self._table(interval_columns(names, chosen, columns))
 
     @computing
     def summary(self, *, vcov: Vcov | None = None, cluster: Cluster = None, data: Data = None) -> Summary:

@@ -1,5 +1,6 @@
 """A fitted broken line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Literal, NamedTuple
@@ -17,6 +18,7 @@ from regressa.errors import listing
 from regressa.inference.break_intervals import HEIGHTS
 from regressa.inference.distributions import cutoff, wald_columns
 from regressa.models.coefficient_fit import Cluster, Vcov
+from regressa.models.coefficients import chosen_places, interval_columns
 from regressa.models.least_squares_fit import LeastSquaresFit, Spread
 from regressa.models.storage import saveable
 from regressa.models.training import require_choice
@@ -93,12 +95,17 @@ class PiecewiseFit(LeastSquaresFit):
         return self._table(own | self._slopes(level, self._spread(vcov, cluster, data)))
 
     @computing
-    def confint(self, *, level: float = 0.95, method: Literal["profile", "wald"] = "profile") -> Frame:
+    def confint(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        method: Literal["profile", "wald"] = "profile",
+    ) -> Frame:
         """An interval for each coefficient and estimated break. `method` is that of the breaks' intervals."""
         require_choice("method", method, ("profile", "wald"))
-        columns = self._tested(level, self._spread(), method == "profile")
-        wanted = {key: columns[key] for key in ("estimate", "conf_low", "conf_high")}
-        return self._table({"term": list(self._found.names)} | wanted)
+        names, columns = self._found.names, self._tested(level, self._spread(), method == "profile")
+        return self._table(interval_columns(names, chosen_places(terms, names), columns))
 
     @computing
     def break_intervals(self, *, level: float = 0.95) -> Frame:

@@ -22,8 +22,7 @@ from regressa.inference.intervals import Band
 from regressa.inference.rows import DELICATE
 from regressa.linalg.gram import Inverse
 from regressa.models.coefficient_fit import Cluster, CoefficientFit, Covariance, Vcov
-from regressa.models.coefficients import Coefficients
-from regressa.models.glm_fit import chosen_names
+from regressa.models.coefficients import Coefficients, chosen_places, interval_columns
 from regressa.models.interval_fit import IntervalFit
 from regressa.models.training import require_choice
 from regressa.solvers.aliasing import Rank
@@ -59,16 +58,14 @@ class RobustFit(IntervalFit, CoefficientFit):
     ) -> Frame:
         """Intervals for the named coefficients, or all."""
         require_choice("method", method, ("wald", "bootstrap"))
-        names, places = chosen_names("terms", terms, self._names), {name: k for k, name in enumerate(self._names)}
-        columns = {"term": names, "estimate": np.array([self.coef[name] for name in names])}
+        chosen = chosen_places(terms, self._names)
         if method == "wald":
             table = self.tidy(level=level, vcov=vcov, cluster=cluster, data=data)
         elif vcov is None:
             table = self.bootstrap(cluster=cluster, data=data).tidy(level=level)
         else:
             raise OptionError('Bootstrap intervals take no vcov. Use method="wald".')
-        chosen = [places[name] for name in names]
-        return self._table(columns | {end: table[end].to_numpy()[chosen] for end in ("conf_low", "conf_high")})
+        return self._table(interval_columns(self._names, chosen, table))
 
     @computing
     def residuals(self, *, data: Data = None) -> Floats:

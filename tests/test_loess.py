@@ -24,7 +24,8 @@ def plain(x, y, points, span, degree):
         u = (np.vstack([x[near], point]) - centre).T
         columns = [np.ones(u.shape[1]), *u[: len(u) * degree]]
         columns += [u[i] * u[j] for i in range(len(u)) for j in range(i + 1) if degree == 2]
-        design = np.array(columns).T / np.linalg.norm(np.array(columns)[:, :-1] * roots, axis=1)
+        sizes = np.linalg.norm(np.array(columns)[:, :-1] * roots, axis=1)
+        design = np.array(columns).T / np.where(sizes > 0, sizes, np.inf)
         shares = design[-1] @ np.linalg.pinv(design[:-1] * roots[:, None], 1e-14) * roots
         found.append((shares @ y[near], shares @ shares))
     return np.array(found).T
@@ -167,3 +168,40 @@ def test_interpolation_keeps_its_promise_in_more_columns(width):
     assert "interpolated" in str(fit)
     found = fit.predict({name: values[:100] for name, values in data.items()})
     assert abs(found - plain(x, y, x[:100], 1, 1)[0]).max() < 1e-3 * y.std()
+
+
+@pytest.mark.parametrize("shape", ["skewed", "clumped", "stepped", "rare"])
+def test_a_lattice_of_moments_keeps_the_promise(shape, tmp_path):
+    random = np.random.default_rng(7)
+    x = random.normal(size=(12_000, 3))
+    if shape == "skewed":
+        x[:, 0], x[:, 1], x[0, 2] = np.exp(x[:, 0]), np.round(8 * x[:, 1]) / 8, 500
+    elif shape == "clumped":
+        x = x / 2 + random.normal(0, 1, (12, 3))[random.integers(12, size=len(x))]
+    elif shape == "stepped":
+        x[:, 2] = random.integers(4, size=len(x))
+    else:
+        x[:, 2] = random.integers(1, 4, len(x)) * 50 * (random.random(len(x)) < 0.003)
+    y = np.sin(x).sum(axis=1) + random.normal(0, 0.5, len(x))
+    fit = rg.loess("y ~ .", dict(zip("abc", x.T, strict=True)) | {"y": y}, normalize=False)
+    assert len(fit._smoother.nodes.moments) < len(x) * 0.75
+    points = np.vstack([x[1:40], x[np.argsort(-abs(x).sum(axis=1))[1:200:10]], [[9, 9, 9]]])
+    new, (exact, squares) = dict(zip("abc", points.T, strict=True)), plain(x, y, points, 0.75, 2)
+    table = fit.predict(new, interval="confidence")
+    assert abs(table["estimate"].to_numpy() - exact).max() < 1e-3 * y.std()
+    assert_allclose(table["std_error"], fit.sigma * np.sqrt(squares), 0.01)
+    fit.save(tmp_path / "fit.model")
+    with rg.options(threads=1):
+        alone = rg.load(tmp_path / "fit.model").predict({name: values[:1] for name, values in new.items()})
+    assert_allclose(alone, table["estimate"][0], 1e-8)
+
+
+@pytest.mark.parametrize("rank", [1, 7, 1500, 2999, 3000])
+def test_radii_are_those_of_sorting(rank):
+    from regressa.kernels.radii import Leaves
+
+    random = np.random.default_rng(8)
+    for x in (random.standard_cauchy((3000, 4)), random.integers(3, size=(3000, 3)) * 1.0, np.ones((3000, 3))):
+        points = np.vstack([x[:30], x[:5] + 0.3, 1e50 * x[:1]])
+        expected = np.sort(np.linalg.norm(points[:, None] - x, axis=2))[:, rank - 1]
+        assert_allclose(Leaves(x).radii(points, rank), expected, 1e-14)

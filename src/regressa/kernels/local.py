@@ -1,23 +1,29 @@
 """The local polynomial at any points, without interpolation (Cleveland and Devlin 1988)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from regressa import progress
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
 from regressa.kernels.distances import spans, squared_distances
 from regressa.kernels.neighbours import close_groups, distinct_rows, extent
 from regressa.kernels.polynomials import Monomial, influence, monomials, products
 from regressa.kernels.pyramid import Pyramid
 from regressa.threads import import_aside, ordered_map
 
+if TYPE_CHECKING:
+    from regressa.kernels.radii import Leaves
+
 # The rows of a result. With l the weights that the responses have in the fit, and w the prior weights:
 FIT, VARIANCE, SQUARES, OWN, SMOOTH = range(5)
 # the fit; the sum of l^2 / w; the sum of l^2; l / w for a row at the point itself; a distance over which none can jump.
+
+PROMISED = 1e-3  # the most that a shortcut may move a fit, as a share of the response's standard deviation
+VARIANCES = 0.01  # and their relative error
 
 _CELLS = 2**16
 _COMPILED_FROM = 5000  # rows
@@ -55,19 +61,29 @@ class Smoother:
         np.multiply(self.amounts[0], y, out=self.amounts[1])
         np.multiply(self.amounts[0], 1.0 if robust is None else robust, out=self.amounts[2])
         np.square(self.amounts[0], out=self.amounts[3])
-        self.usual = self.amounts[0].mean() * self.rows
+        self.usual, self._y = self.amounts[0].mean() * self.rows, y
+        self._boxed = len(x) > _COMPILED_FROM and x.shape[1] > 2  # in fewer columns, close points share a thin shell
+
+    @cached_property
+    def deviation(self) -> float:
+        """Of the responses: the lesser of that with the weights and that without."""
+        weight, total = self.amounts[:2].sum(axis=1)
+        return min(math.sqrt(np.square(self._y - total / weight) @ self.amounts[0] / weight), float(self._y.std()))
 
     def at(self, points: Floats, errors: bool = True) -> Floats:
         """Without `errors`, the rows VARIANCE and SQUARES may be left as zero."""
-        points, places = distinct_rows(np.clip(points, -_FARTHEST, _FARTHEST))
-        result = np.empty((5, len(points)))
-        work: Callable[[Floats], Floats]
         if self.x.shape[1] == 1:
-            work, groups = self._on_line, close_groups(points, _CELLS // self._line[2].size)
-        else:
-            work, groups = partial(self._by_moments, errors=errors), close_groups(points, 96)
-            if len(self.x) > _COMPILED_FROM:
-                import_aside("regressa.kernels.local_loops", "the code for loess")
+            return self.in_groups(self._on_line, points, _CELLS // self._line[2].size)
+        return self.in_groups(partial(self._by_moments, errors=errors), points, 96)
+
+    def in_groups(self, work: Callable[[Floats], Floats], points: Floats, size: int) -> Floats:
+        """The results of `work` for groups of close points."""
+        if self.x.shape[1] > 1 and len(self.x) > _COMPILED_FROM:
+            import_aside("regressa.kernels.local_loops", "the code for loess")
+        if self._boxed:
+            _ = self._leaves  # now, and not in each thread
+        points, places = distinct_rows(np.clip(points, -_FARTHEST, _FARTHEST))
+        result, groups = np.empty((5, len(points))), close_groups(points, size)
         found = progress.track(ordered_map(lambda rows: work(points[rows]), groups), len(groups), "local fits")
         for rows, values in zip(groups, found, strict=True):
             result[:, rows] = values
@@ -78,7 +94,7 @@ class Smoother:
 
         def work(rows: slice) -> Floats:
             points = self.x[rows]
-            return self._shares(points, self._radii(points, self.x), self.x.T[:, None], self.amounts[:1])[0]
+            return self._shares(points, self.radii(points), self.x.T[:, None], self.amounts[:1])[0]
 
         return np.vstack(list(ordered_map(work, spans(len(self.x), _CELLS // len(self.x))))) * self.amounts[0]
 
@@ -90,6 +106,16 @@ class Smoother:
         if not (fresh := np.append(True, x[1:] != x[:-1])).all():
             x, amounts = x[fresh], np.add.reduceat(amounts, np.flatnonzero(fresh), axis=1)
         return x, amounts, Pyramid(x, amounts), (line[: len(line) - self.rows] + line[self.rows :]) / 2
+
+    @cached_property
+    def _leaves(self) -> "Leaves":
+        import_aside("regressa.kernels.radii", "the code for loess")
+        from regressa.kernels.radii import Leaves
+
+        return Leaves(self.x)
+
+    def radii(self, points: Floats) -> Floats:
+        return self._leaves.radii(points, self.rows) * self.stretch if self._boxed else self._radii(points, self.x)
 
     def _radii(self, points: Floats, x: Floats, nearer: int = 0) -> Floats:
         """`nearer` counts the neighbours that all the points have, and that are not in `x`."""
@@ -104,7 +130,7 @@ class Smoother:
         return np.sqrt(radii) * self.stretch
 
     def _on_line(self, points: Floats) -> Floats:
-        (x, amounts, pyramid, _), radii = self._line, self._radii(points, self.x)
+        (x, amounts, pyramid, _), radii = self._line, self.radii(points)
         if len(x) <= pyramid.size:
             return self._from_rows(points, radii, x[:, None], amounts)
         result = np.full((5, len(points)), np.nan)
@@ -122,39 +148,69 @@ class Smoother:
         middle = points.mean(axis=0)
         distances = np.sqrt(np.square(self._columns - middle[:, None]).sum(axis=0))
         reach = np.sqrt(np.square(points - middle).sum(axis=1).max())
+        radii = self.radii(points) if self._boxed else self._radii_by_shell(points, distances, reach)
+        near = np.flatnonzero(distances <= radii.max() * (1 + 1e-8) + reach)
+        middle = np.clip(np.clip(middle, points.min(axis=0), points.max(axis=0)), *self._box)  # exact where they agree
+        parts = (near[some] for some in spans(len(near), _CELLS // 48))
+        blocks = ((self._columns.take(part, axis=1), self.moments(part, middle, errors)) for part in parts)
+        result = self.from_moments(points, radii, middle, blocks, errors)
+        if (lost := np.isnan(result[FIT])).any():
+            result[:, lost] = self._from_rows(points[lost], radii[lost], self.x[near], self.amounts[:, near])
+        return result
+
+    def _radii_by_shell(self, points: Floats, distances: Floats, reach: float) -> Floats:
+        """Of points within `reach` of a place from which the rows have these distances."""
         radius = np.partition(distances, self.rows - 1)[self.rows - 1]
         # By the triangle inequality, only the rows of a shell can be the last of any point's neighbours.
         inside, slack = distances < radius * (1 - 1e-8) - 2 * reach, radius * (1 + 1e-8) + 2 * reach
         shell = self.x.compress(~inside & (distances <= slack), axis=0)
-        radii = self._radii(points, shell, int(np.count_nonzero(inside)))
-        near = np.flatnonzero(distances <= radii.max() * (1 + 1e-8) + reach)
-        middle, inverses = np.clip(middle, *self._box), 1 / np.maximum(radii**2, 1e-300)
+        return self._radii(points, shell, int(np.count_nonzero(inside)))
 
+    def summed(self, errors: bool) -> int:
+        """How many moments a row has."""
+        return len(self.terms) + len(self._pairs[0]) * (3 - self._plain if errors else 1)
+
+    def moments(self, rows: Integers, middle: Floats, errors: bool) -> Floats:
+        """For each row, its terms times its weighted response, then their products times each kind of weight."""
+        powers = products(self._columns.take(rows, axis=1) - middle[:, None], self._pairs[0])
+        amounts, size = self.amounts.take(rows, axis=1), len(self.terms)
+        result = np.empty((self.summed(errors), len(rows)))
+        np.multiply(powers[:size], amounts[1], out=result[:size])
+        for start, kind in zip(range(size, len(result), len(powers)), (0, 2, 3), strict=False):
+            np.multiply(powers, amounts[kind], out=result[start : start + len(powers)])
+        return result.T
+
+    def from_moments(
+        self, points: Floats, radii: Floats, middle: Floats, blocks: Iterable[tuple[Floats, Floats]], errors: bool
+    ) -> Floats:
+        """A block has the columns of some places, and their moments. NaN where the equations are ill-conditioned."""
         every, pairs, size = *self._pairs, len(self.terms)
-        sums, moments = np.zeros((len(points), size)), np.zeros((3, len(points), len(every)))
-        for some in spans(len(near), _CELLS // 48):
-            columns, amounts = self._columns.take(near[some], axis=1), self.amounts.take(near[some], axis=1)
-            weights, squares = self._weights(points, inverses, columns)
-            powers = products(columns - middle[:, None], every)
-            sums += weights @ (powers[:size] * amounts[1]).T
-            moments[0] += weights @ (powers * amounts[0]).T
-            for place in range(1, 3 - self._plain if errors else 1):
-                moments[place] += squares @ (powers * amounts[place + 1]).T
+        totals, inverses = np.zeros((len(points), size + 3 * len(every))), 1 / np.maximum(radii**2, 1e-300)
+        for columns, own in blocks:
+            (weights, squares), plain = self._weights(points, inverses, columns), self.summed(False)
+            totals[:, :plain] += weights @ own[:, :plain]
+            if errors:
+                totals[:, plain : own.shape[1]] += squares @ own[:, plain:]
+        sums, moments = totals[:, :size], np.hsplit(totals[:, size:], 3)
         gram = moments[0][:, pairs]
         diagonal = np.diagonal(gram, axis1=1, axis2=2)
         unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         units = unit[:, None] * unit[..., None]
-        inverse = np.linalg.inv(gram * units + 1e-13 * np.eye(size))
-        inflation, at = np.diagonal(inverse, axis1=1, axis2=2), products((points - middle).T, self.terms).T
+        at = products((points - middle).T, self.terms).T
+        absent = (diagonal == 0) & (at == 0)  # such as the terms of a level that is out of reach
+        inverse = np.linalg.inv(gram * units + (absent + 1e-13)[:, None] * np.eye(size))
+        inflation = np.diagonal(inverse, axis1=1, axis2=2)
         inverse = inverse * units
         shape = np.vecdot(inverse, at[:, None])
         shape += np.vecdot(inverse, (at - np.vecdot(gram, shape[:, None]))[:, None])  # undoes the small ridge
-        forms = [np.vecdot(np.vecdot(moments[k][:, pairs], shape[:, None]), shape) for k in (1, 2 - self._plain)]
-        weakest = (diagonal / inflation / radii[:, None] ** [2 * len(term) for term in self.terms]).min(axis=1)
+        forms = np.zeros((2, len(points)))
+        for kind in range(1, 3 - self._plain if errors else 1):
+            forms[kind - 1 :] = np.vecdot(np.vecdot(moments[kind][:, pairs], shape[:, None]), shape)
+        strengths = diagonal / inflation / radii[:, None] ** [2 * len(term) for term in self.terms]
+        weakest = strengths.min(axis=1, where=~absent, initial=np.inf)
         result = np.array([np.vecdot(shape, sums), *forms, np.vecdot(shape, at), self._smooth(radii, weakest)])
         sound = ((inflation > 0) & (inflation < _WORST_INFLATION)).all(axis=1) & (radii > 0)
-        if (lost := ~(sound & (diagonal[:, 0] > 1e-12 * self.usual))).any():
-            result[:, lost] = self._from_rows(points[lost], radii[lost], self.x[near], self.amounts[:, near])
+        result[:, ~(sound & (diagonal[:, 0] > 1e-12 * self.usual))] = np.nan
         return result
 
     def _weights(self, points: Floats, inverses: Floats, columns: Floats) -> tuple[Floats, Floats]:
@@ -180,7 +236,7 @@ class Smoother:
         return np.array_equal(self.amounts[2], self.amounts[3])
 
     @cached_property
-    def _pairs(self) -> tuple[list[Monomial], Floats]:
+    def _pairs(self) -> tuple[list[Monomial], Integers]:
         """The terms followed by their products, and the place among those of each pair's product."""
         every = {term: place for place, term in enumerate(self.terms)}
         pairs = [[every.setdefault(tuple(sorted(a + b)), len(every)) for a in self.terms] for b in self.terms]

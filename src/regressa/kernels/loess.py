@@ -10,6 +10,7 @@ import numpy as np
 
 from regressa import progress
 from regressa.arrays import Floats, Mask
+from regressa.kernels.condensed import Condensed
 from regressa.kernels.copies import are_copies
 from regressa.kernels.local import FIT, OWN, SQUARES, Neighbourhood, Smoother
 from regressa.kernels.neighbours import distinct_rows, some_of
@@ -71,10 +72,7 @@ def smooth(sample: Sample, local: Neighbourhood, iterations: int) -> tuple[Surfa
 def _fitted(
     sample: Sample, robust: Floats | None, local: Neighbourhood, count: int = 1
 ) -> tuple[Smoother, Patches, Floats]:
-    smoother = Smoother(*sample, robust, local)
-    weight, total = smoother.amounts[:2].sum(axis=1)
-    variance = np.square(sample.y - total / weight) @ smoother.amounts[0] / weight
-    patches = Patches.of(smoother, min(math.sqrt(variance), sample.y.std()))
+    patches = Patches.of(smoother := Condensed(*sample, robust, local))
     return smoother, patches, patches.at(smoother, sample.x, count, errors=not interpolated(sample.x))
 
 
@@ -129,6 +127,7 @@ def _scanned(
     y, weights, total = sample.y[rows], sample.weights[rows], np.mean(abs(sample.y) ** power)
     for span in progress.track(spans.tolist(), len(spans), "spans"):
         own = local._replace(span=float(f"{span:.3g}"))
+        smoother: Smoother
         if width == 1:
             smoother, _, found = _fitted(sample, robust, own, OWN + 1)
         else:

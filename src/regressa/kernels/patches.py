@@ -11,15 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from regressa.arrays import Floats, Integers
+from regressa.kernels.condensed import Condensed
 from regressa.kernels.distances import spans
-from regressa.kernels.local import FIT, OWN, SMOOTH, Smoother
+from regressa.kernels.local import FIT, OWN, PROMISED, SMOOTH, VARIANCES, Smoother
 from regressa.kernels.neighbours import extent
 from regressa.kernels.polynomials import Monomial, monomials, products
 from regressa.threads import ordered_map
 
 EXACT_ROWS = 5000
-_PROMISED = 1e-3  # of the response's standard deviation
-_VARIANCES = 0.01  # their relative error
 
 
 class _Plan(NamedTuple):
@@ -53,9 +52,9 @@ class Patches(NamedTuple):
     coefficients: Floats  # for each box, those of the first four rows of a smoother's results
 
     @staticmethod
-    def of(smoother: Smoother, deviation: float) -> "Patches":
+    def of(smoother: Condensed) -> "Patches":
         width = smoother.x.shape[1]
-        if not interpolated(smoother.x):
+        if not interpolated(smoother.x) or smoother.nodes:  # the two errors would add up
             return Patches(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, 0)))
         plan, (places, terms, basis, fitting) = _PLANS[width], _probes(width)
         found = [(np.empty((0, width)), np.empty((0, width)), np.empty((0, OWN + 1, len(terms))))]
@@ -74,8 +73,8 @@ class Patches(NamedTuple):
             usual = np.sqrt(np.square(errors[FIT]).mean(axis=1, keepdims=True))
             errors[FIT] = np.maximum(errors[FIT], 2.8 * usual)
             good[tried] = (
-                (errors[FIT] <= plan.share * _PROMISED * deviation + 1e-13 * abs(exact[FIT]))
-                & (errors[1:] <= _VARIANCES * exact[1:SMOOTH]).all(axis=0)
+                (errors[FIT] <= plan.share * PROMISED * smoother.deviation + 1e-13 * abs(exact[FIT]))
+                & (errors[1:] <= VARIANCES * exact[1:SMOOTH]).all(axis=0)
                 & (room[tried, None] <= exact[SMOOTH])
             ).all(axis=1)
             found.append((low[good], high[good], coefficients[:, good[tried]].transpose(1, 0, 2)))

@@ -18,7 +18,8 @@ from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, FormulaError, OptionError
 from regressa.inference.intervals import Band
-from regressa.kernels.local import VARIANCE, Neighbourhood, Smoother
+from regressa.kernels.condensed import Condensed, may_condense
+from regressa.kernels.local import VARIANCE, Neighbourhood
 from regressa.kernels.loess import Sample, best_span, smooth, trimmed_deviations
 from regressa.kernels.patches import Patches
 from regressa.models.features import Features, prepare_numeric
@@ -71,7 +72,7 @@ class LoessFit(IntervalFit):
         cells = figure(self.sigma), figure(self.df_residual), figure(self.enp, 4)
         grid = Grid(("Residual standard error", "Degrees of freedom", "Equivalent parameters"), [cells], "rrr")
         notes = self._row_notes()
-        if len(self._patches[0]):
+        if len(self._patches[0]) or may_condense(self._rows[0]):
             notes.append("Fits are interpolated where that is within 0.1% of the response's standard deviation.")
         return Summary("Local regression (loess)", self._call(), grid, facts, notes)
 
@@ -79,8 +80,8 @@ class LoessFit(IntervalFit):
         return {name: getattr(self, name) for name in ("nobs", "span", "degree", "enp", "sigma", "df_residual")}
 
     @cached_property
-    def _smoother(self) -> Smoother:
-        return Smoother(*self._rows, self._robust, Neighbourhood(self.span, self.degree, len(self._features.columns)))
+    def _smoother(self) -> Condensed:
+        return Condensed(*self._rows, self._robust, Neighbourhood(self.span, self.degree, len(self._features.columns)))
 
     def _at(self, tile: Tile, count: int) -> Floats:
         return Patches(*self._patches).at(self._smoother, self._features.matrix(tile), count)

@@ -18,6 +18,7 @@ from regressa.threads import ordered_map
 
 _JITTER = 1e-6  # on the diagonal of K, which is nearly singular for wide bells
 _MOST_WIDTHS = 12
+_FARTHEST = 100.0  # standard deviations; no bell need reach an outlier
 
 
 class Layer(NamedTuple):
@@ -72,8 +73,8 @@ def from_moments(sums: Floats, count: float, centres: Floats, width: float, pena
     return Layer(width, chosen, float(level), weights, float(df), float(squares), float(criteria[place]))
 
 
-def best_width(rows: Rows, centres: Floats, penalty: float | None) -> float:
-    """From bells that barely meet their neighbours to bells that are nearly flat over all the data."""
+def best_width(rows: Rows, centres: Floats, width: float | None, penalty: float | None) -> tuple[float, float]:
+    """Its criterion, and the width: from bells that barely meet their neighbours to ones nearly flat over the data."""
 
     def judge(width: float) -> tuple[float, float]:
         return from_moments(moments(rows, centres, width), rows.counts.sum(), centres, width, penalty).criterion, width
@@ -81,12 +82,14 @@ def best_width(rows: Rows, centres: Floats, penalty: float | None) -> float:
     def judged(widths: list[float]) -> list[tuple[float, float]]:
         return list(progress.track(ordered_map(judge, widths), len(widths), "widths"))
 
+    if width:
+        return judge(width)
     apart = squared_distances(centres, centres)
     np.fill_diagonal(apart, np.inf)
-    spread = rows.weights @ np.square(rows.x - np.average(rows.x, 0, rows.weights)).sum(axis=1) / rows.weights.sum()
-    widest = 6 * np.sqrt(spread) or 1.0
+    x = np.clip(rows.x, -_FARTHEST, _FARTHEST)
+    widest = 6 * np.sqrt(np.average(np.square(x - np.average(x, 0, rows.weights)).sum(axis=1), 0, rows.weights)) or 1.0
     narrowest = min(np.sqrt(np.median(apart.min(axis=1))) / 2, widest / 16)
     count = min(round(np.log2(widest / narrowest)) + 1, _MOST_WIDTHS)
     best = min(judged(np.geomspace(widest, narrowest, count).tolist()))
     ratio = float(widest / narrowest) ** (1 / 3 / (count - 1))
-    return min(best, *judged([best[1] * ratio, best[1] / ratio]))[1]
+    return min(best, *judged([best[1] * ratio, best[1] / ratio]))

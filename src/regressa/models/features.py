@@ -11,13 +11,15 @@ from regressa.data.output import unique_names
 from regressa.data.source import Data
 from regressa.design.design import Design
 from regressa.design.recipe import PerRow
-from regressa.design.rows import Rows
+from regressa.design.rows import Rows, drawn
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError, FormulaError, OptionError
 from regressa.models.response import require_one_number
 from regressa.models.storage import saveable
 from regressa.models.training import Training, trained, understand
 from regressa.resources import require_memory_for
+
+_FENCE = 5  # times the range of the middle four fifths of a column's values
 
 
 @saveable
@@ -87,6 +89,31 @@ class Features(NamedTuple):
                 result[rows, place] = 1 - x[start:stop].sum(axis=0)
         return result
 
+    def sampled(self, tiles: Tiles, share: float, seed: int) -> Rows:
+        def work(tile: Tile) -> Rows:
+            some = drawn(tile, share, seed)
+            return Rows.of(some, self.matrix(some))
+
+        return Rows.joined(list(tiles.each(work)))
+
+    def without_outliers(self, rows: Rows, most: float) -> "Bulk | None":
+        """If gross outliers leave the other rows under the share `most` of any column's standard deviation."""
+        centre, scale = self.centre.copy(), self.scale.copy()
+        limits = np.array([[-np.inf], [np.inf]]).repeat(len(self.names), axis=1)
+        for place in np.flatnonzero(((rows.x != 0) & (rows.x != 1)).any(axis=0)[: len(scale)]):
+            column = rows.x[:, place]
+            values = np.unique(column)  # distinct, or else a column that is mostly zero would have no bulk
+            if (trim := -(-len(values) // 10)) > (len(values) - 2) // 2:
+                continue
+            low, high = values[trim], values[-1 - trim]
+            near = abs(column - (low + high) / 2) <= _FENCE * (high - low)
+            bulk, shares = column[near], rows.counts[near] / rows.counts[near].sum()
+            if 1e-100 < (spread := np.sqrt(shares @ np.square(bulk - (mean := shares @ bulk)))) < most:
+                centre[place] += scale[place] * mean
+                scale[place] *= spread
+                limits[:, place] = (np.array([bulk.min(), bulk.max()]) - mean) / spread + [-1, 1]
+        return None if np.isinf(limits).all() else Bulk(self._replace(centre=centre, scale=scale), limits)
+
     def working(self, slopes: Floats, size: int) -> tuple[Floats, float]:
         """A linear function of the features as coefficients of the design's `size` working columns, and a constant."""
         result, count = np.zeros(size), len(self.columns)
@@ -115,6 +142,11 @@ class Features(NamedTuple):
                 out[filled : filled + len(values)] = values
             filled += len(part.x)
         return whole if filled == rows else Rows._make(each[:filled] for each in whole)
+
+
+class Bulk(NamedTuple):
+    features: Features  # in which such columns are standardised by the other rows alone
+    limits: Floats  # for each feature, the ends of a range that holds those rows
 
 
 def prepare_features(

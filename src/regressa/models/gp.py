@@ -69,7 +69,7 @@ def gp(
     size, observations = origin.census.counted, origin.census.observations
     whole = size <= EXACT_ROWS and not inducing if exact is None else bool(exact)
     require_room(size, tiles.design.size, whole, inducing)
-    standardised = Standardised.of(tiles, observations)
+    standardised = Standardised.of(tiles, origin.census, "linear" not in kernel)
     notation = Notation(kernel, standardised.inputs(tiles.design), standardised.scale**2)
     if (free := sum(each.fixed is None for each in notation.parameters)) > _MOST_PARAMETERS:
         raise OptionError(

@@ -10,6 +10,7 @@ import numpy as np
 from regressa import resources
 from regressa.arrays import Floats
 from regressa.design.design import Design
+from regressa.design.learning import Census
 from regressa.design.rows import drawn
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import ConvergenceError, DataError
@@ -39,19 +40,25 @@ class Standardised(NamedTuple):
     weight: float  # the mean prior weight
 
     @staticmethod
-    def of(tiles: Tiles, observations: float) -> "Standardised":
+    def of(tiles: Tiles, census: Census, bounded: bool) -> "Standardised":
+        """A `bounded` kernel is not upset by far rows, so there outliers do not set a column's unit."""
+
         def work(tile: Tile) -> tuple[Errors, float, float]:
             y = _response(tile)
             return Errors.of(y, 0 * y, tile.weights), y.min(initial=np.inf), y.max(initial=-np.inf)
 
         parts, lows, highs = zip(*tiles.each(work), strict=True)
         whole, features = reduce(Errors.merged, parts), Features.of(tiles)
+        if bounded and (
+            bulk := features.without_outliers(features.sampled(tiles, EXACT_ROWS / census.counted, 0), 0.01)
+        ):
+            features = bulk.features
         centre, scale = float(whole.mean), float(np.sqrt(whole.variation / whole.weight))
         if min(lows) == max(highs):
             centre, scale = float(min(lows)), abs(float(min(lows))) or 1.0
         if not 1e-150 < scale < 1e150:
             raise DataError("The response's variance is beyond what a float can hold. Give it in other units.")
-        return Standardised(features, centre, scale, float(whole.weight / observations))
+        return Standardised(features, centre, scale, float(whole.weight / census.observations))
 
     def inputs(self, design: Design) -> Inputs:
         features, layout = self.features, design.layout

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.design.rows import Rows
 from regressa.errors import DataError
 from regressa.models.features import Features, prepare_features, standardised
 from regressa.models.mdn_fit import MdnFit
-from regressa.models.network import Options, gathered, in_units, rounded, trained_network, widths_of
+from regressa.models.network import Options, best_of_inputs, gathered, in_units, rounded, trained_network, widths_of
 from regressa.models.response import require_one_number
-from regressa.models.training import require_count
+from regressa.models.training import Training, require_count
 from regressa.neural.heads import MixtureHead
 from regressa.neural.layers import Activation
 from regressa.threads import computing
@@ -64,12 +66,16 @@ def mdn(
     require_count("components", components, 1, MOST_COMPONENTS)
     given = widths_of(hidden), activation, penalty, networks, validation, epochs, batch_size, learning_rate, seed
     options = Options(*given).checked()
-    tiles, origin, source = prepare_features(formula, data, weights, freq_weights, offset)
+    training = prepare_features(formula, data, weights, freq_weights, offset)
+    require_one_number("mdn", training.tiles.design)
+    return best_of_inputs(training, False, partial(_fitted, training, options, components))
+
+
+def _fitted(training: Training, options: Options, components: int, features: Features, limits: Floats | None) -> MdnFit:
+    tiles, origin, source = training
     response = tiles.design.response
     assert response is not None
-    require_one_number("mdn", tiles.design)
-    features = Features.of(tiles)
-    rows = gathered(tiles, features, origin.census, options, 3 * components, False)
+    rows = gathered(tiles, features, limits, origin.census, options, 3 * components, False)
     scaled, level, spread = standardised(
         Rows(rows.x, rows.counts, rows.weights, rows.y - rows.offset, np.empty(0, int))
     )
@@ -80,7 +86,7 @@ def mdn(
     floor = float(np.clip(np.diff(distinct).min() / 12**0.5, *_FLOORS))
     means = np.quantile(rows.y, (np.arange(components) + 0.5) / components, method="inverted_cdf", weights=rows.counts)
     head = MixtureHead(means + np.linspace(-0.05, 0.05, components), floor)  # equal components would never part
-    network = trained_network(features, head, rows, origin.census, options, False, _PENALTY)
+    network = trained_network(features, head, rows, origin.census, options, False, _PENALTY)._replace(limits=limits)
     network = in_units(network, 1.0, np.log(spread))
     fit = MdnFit(tiles.design, origin, network, np.nan, level, spread, floor, _source=source)
     return replace(fit, loglik=tiles.sum(fit._loglik))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from regressa.arrays import Floats
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
 from regressa.errors import DataError, FormulaError, OptionError
@@ -18,7 +20,7 @@ from regressa.families.special import is_whole
 from regressa.models.features import Features, prepare_features
 from regressa.models.mlp_fit import MlpClassFit, MlpFit
 from regressa.models.multinomial import MAX_LEVELS, with_levels
-from regressa.models.network import Options, gathered, in_units, rounded, trained_network, widths_of
+from regressa.models.network import Options, best_of_inputs, gathered, in_units, rounded, trained_network, widths_of
 from regressa.models.response import check_response
 from regressa.models.training import Training
 from regressa.neural.examples import Examples
@@ -86,14 +88,17 @@ def mlp(
     if softmax or (chosen is None and response.factor and len(response.levels) > 2):
         if link is not None:
             raise OptionError("The softmax takes no link. Leave it out.")
-        return _of_classes(with_levels(training, penalised=True), options)
+        training = with_levels(training, penalised=True)
+        return best_of_inputs(training, not options.hidden, partial(_of_classes, training, options))
     if chosen and response.factor and len(response.levels) > 2:
         raise DataError(
             f"The response {response.label} has {len(response.levels):,} levels, which the {chosen.name} family cannot "
             "fit. Leave out the family, to use the softmax."
         )
     chosen = chosen or family_of("binomial" if response.levels else "gaussian")
-    return _of_family(training, options, chosen, _link_for(chosen, link, bool(options.hidden)))
+    fitted = partial(_of_family, training, options, chosen, _link_for(chosen, link, bool(options.hidden)))
+    check_response(training.tiles, chosen)
+    return best_of_inputs(training, not options.hidden, fitted)
 
 
 def _link_for(family: Family, link: str | Link | None, hidden: bool) -> Link:
@@ -109,11 +114,11 @@ def _link_for(family: Family, link: str | Link | None, hidden: bool) -> Link:
     )
 
 
-def _of_family(training: Training, options: Options, family: Family, link: Link) -> MlpFit:
+def _of_family(
+    training: Training, options: Options, family: Family, link: Link, features: Features, limits: Floats | None
+) -> MlpFit:
     (tiles, origin, source), exact = training, not options.hidden
-    check_response(tiles, family)
-    features = Features.of(tiles, slice(0 if exact else None))
-    rows = gathered(tiles, features, origin.census, options, 1, exact)
+    rows = gathered(tiles, features, limits, origin.census, options, 1, exact)
     if type(family) is Binomial and not exact and len(rows.y) <= FEW_ROWS and rows.y.dot(1 - rows.y) > 0:
         whole = is_whole(rows.precision) and is_whole(rows.precision * rows.y)
         rows = rows.as_trials().merged() if whole else rows
@@ -123,19 +128,19 @@ def _of_family(training: Training, options: Options, family: Family, link: Link)
     if plain := type(family) is Gaussian and type(link) is Identity:
         rows = rows._replace(y=rounded((rows.y - rows.offset - level) / spread, exact), offset=np.zeros(len(rows.y)))
     head = (ThetaHead if free else FamilyHead)(start, link, *((0.0, 1.0) if plain else (level, spread)))
-    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)
+    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)._replace(limits=limits)
     network = in_units(network, spread * spread if plain else 1.0, 0.0)
     fit = MlpFit(
         tiles.design, origin, network, np.nan, head.family, link, level, spread, 1.0, np.nan, 1.0, _source=source
     )
-    deviance, weight = tiles.sum(fit._deviance), rows.weights.sum()
+    (deviance, pearson), weight = tiles.sum(fit._misfits), rows.weights.sum()
     if not family.fixed_dispersion:
         # Training residuals are too small to say how new responses will vary.
         count, held_out = origin.census.observations, 2 * weight * network.curves.validation[network.curves.best]
         dispersion = family.loglik_dispersion(np.nan_to_num(held_out, nan=deviance), count, weight)
         left = count - network.layers.size
         growth = (count / left if left > 0 else np.nan) if exact else held_out / deviance if deviance else 1.0
-        fit = replace(fit, _dispersion=float(dispersion), _noise=float(growth * tiles.sum(fit._pearson) / count))
+        fit = replace(fit, _dispersion=float(dispersion), _noise=float(growth * pearson / count))
     return replace(fit, deviance=deviance, loglik=fit._from_parts(deviance, tiles.sum(fit._excess)))
 
 
@@ -162,7 +167,7 @@ def _null_model(family: Family, link: Link, rows: Examples) -> tuple[float, floa
     return float(level), float(spread if isinstance(link, Identity | Power) else min(spread, 1.0))
 
 
-def _of_classes(training: Training, options: Options) -> MlpClassFit:
+def _of_classes(training: Training, options: Options, features: Features, limits: Floats | None) -> MlpClassFit:
     (tiles, origin, source), exact = training, not options.hidden
     response = tiles.design.response
     assert response is not None
@@ -173,9 +178,8 @@ def _of_classes(training: Training, options: Options) -> MlpClassFit:
             f"The response {response.label} has {count:,} different values; the softmax takes 2 to {MAX_LEVELS}. "
             "A measured response must be a numeric column."
         )
-    features = Features.of(tiles, slice(0 if exact else None))
-    rows = gathered(tiles, features, origin.census, options, count, exact)
+    rows = gathered(tiles, features, limits, origin.census, options, count, exact)
     head = SoftmaxHead(np.bincount(rows.y.astype(np.intp), rows.weights, count).astype(float))
-    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)
+    network = trained_network(features, head, rows, origin.census, options, exact, _PENALTY)._replace(limits=limits)
     fit = MlpClassFit(tiles.design, origin, network, np.nan, _source=source)
     return replace(fit, loglik=tiles.sum(fit._loglik))

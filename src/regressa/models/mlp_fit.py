@@ -94,9 +94,11 @@ class MlpFit(NetworkFit):
 
         return interval_table(rows.tiles, rows.source, work)
 
-    def _pearson(self, tile: Tile) -> float:
-        mean = self._mean(tile)
-        return tile.total(np.nan_to_num((tile.y - mean) ** 2 / self.family.variance(mean)))
+    def _misfits(self, tile: Tile) -> tuple[float, float]:
+        """The deviance and Pearson's statistic, from one pass through the networks."""
+        mean = self.link.inverse(eta := self._eta(tile))
+        pearson = np.nan_to_num((tile.y - mean) ** 2 / self.family.variance(mean))
+        return tile.total(self.family.terms(self.link, tile.y, eta, None).deviance), tile.total(pearson)
 
     def _eta(self, tile: Tile) -> Floats:
         eta = self._level + self._spread * self._network.outputs(tile)[:, 0].mean(axis=0)
@@ -104,9 +106,6 @@ class MlpFit(NetworkFit):
 
     def _mean(self, tile: Tile) -> Floats:
         return self.link.inverse(self._eta(tile))
-
-    def _deviance(self, tile: Tile) -> float:
-        return tile.total(self.family.terms(self.link, tile.y, self._eta(tile), None).deviance)
 
     def _tile_loss(self, tile: Tile, mean: Floats) -> Floats:
         losses = self._loss(tile.y, mean)
@@ -124,7 +123,7 @@ class MlpFit(NetworkFit):
         return excess - deviance / (2 * self._dispersion)
 
     def _loglik(self, tile: Tile) -> float:
-        return self._from_parts(self._deviance(tile), self._excess(tile))
+        return self._from_parts(self._misfits(tile)[0], self._excess(tile))
 
     def _observations(self, tile: Tile) -> float:
         return float(tile.count_up(np.ones(tile.count)))

@@ -1,10 +1,10 @@
 """What the two kinds of neural network share: their options, their rows, and the trained weights."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from regressa.data.output import Frame
 from regressa.design.learning import Census
 from regressa.design.tiles import Tile, Tiles
 from regressa.display.summary import Grid, Summary, figure
-from regressa.errors import OptionError
+from regressa.errors import OptionError, listing
 from regressa.models.features import Features, require_between
 from regressa.models.fit import Fit
 from regressa.models.storage import saveable
-from regressa.models.training import require_choice, require_count
+from regressa.models.training import Training, require_choice, require_count
 from regressa.neural.examples import Examples
 from regressa.neural.heads import Head
 from regressa.neural.layers import Activation, Layers
@@ -27,8 +27,10 @@ from regressa.resources import require_memory_for
 
 MOST_LAYERS, MOST_UNITS, MOST_NETWORKS = 20, 10_000, 100
 _FOLDS = 5
-_HELD_OUT = 10_000
+_HELD_OUT = _SAMPLED_ROWS = 10_000
 _TUNED_TO = 5000  # observations; more of them outweigh the usual penalty
+
+Trained = TypeVar("Trained", bound="NetworkFit")
 
 for _part in (Layers, Plan, Curves):
     saveable(_part)
@@ -41,10 +43,11 @@ class Network(NamedTuple):
     plan: Plan
     weights: Floats
     curves: Curves
+    limits: Floats | None = None  # the least and the most of each input
 
     def outputs(self, tile: Tile) -> Floats:
         """In double precision, by network, output and row."""
-        return self.layers.apply(self.weights, _inputs(self.features, tile))
+        return self.layers.apply(self.weights, _inputs(self.features, self.limits, tile))
 
 
 class Options(NamedTuple):
@@ -98,7 +101,19 @@ def widths_of(hidden: Any) -> tuple[int, ...]:
     return tuple(map(int, widths))
 
 
-def gathered(tiles: Tiles, features: Features, census: Census, options: Options, outputs: int, exact: bool) -> Examples:
+def best_of_inputs(training: Training, exact: bool, fitted: Callable[[Features, Floats | None], Trained]) -> Trained:
+    """A gross outlier squeezes the rest of its column into a point. But the far values may also be all that matters."""
+    tiles, rows = training.tiles, training.origin.census.counted
+    features = Features.of(tiles, slice(0 if exact else None))
+    plain, share = fitted(features, None), min(_SAMPLED_ROWS, 2**22 / len(features.names)) / rows
+    if exact or not (bulk := features.without_outliers(features.sampled(tiles, share, 0), 0.25)):
+        return plain
+    return min(plain, fitted(*bulk), key=lambda fit: fit._network.curves.judged)
+
+
+def gathered(
+    tiles: Tiles, features: Features, limits: Floats | None, census: Census, options: Options, outputs: int, exact: bool
+) -> Examples:
     """All the rows that count, unless training would not fit in memory."""
     rows, columns = census.counted, len(features.names)
     plan, layers = options.plan(census, rows), Layers(columns, options.hidden, outputs, options.activation)
@@ -116,7 +131,7 @@ def gathered(tiles: Tiles, features: Features, census: Census, options: Options,
     def work(tile: Tile) -> Examples:
         offset = np.zeros(tile.count) if tile.offset is None else tile.offset
         counts = np.ones(tile.count) if tile.frequency is None else tile.frequency
-        return Examples(_inputs(features, tile, kind), tile.y, offset, tile.precision, counts)
+        return Examples(_inputs(features, limits, tile, kind), tile.y, offset, tile.precision, counts)
 
     whole, filled = Examples(np.empty((rows, columns + 1), kind), *np.empty((4, rows))), 0
     for part in tiles.each(work):
@@ -155,9 +170,9 @@ def in_units(network: Network, factor: float, shift: float) -> Network:
     return network._replace(curves=curves._replace(training=training, validation=validation))
 
 
-def _inputs(features: Features, tile: Tile, kind: Any = float) -> Floats:
-    x = np.ones((tile.count, len(features.names) + 1), kind)
-    x[:, :-1] = features.matrix(tile, "F")
+def _inputs(features: Features, limits: Floats | None, tile: Tile, kind: Any = float) -> Floats:
+    x, values = np.ones((tile.count, len(features.names) + 1), kind), features.matrix(tile, "F")
+    x[:, :-1] = values if limits is None else values.clip(*limits)
     return x
 
 
@@ -207,7 +222,7 @@ class NetworkFit(Fit):
         return tile.weight
 
     def _statistics(self) -> dict[str, Any]:
-        _, layers, plan, _, curves = self._network
+        _, layers, plan, _, curves, _ = self._network
         return {
             "networks": plan.networks,
             "parameters": layers.size,
@@ -221,7 +236,7 @@ class NetworkFit(Fit):
         }
 
     def _summary(self, title: str, own: list[tuple[str, str]], notes: list[str]) -> Summary:
-        (_, layers, plan, _, curves), found = self._network, self._statistics()
+        (features, layers, plan, _, curves, limits), found = self._network, self._statistics()
         shape = [
             ("Inputs", f"{layers.inputs:,}", ""),
             *((f"Hidden {k}", f"{width:,}", layers.activation) for k, width in enumerate(layers.hidden, 1)),
@@ -232,6 +247,9 @@ class NetworkFit(Fit):
             loss += f", {figure(found['validation_loss'])} in validation"
             each = f"The average of {plan.networks} networks, each of which" if plan.networks > 1 else "The network"
             notes = [f"{each} held out {100 * plan.validation:.3g}% of the rows to decide when to stop.", *notes]
+        if limits is not None:
+            held = listing(features.names[place] for place in np.flatnonzero(np.isfinite(limits[0])))
+            notes = [*notes, f"Gross outliers in {held} count as if they lay just beyond the other rows."]
         if not self.converged:
             notes = [*notes, "Training reached its limit of epochs. A larger epochs= may fit better."]
         facts = [
@@ -246,7 +264,9 @@ class NetworkFit(Fit):
         return Summary(title, self._call(), grid, facts, notes + self._row_notes())
 
     def _verify(self) -> None:
-        features, layers, plan, weights, curves = self._network
+        features, layers, plan, weights, curves, limits = self._network
+        if limits is not None and limits.shape != (2, layers.inputs):
+            raise ValueError("the limits do not match the inputs")
         if weights.shape != (plan.networks, layers.size) or layers.inputs != len(features.names):
             raise ValueError("the weights do not match the layers")
         if layers.activation not in get_args(Activation) or len({each.shape for each in curves[:3]}) > 1:

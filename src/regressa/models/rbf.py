@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from regressa.arrays import Floats
+from regressa.arrays import Floats, Integers
 from regressa.data.output import Frame, unique_names
 from regressa.data.source import Data
 from regressa.design.recipe import PerRow
-from regressa.design.rows import Rows, drawn
-from regressa.design.tiles import Tile, Tiles
+from regressa.design.rows import Rows
+from regressa.design.tiles import Tile
 from regressa.display.summary import Grid, Summary, figure
 from regressa.kernels.centres import k_means
 from regressa.kernels.copies import are_copies
@@ -66,15 +66,26 @@ def rbf(
     needed = 8.0 * ((5000 + 9 * count) * count * current().threads + 5 * size * columns)
     require_memory_for(f"A network of {count:,} centres in {columns:,} columns", needed, "Use fewer centres or columns")
 
-    sample, level, spread = standardised(_sample(tiles, features, size / census.counted, seed))
     # Weights average one, so that their scale does not change what a penalty means.
     unit = tiles.sum(lambda tile: tile.weight) / census.observations
-    sample = sample._replace(weights=sample.weights / unit)
-    # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
-    distinct, which = distinct_rows(sample.x.round(9) + 0.0)
-    places = k_means(distinct, count, np.bincount(which, sample.weights).astype(float), seed=seed)
-    share = len(distinct) / sample.counts.sum() if are_copies(which, sample.y, sample.counts) else 1.0
-    chosen = width or best_width(sample._replace(counts=share * sample.counts), places, penalty)
+
+    def placed(features: Features) -> _Placed:
+        sample, level, spread = standardised(features.sampled(tiles, size / census.counted, seed))
+        sample = sample._replace(weights=sample.weights / unit)
+        # Merged and sorted, so that neither the rows' order, their repeats nor rounding in their units moves a centre.
+        distinct, which = distinct_rows(sample.x.round(9) + 0.0)
+        places = k_means(distinct, count, np.bincount(which, sample.weights).astype(float), seed=seed)
+        return _Placed(features, sample, which, places, level, spread)
+
+    # A gross outlier squeezes the rest of its column into a point. But the far values may also be all that matters.
+    ways = [placed(features)]
+    ways += [placed(bulk.features)] if (bulk := features.without_outliers(ways[0].sample, 0.5)) else []
+    _, sample, which, _, level, spread = ways[-1]
+    share = (which.max() + 1) / sample.counts.sum() if are_copies(which, sample.y, sample.counts) else 1.0
+    counts = share * sample.counts
+    judged = [best_width(way.sample._replace(counts=counts), way.centres, width, penalty) for way in ways]
+    (_, chosen), way = min(zip(judged, ways, strict=True), key=lambda each: each[0])
+    features, places = way.features, way.centres
 
     def work(tile: Tile) -> Floats:
         rows = Rows.of(tile, features.matrix(tile))
@@ -84,12 +95,13 @@ def rbf(
     return RbfFit(tiles.design, origin, features, places, layer, level, spread, size < census.counted, _source=source)
 
 
-def _sample(tiles: Tiles, features: Features, share: float, seed: int) -> Rows:
-    def work(tile: Tile) -> Rows:
-        some = drawn(tile, share, seed)
-        return Rows.of(some, features.matrix(some))
-
-    return Rows.joined(list(tiles.each(work)))
+class _Placed(NamedTuple):
+    features: Features
+    sample: Rows
+    which: Integers  # each row's place among the distinct ones
+    centres: Floats
+    level: float
+    spread: float
 
 
 @saveable

@@ -42,6 +42,11 @@ class Curves(NamedTuple):
     best: int
     converged: bool
 
+    @property
+    def judged(self) -> float:
+        """The kept weights' loss on the rows held out, or else in training."""
+        return float(np.nan_to_num(self.validation[self.best], nan=self.training[self.best]))
+
 
 def train(layers: Layers, head: Head, rows: Examples, plan: Plan) -> tuple[Floats, Curves]:
     """It minimises loss / dispersion + penalty * |weights|^2 / 2, and checks a moving average of the weights.
@@ -149,9 +154,19 @@ class _Watch:
         self.judged: list[float] = []
         self.dispersion = np.inf
 
+    def _outputs(self, flat: Array) -> Array:
+        """Zero where neither loss needs a network's output, if that is so of most."""
+        needed = self.weights[0] + self.weights[1] > 0
+        if needed.mean() > 0.6:
+            return self.layers.apply(flat, self.rows.x)
+        outputs = np.zeros((len(flat), self.layers.outputs, len(self.rows.y)), flat.dtype)
+        for out, weights, own in zip(outputs, flat, needed, strict=True):
+            out[:, own] = self.layers.apply(weights[None], self.rows.x[own])[0]
+        return outputs
+
     def check(self, flat: Array, epoch: float) -> float:
         """The loss that decides when to stop."""
-        seen = self.layers.apply(flat, self.rows.x), self.rows.y, self.rows.offset
+        seen = self._outputs(flat), self.rows.y, self.rows.offset
         self.head.adapt(*seen, self.weights[self.validated])
         losses = self.head.losses(*seen)
         training, validation = (float((losses * each).sum(where=each > 0) / each.sum()) for each in self.weights)

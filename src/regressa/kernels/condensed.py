@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regressa import progress
+from regressa import progress, resources
 from regressa.arrays import Floats, Integers, Mask
 from regressa.kernels.distances import spans
 from regressa.kernels.local import FIT, OWN, PROMISED, SMOOTH, VARIANCES, Smoother
@@ -111,7 +111,7 @@ class Condensed(Smoother):
         order = np.argsort(cells, kind="stable")
         numbers, starts, sizes = np.unique(cells[order], return_index=True, return_counts=True)
         filled = (sizes >= _FEWEST) & (numbers >= 0)
-        most = min(1.2 * len(self.x), _MOST_CELLS / self.summed(True))
+        most = min(1.2 * len(self.x), min(_MOST_CELLS, resources.current().memory / 64) / self.summed(True))
         if len(numbers) > most / 1.5:
             return None
         offsets = np.ravel_multi_index(tuple(np.indices([len(axis.shares) for axis in axes])), shape).ravel()

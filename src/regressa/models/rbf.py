@@ -82,9 +82,11 @@ def rbf(
     ways += [placed(bulk.features)] if (bulk := features.without_outliers(ways[0].sample, 0.5)) else []
     _, sample, which, _, level, spread = ways[-1]
     share = (which.max() + 1) / sample.counts.sum() if are_copies(which, sample.y, sample.counts) else 1.0
-    counts = share * sample.counts
-    judged = [best_width(way.sample._replace(counts=counts), way.centres, width, penalty) for way in ways]
-    (_, chosen), way = min(zip(judged, ways, strict=True), key=lambda each: each[0])
+    way, chosen = ways[0], width
+    if chosen is None or bulk:
+        counts = share * sample.counts
+        judged = [best_width(each.sample._replace(counts=counts), each.centres, width, penalty) for each in ways]
+        (_, chosen), way = min(zip(judged, ways, strict=True), key=lambda each: each[0])
     features, places = way.features, way.centres
 
     def work(tile: Tile) -> Floats:

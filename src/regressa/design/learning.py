@@ -61,8 +61,9 @@ def learn_design(recipe: Recipe, table: Table, *, penalised: bool = False) -> tu
     used = {label: _used(variable, seen) for (label, variable), seen in zip(tiles.factors.items(), counts, strict=True)}
     if used != tiles.factors or census.counted < census.complete:
         variables = tuple(used.get(variable.label, variable) for variable in variables)
-        response = used.get(response.label, response) if response else None
-        design = replace(design, response=response, variables=variables)
+        design = replace(design, response=response and used.get(response.label, response), variables=variables)
+        if design.response != response:  # the classes have new codes
+            census = census._replace(response=Tiles(design, table, "complete").sum(count_rows)[0].response)
         tiles = Tiles(design, table).remember()
     if not penalised:
         require_usable_factors(design, census)

@@ -193,6 +193,14 @@ def test_compare_ranks_as_the_library_does(run):
     assert "leave-one-out" in run("compare", "data.csv", "y ~ x", "--folds", "loo")
 
 
+def test_compare_gives_each_formula_its_usual_model(run):
+    rg.examples.sleep().write_csv("sleep.csv")
+    plain, random = "reaction ~ day", "reaction ~ day + (1 | subject)"
+    printed = json.loads(run("compare", "sleep.csv", plain, random, "--folds", "3", "--json"))
+    expected = rg.compare({plain: (rg.lm, plain), random: (rg.mixed, random)}, data="sleep.csv", folds=3).table
+    assert [(row["model"], row["test"]) for row in printed["models"]] == expected["model", "test"].rows()
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

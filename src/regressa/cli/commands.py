@@ -111,8 +111,10 @@ def holdout(arguments: Namespace) -> None:
 def compare(arguments: Namespace) -> None:
     data, shared = _data(arguments, arguments.formulas), given(arguments, regressa.compare)
     options = _model_options(arguments, shared)
-    chosen = _usual_model(options, arguments.formulas) if arguments.models is None else arguments.models
-    names = list(map(str.strip, chosen.split(",")))
+    usual = {formula: _usual_model(options, formula) for formula in arguments.formulas}
+    names = list(dict.fromkeys(usual.values()))
+    if arguments.models is not None:
+        names = list(map(str.strip, arguments.models.split(",")))
     for name in names:
         if name not in MODELS:
             raise OptionError(f"There is no model '{name}'. {suggestion(name, MODELS, 'models')}")
@@ -123,7 +125,10 @@ def compare(arguments: Namespace) -> None:
     if arguments.plot is not None and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OutputError(f"Cannot draw to '{arguments.plot}'. End its name in .png, .svg or .pdf.")
     models = {name: partial(MODELS[name], **each) for name, each in own.items()}
-    result = regressa.compare(models, arguments.formulas, data, **shared)
+    if arguments.models is None and len(models) > 1:
+        result = regressa.compare({text: (models[name], text) for text, name in usual.items()}, None, data, **shared)
+    else:
+        result = regressa.compare(models, arguments.formulas, data, **shared)
     if arguments.plot is not None:
         from matplotlib.figure import Figure
 
@@ -141,7 +146,7 @@ def example(arguments: Namespace) -> None:
     data = simulate()
     if arguments.output is not None:
         write_table(data, arguments.output)
-    model = MODELS[_usual_model({"family": family}, [formula])]
+    model = MODELS[_usual_model({"family": family}, formula)]
     print(f"{simulate.__doc__}\n\n{model(formula, data, family=family)}")
 
 
@@ -162,7 +167,7 @@ def _model_options(arguments: Namespace, without: Container[str] = ()) -> dict[s
 
 
 def _model_for(arguments: Namespace, options: dict[str, Any]) -> str:
-    name = arguments.model or _usual_model(options, [arguments.formula], arguments.formula.lstrip().startswith("~"))
+    name = arguments.model or _usual_model(options, arguments.formula, arguments.formula.lstrip().startswith("~"))
     if foreign := options.keys() - options_of(MODELS[name]).keys():
         raise OptionError(f"The model {name} does not take {_flags(foreign)}. Try another --model.")
     return name
@@ -172,10 +177,10 @@ def _flags(options: Iterable[str]) -> str:
     return listing(map(flag, sorted(options)))
 
 
-def _usual_model(options: dict[str, Any], formulas: list[str], one_sided: bool = False) -> str:
+def _usual_model(options: dict[str, Any], formula: str, one_sided: bool = False) -> str:
     if isinstance(options.get("start"), dict) and options.keys() <= options_of(MODELS["nls"]).keys():
         return "nls"
-    if any(map(has_random_terms, formulas)):
+    if has_random_terms(formula):
         return "mixed"
     suited = [name for name, model in MODELS.items() if estimates_density(model) == one_sided]
     return next((name for name in suited if takes(MODELS[name], options)), suited[0] if one_sided else "glm")

@@ -133,6 +133,52 @@ def test_saving_pickling_and_changed_data(tmp_path):
         later[10].residuals()
 
 
+@pytest.mark.parametrize(
+    "options", [{"interval": "prediction", "level": 0.8}, {"interval": "confidence"}, {"scale": "link"}]
+)
+def test_predictions_take_the_options_of_each_fit(options, tmp_path):
+    data = shops().assign(y=lambda rows: np.exp(rows["x"] + np.sin(np.arange(len(rows))))).iloc[::-1]
+    fits, own = rg.glm("y ~ x", data, family="gamma", link="log", by="shop"), (data["shop"] == 50).to_numpy()
+    expected = rg.glm("y ~ x", data[own], family="gamma", link="log").predict(data[own], **options)
+    for found in fits.predict(data, **options), fits.predict(**options):
+        assert_allclose(found[own], expected, rtol=1e-5, atol=1e-7)
+        assert "interval" not in options or found.index.equals(data.index)
+    strangers = fits.predict(data.assign(shop=7), unseen="nan", **options)
+    assert strangers.shape == found.shape
+    assert np.isnan(np.asarray(strangers)).all()
+    fits.predict_to(data, tmp_path / "out.csv", **options)
+    assert_allclose(pd.read_csv(tmp_path / "out.csv")["estimate"], np.asarray(found).reshape(len(data), -1)[:, 0])
+
+
+def test_an_option_that_the_model_lacks_is_refused(tmp_path):
+    fits = rg.lm("I(x^2) ~ x", shops(), by="shop")
+    with pytest.raises(rg.OptionError, match="without population"):
+        fits.predict(population=True)
+    with pytest.raises(rg.OptionError, match="without intervals"):
+        fits[50].predict_to(shops(), tmp_path / "out.csv", intervals=True)
+
+
+def test_a_class_that_a_group_never_had_has_no_chance():
+    data = shops().assign(k=np.resize(list("abc"), 900)).query("shop != 0 or k != 'a'")
+    fits, own = rg.multinomial("k ~ x", data, by="shop"), (data["shop"] == 0).to_numpy()
+    alone = rg.multinomial("k ~ x", data[own])
+    assert fits.levels == ("a", "b", "c")
+    assert_allclose(fits.predict(data)[own], np.column_stack([0 * data["x"][own], alone.predict()]))
+    assert_allclose(fits[0].predict(), alone.predict())
+    assert_array_equal(fits.predict(data, scale="class")[own], alone.predict(scale="class"))
+    with pytest.raises(rg.OptionError, match="different classes"):
+        fits.predict(scale="link")
+
+
+def test_a_files_clusters_are_found_in_any_letter_case(tmp_path):
+    data = shops()[["shop", "x"]].assign(till=np.arange(900) % 7)
+    data.rename(columns=str.upper).to_csv(tmp_path / "shops.csv", index=False)
+    found, expected = (
+        rg.lm("I(x^2) ~ x", each, by="shop").tidy(cluster="till") for each in (tmp_path / "shops.csv", data)
+    )
+    assert_allclose(found["std_error"], expected["std_error"])
+
+
 def test_multinomial_by_group():
     data = shops()
     table = rg.multinomial("g ~ x", data, by="shop").tidy().query("shop == 50")

@@ -3,26 +3,29 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from inspect import signature
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from regressa import progress
-from regressa.arrays import Array, Floats
+from regressa.arrays import Array, Floats, Integers
 from regressa.column import Kind
 from regressa.data.output import Frame, frame, unique_names
 from regressa.data.source import Data, Source
 from regressa.design.learning import Census
 from regressa.design.recipe import OFFSET, PerRow
 from regressa.display.summary import Grid, Summary, figure
-from regressa.errors import DataError, OptionError, RegressaError, listing
+from regressa.errors import DataError, RegressaError, listing
 from regressa.inference.distributions import wald_columns
 from regressa.linalg.gram import Inverse
 from regressa.models import storage
 from regressa.models.coefficient_fit import Statistics
 from regressa.models.glm_core import GlmCore
+from regressa.models.grouped_predictions import Piece, all_levels, joined
 from regressa.models.grouping import Labels, Parts, PartSource, value_of
 from regressa.models.intervals import exponentiated
+from regressa.models.predicting import require_options
 from regressa.models.result import Result
 from regressa.models.training import Unseen, read_new, require_choice
 from regressa.solvers.grouped import Batched, eta_by_group
@@ -104,6 +107,11 @@ class GroupedFits(Result, Mapping[Any, Any]):
     def errors(self) -> dict[Any, str]:
         return {key: each for key, each in zip(self._keys, self._outcomes, strict=True) if isinstance(each, str)}
 
+    @cached_property
+    def levels(self) -> tuple[Any, ...]:
+        """For `multinomial`, the classes of all the groups: the columns of `predict`."""
+        return all_levels(getattr(fit, "levels", ()) for fit in self._outcomes)
+
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, Hashable) or key not in self._places:
             raise MissingGroup(f"There is no group {key!r}. The groups are: {listing(map(repr, self._keys))}.")
@@ -136,8 +144,10 @@ class GroupedFits(Result, Mapping[Any, Any]):
 
     def _share(self, cluster: Any, place: int) -> Any:
         """A group's part of any array with a value for each row."""
-        if isinstance(cluster, str) or not isinstance(cluster, Sized) or self._parts is None:
+        if not isinstance(cluster, Sized) or self._parts is None:
             return cluster
+        if isinstance(cluster, str):
+            return self._parts.spelling(cluster)
         if len(cluster) == len(self._parts.grouping.codes) > 2:
             return np.asarray(cluster)[self._parts.rows(self._labels[place])]
         return (
@@ -155,8 +165,27 @@ class GroupedFits(Result, Mapping[Any, Any]):
         )
 
     @computing
-    def predict(self, data: Data = None, *, unseen: Unseen = "error", offset: PerRow = None) -> Floats:
+    def predict(
+        self,
+        data: Data = None,
+        *,
+        scale: Literal["response", "link", "class"] = "response",
+        interval: Literal["confidence", "credible", "prediction"] | None = None,
+        level: float = 0.95,
+        threshold: float = 0.5,
+        population: bool = False,
+        component: int | None = None,
+        unseen: Unseen = "error",
+        offset: PerRow = None,
+        weights: PerRow = None,
+    ) -> Any:
         """Each row's prediction by its own group's fit; NaN where the group is missing, or has no fit."""
+        options = {"scale": scale, "interval": interval, "level": level, "threshold": threshold, "offset": offset}
+        options |= {"population": population, "component": component, "weights": weights}
+        usual = signature(self.predict).parameters
+        asked = {name: v for name, v in options.items() if np.ndim(v) or v != usual[name].default}
+        first = self._places[next(iter(self))]
+        require_options(self._fit(first), asked)
         require_choice("unseen", unseen, ("error", "nan"))
         if data is None and self._source is None:
             raise DataError("These fits do not hold their training rows. Pass rows to predict.")
@@ -167,19 +196,29 @@ class GroupedFits(Result, Mapping[Any, Any]):
             labels = listing(parts.grouping.labels[int(np.argmax(places == -2))])
             raise DataError(f'There is no fit for {listing(self.by)} = {labels}. Correct it, or pass unseen="nan".')
         groups = places.take(parts.grouping.codes)
-        if np.ndim(offset) and (count := len(np.asarray(offset))) != len(groups):
-            raise DataError(f"offset has {count:,} values, but the data has {len(groups):,} rows.")
-        result = self._predict_shared(parts, groups, data is None, unseen, offset)
-        for place in (place for place in places.tolist() if place >= 0):
-            if not isinstance(self._outcomes[place], str | None):
-                rows, fit = parts.rows(self._labels[place]), self._fit(place)
-                own = offset if np.ndim(offset) == 0 else np.asarray(offset)[rows]
-                options = {"unseen": unseen} | ({} if offset is None else {"offset": own})
-                values = fit.predict(None if data is None else parts.data(self._labels[place]), **options)
-                if values.ndim > 1:
-                    raise OptionError("These fits predict several columns, which may differ. Use fits[group].predict.")
+        per_row = {name: asked.pop(name) for name in ("offset", "weights") if name in asked}
+        for name, value in per_row.items():
+            if np.ndim(value) and (count := len(np.asarray(value))) != len(groups):
+                raise DataError(f"{name} has {count:,} values, but the data has {len(groups):,} rows.")
+        per_row = {name: np.asarray(value) if np.ndim(value) else value for name, value in per_row.items()}
+
+        def piece(place: int, rows: Integers) -> Piece:
+            fit, own = self._fit(place), {name: v[rows] if np.ndim(v) else v for name, v in per_row.items()}
+            given = None if data is None and len(rows) else parts.window(rows)
+            return Piece(rows, fit.predict(given, unseen=unseen, **asked, **own), getattr(fit, "levels", ()))
+
+        together = self._shared is not None and not asked and "weights" not in per_row
+        skipped = str | None if together else str
+        alone = [place for place in places.tolist() if place >= 0 and not isinstance(self._outcomes[place], skipped)]
+        pieces = [piece(place, parts.rows(self._labels[place])) for place in alone]
+        if together:
+            result = self._predict_shared(parts, groups, data is None, unseen, offset)
+            for rows, values, _ in pieces:
                 result[rows] = values
-        return result
+            return result
+        pieces = pieces or [piece(first, np.arange(0))]  # for the result's columns
+        index = parts.source.data.index if parts.source.pandas else None
+        return joined(pieces, len(groups), self.levels, scale, parts.source.pandas, index)
 
     def summary(self) -> Summary:
         shown = [place for place, each in enumerate(self._outcomes) if not isinstance(each, str)][:_SHOWN]
@@ -220,8 +259,7 @@ class GroupedFits(Result, Mapping[Any, Any]):
         return replace(fit, _source=self._parts and PartSource(self._parts, self._labels[place]))
 
     def _predict_shared(self, parts: Parts, groups: Array, fitted: bool, unseen: Unseen, offset: PerRow) -> Floats:
-        if not self._shared:
-            return np.full(len(groups), np.nan)
+        assert self._shared
         like, working = self._shared.template, self._shared.batched.working
         if fitted:
             like = replace(

@@ -126,8 +126,14 @@ class Parts:
 
     def data(self, labels: Labels, without: Labels = ()) -> Data:
         """Unlike a frame, it needs only the columns that are asked for."""
-        rows = self.rows(labels)
+        return self.window(self.rows(labels), without)
 
+    def spelling(self, name: str) -> str:
+        """What a group's frame calls a column, since only a file's are found in any letter case."""
+        names = self.source.names(self.kinds)
+        return next(iter(respellings(names, [name])), name) if isinstance(names, FileNames) else name
+
+    def window(self, rows: Integers, without: Labels = ()) -> Data:
         def names() -> list[str]:
             every = self.source.names(without)
             return type(every)(name for name in every if name not in without)  # a file's stay FileNames

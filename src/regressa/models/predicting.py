@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from regressa.data.spill import load_limit
 from regressa.data.table import Batch, Window
 from regressa.design.learning import learn_more
 from regressa.design.recipe import OFFSET, WEIGHTS, extra_expression
-from regressa.errors import DataError, OutputError
+from regressa.errors import DataError, OptionError, OutputError, listing
 from regressa.formula.mentions import mentioned
 from regressa.models.archive import is_model
 from regressa.threads import computing
@@ -37,9 +38,16 @@ def protect_models(path: str | os.PathLike[str]) -> None:
         raise OutputError(f"'{path}' is a saved model. Write to another file.")
 
 
+def require_options(fit: Any, options: Mapping[str, Any]) -> None:
+    own = [name for name in signature(fit.predict).parameters if name != "data"]
+    if foreign := [name for name in options if name not in own]:
+        raise OptionError(f"This kind of model predicts without {listing(foreign)}. Its options are: {listing(own)}.")
+
+
 @computing
 def predict_to(fit: Any, data: Data, path: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
     """Write the rows of `data` with their predictions to a file, whole or not at all. `options` are `predict`'s."""
+    require_options(fit, options)
     protect(fit._source, path)
     protect_models(path)
     if Source(data).includes(path):

@@ -145,6 +145,7 @@ def test_counts_that_are_always_zero_have_an_infinite_coefficient():
         ("y ~ x", {"family": "gamma"}, "family must be"),
         ("y ~ x", {"family": "poisson"}, "zero or more"),
         ("y ~ x", {"components": 0}, "components must be"),
+        ("y ~ x", {"components": True}, "components must be"),
         ("y ~ x", {"start": {"slope": 1}}, "start must be"),
         ("y ~ x", {"start": {"coef": [1, 2]}}, "shape"),
         ("y ~ x | state", {}, "absorbs no"),

@@ -19,9 +19,10 @@ from regressa.families.base import Family
 from regressa.families.links import Link
 from regressa.formula.mentions import mentioned
 from regressa.models.glm_core import GlmCore
-from regressa.models.grouped_fits import GroupedFits, Shared
+from regressa.models.grouped_fits import GroupedFits
 from regressa.models.grouping import Grouping, Labels, in_memory, rows_of
 from regressa.models.response import check_response
+from regressa.models.shared_groups import Shared
 from regressa.models.training import Training, require_response, trained
 from regressa.solvers.grouped import MAX_COLUMNS, solve_groups
 from regressa.solvers.likelihood import Likelihood

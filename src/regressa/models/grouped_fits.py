@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from inspect import signature
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,22 +13,17 @@ from regressa.arrays import Array, Floats, Integers
 from regressa.column import Kind
 from regressa.data.output import Frame, frame, unique_names
 from regressa.data.source import Data, Source
-from regressa.design.learning import Census
 from regressa.design.recipe import OFFSET, PerRow
 from regressa.display.summary import Grid, Summary, figure
 from regressa.errors import DataError, RegressaError, listing
-from regressa.inference.distributions import wald_columns
-from regressa.linalg.gram import Inverse
 from regressa.models import storage
-from regressa.models.coefficient_fit import Statistics
-from regressa.models.glm_core import GlmCore
 from regressa.models.grouped_predictions import Piece, all_levels, joined
 from regressa.models.grouping import Labels, Parts, PartSource, value_of
-from regressa.models.intervals import exponentiated
 from regressa.models.predicting import require_options
 from regressa.models.result import Result
+from regressa.models.shared_groups import Shared
 from regressa.models.training import Unseen, read_new, require_choice
-from regressa.solvers.grouped import Batched, eta_by_group
+from regressa.solvers.grouped import eta_by_group
 from regressa.threads import computing, import_aside
 
 _SHOWN = 20
@@ -37,55 +32,6 @@ _SHOWN = 20
 class MissingGroup(RegressaError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-@storage.saveable
-class Shared(NamedTuple):
-    """The groups that were solved together. They differ from one of their fits only in these numbers."""
-
-    template: GlmCore
-    batched: Batched
-    counts: Floats  # for each group: its rows, the complete ones, those that count, observations, and the census's sums
-
-    def fit(self, group: int) -> GlmCore:
-        like, (_, working, roots, conditions, sums) = self.template, self.batched
-        rows, complete, counted, observations = self.counts[group, :4].tolist()
-        census = Census(int(complete), int(counted), observations, 0, self.counts[group, 4:])
-        inverse = Inverse(np.zeros(working.shape[1]), roots[group])
-        estimates = replace(like._model.estimates, working=working[group], inverse=inverse, condition=conditions[group])
-        return replace(
-            like,
-            _origin=replace(like._origin, rows=int(rows), census=census),
-            _model=replace(like._model, estimates=estimates),
-            _sums=Statistics._make([*sums[group, :4].tolist(), int(sums[group, 4]), 0.0]),
-        )
-
-    def tidy(self, groups: Array, level: float, exponentiate: bool) -> dict[str, Any]:
-        like, (_, working, roots, _, sums) = self.template, self.batched
-        design, size = like._design, working.shape[1]
-        df = self.counts[groups, 3] - size if like._test_df < np.inf else np.full(len(groups), np.inf)
-        natural = design.to_natural(roots[groups].transpose(1, 0, 2).reshape(size, -1)).reshape(size, -1, size)
-        errors = np.linalg.norm(natural, axis=2).T * np.sqrt(np.where(df < np.inf, sums[groups, 2] / df, 1.0))[:, None]
-        estimates, df = design.to_natural(working[groups].T).T.ravel(), np.repeat(df, size)
-        columns: dict[str, Floats] = {}
-        for each in np.unique(df):
-            for name, values in wald_columns(estimates[df == each], errors.ravel()[df == each], each, level).items():
-                columns.setdefault(name, np.empty(len(df)))[df == each] = values
-        columns = exponentiated(columns) if exponentiate else columns
-        return {"term": np.tile(np.array(design.layout.names, object), len(groups))} | columns
-
-    def verify(self, members: list[bool]) -> None:
-        settled, working, roots, conditions, sums = self.batched
-        count, size = len(members), self.template._design.size
-        shapes = [each.shape for each in (working, roots, conditions, sums, self.counts)]
-        if shapes != [(count, size), (count, size, size), (count,), (count, 5), (count, 7)]:
-            raise ValueError("the coefficients do not match the groups")
-        if settled.tolist() != members or not np.isfinite([*self.counts[settled].T, sums[settled, 4]]).all():
-            raise ValueError("the counts do not match the groups")
-        self.template._verify()
-
-
-storage.saveable(Batched)
 
 
 @storage.saveable
@@ -182,8 +128,8 @@ class GroupedFits(Result, Mapping[Any, Any]):
         """Each row's prediction by its own group's fit; NaN where the group is missing, or has no fit."""
         options = {"scale": scale, "interval": interval, "level": level, "threshold": threshold, "offset": offset}
         options |= {"population": population, "component": component, "weights": weights}
-        usual = signature(self.predict).parameters
-        asked = {name: v for name, v in options.items() if np.ndim(v) or v != usual[name].default}
+        usual = {name: each.default for name, each in signature(self.predict).parameters.items()}
+        asked = {name: v for name, v in options.items() if type(v) is not type(usual[name]) or v != usual[name]}
         first = self._places[next(iter(self))]
         require_options(self._fit(first), asked)
         require_choice("unseen", unseen, ("error", "nan"))

@@ -86,6 +86,8 @@ class Search(NamedTuple):
             start = named_arrays(start, "coef", ("sigmas", *chances), "{'coef': [[0, 1], [5, -1]]} for two lines")
             components = len(start["coef"]) if components is None else components
         if components is not None:
+            if isinstance(components, bool):
+                raise OptionError(f"{noun} must be a number, not {components}. Leave it out to have BIC choose it.")
             require_count(noun, components, 1, MOST)
         if starts is not None:
             require_count("starts", starts, 1, 10_000)

@@ -21,6 +21,7 @@ from regressa.inference import departures, scatter
 from regressa.inference.departures import UNTESTABLE, Departure, Examined
 from regressa.inference.gamma_shape import gamma_shape
 from regressa.inference.influence import variance_inflation
+from regressa.inference.remembered import remembering
 from regressa.inference.rows import Multinomial
 from regressa.linalg.gram import Gram, Inverse, invert
 from regressa.solvers.multinomial import observed
@@ -177,6 +178,7 @@ def collinearity(design: Design, inverse: Inverse, estimated: Mask) -> Check:
 
 
 def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Check]:
+    fit = fit._replace(model=remembering(fit.tiles, fit.model, "eta"))
     model, tiles, family = fit.model, fit.tiles, fit.model.family
     yield collinearity(tiles.design, model.estimates.inverse, model.estimates.estimated)
     dispersion, linear = fit.dispersion, model.linear
@@ -217,7 +219,7 @@ def check_glm(fit: Examined, deviance: float, theta_error: float) -> Iterator[Ch
 def check_multinomial(tiles: Tiles, model: Multinomial, observations: int) -> Iterator[Check]:
     from scipy.special import ndtri_exp
 
-    design = tiles.design
+    design, model = tiles.design, remembering(tiles, model, "log_chances")
     estimated = model.estimates.estimated[: design.size]
     gram: Gram = tiles.sum(lambda tile: tile.x.products(tile.y, tile.weights)[1])
     inverse = invert(gram, np.flatnonzero(estimated)) or Inverse(np.zeros(design.size), np.zeros((design.size, 0)))

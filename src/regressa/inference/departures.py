@@ -47,15 +47,16 @@ class Examined(NamedTuple):
 def _added(fit: Examined, columns: Callable[[Tile, Floats], Floats], jointly: bool) -> tuple[Floats, Array]:
     """Score tests of further columns: the fall in Pearson's statistic, and its degrees of freedom."""
 
-    def work(tile: Tile) -> tuple[Floats, Floats, Floats, Floats]:
+    def work(tile: Tile) -> tuple[Floats, Floats, Floats]:
         eta, terms = fit.terms(tile)
         z = columns(tile, np.where(np.isfinite(eta), eta, 0.0))
         weighted = z * tile.weigh(terms.curvature)
         own = weighted @ z.T if jointly else np.diag(np.vecdot(weighted, z))
         scores = tile.weigh(terms.score)
-        return z.dot(scores), own, tile.x.transposed_many(weighted), tile.x.transposed_times(scores)
+        return z.dot(scores), own, tile.x.transposed_many(np.vstack((weighted, scores)))
 
-    score, own, cross, drift = fit.tiles.sum(work)  # the model's own score is zero, except in a Firth fit
+    score, own, products = fit.tiles.sum(work)
+    cross, drift = products[:-1], products[-1]  # the model's own score is zero, except in a Firth fit
     inverse = fit.model.estimates.inverse
     score, left, scale = score - cross @ inverse.solve(drift), own - inverse.form(cross), np.sqrt(own.diagonal())
     left, score = np.nan_to_num(left / np.outer(scale, scale)), np.nan_to_num(score / scale)

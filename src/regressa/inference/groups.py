@@ -9,6 +9,7 @@ from regressa.arrays import Array, Floats, Mask
 from regressa.design.tiles import Tile, Tiles
 from regressa.errors import DataError
 from regressa.formula.expressions import Expression
+from regressa.inference.remembered import remembered
 
 _SORTED_AT_ONCE = 2**22
 _SIEVE = 2**21 - 9  # a prime
@@ -49,7 +50,7 @@ def groups_of(tiles: Tiles, expression: Expression) -> Groups:
     if all(whole) and high - low < _SORTED_AT_ONCE:
         return _by_table(tiles, lambda tile: (keys(tile) - low).astype(np.intp), int(high - low) + 1)
     distinct = np.unique(np.concatenate(list(tiles.each(lambda tile: np.unique(keys(tile))))))
-    return Groups(lambda tile: _places(distinct, keys(tile)), len(distinct))
+    return Groups(remembered(tiles, lambda tile: _places(distinct, keys(tile))), len(distinct))
 
 
 def crossed(tiles: Tiles, first: Groups, second: Groups) -> Groups:
@@ -85,7 +86,7 @@ def crossed(tiles: Tiles, first: Groups, second: Groups) -> Groups:
         result[rows] = np.where(repeated.take(places, mode="clip") == values[rows], places, -1)
         return result
 
-    return Groups(codes, len(repeated), sum(alone))
+    return Groups(remembered(tiles, codes), len(repeated), sum(alone))
 
 
 def _by_table(tiles: Tiles, keys: Callable[[Tile], Array], size: int) -> Groups:
@@ -95,7 +96,7 @@ def _by_table(tiles: Tiles, keys: Callable[[Tile], Array], size: int) -> Groups:
 
     used = tiles.fold(lambda: np.zeros(size, bool), work)
     table = np.cumsum(used, dtype=np.int32) - 1
-    return Groups(keys if used.all() else lambda tile: table.take(keys(tile)), int(table[-1]) + 1)
+    return Groups(remembered(tiles, lambda tile: table.take(keys(tile))), int(table[-1]) + 1)
 
 
 def _places(ordered: Array, values: Array) -> Array:

@@ -14,6 +14,7 @@ from regressa.inference import scatter
 from regressa.inference.checks import RULES, SIGNIFICANCE, Check, collinearity, verdict_on
 from regressa.inference.departures import SAMPLED, UNTESTABLE, Departure, Examined
 from regressa.inference.distributions import f_tail
+from regressa.inference.remembered import remembering
 from regressa.inference.rows import Expected, Glm, Residual
 from regressa.multilevel.effects import Effects
 
@@ -53,6 +54,8 @@ class WithinGroups(Glm):
 
 
 def check_mixed(tiles: Tiles, model: WithinGroups, rows: int, estimated_theta: bool) -> Iterator[Check]:
+    model = remembering(tiles, remembering(tiles, model, "eta"), "left")
+
     def sums(tile: Tile) -> Floats:
         return tile.count_up(np.array([model.residuals(tile, "pearson") ** 2, model.left(tile), tile.y * (1 - tile.y)]))
 

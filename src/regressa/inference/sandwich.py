@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import cast
 
 import numpy as np
 
 from regressa import resources
-from regressa.arrays import Floats
+from regressa.arrays import Array, Floats
+from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile, Tiles
 from regressa.inference.groups import Groups, crossed
+from regressa.inference.remembered import remembered
 from regressa.inference.rows import DELICATE, Glm, Model
 from regressa.linalg.gram import Gram, Symmetric
-from regressa.sweep import add_up
+from regressa.sweep import add_up, is_spread
 
 Scores = Callable[[Tile], Floats]
 
@@ -40,9 +43,10 @@ def clustered(tiles: Tiles, model: Model, ways: Sequence[Groups], inflation: flo
     """Two ways add, less their intersection (Cameron, Gelbach and Miller 2011). Each is times G / (G - 1)."""
     root = _root(tiles, model)
 
-    def scores(tile: Tile) -> Floats:
+    def summed(tile: Tile) -> Floats:
         return model.scores(tile) if tile.frequency is None else model.scores(tile) * tile.frequency
 
+    scores = remembered(tiles, summed) if len(ways) == 2 else summed
     signed = [(1, way) for way in ways] + ([(-1, crossed(tiles, *ways))] if len(ways) == 2 else [])
     parts = (sign * way.total / (way.total - 1) * _of_groups(tiles, model, root, scores, way) for sign, way in signed)
     return Symmetric(root, inflation * add_up(parts))
@@ -109,7 +113,10 @@ def _by_group(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: 
     whitening, delicate = spread.reshape(width, root.shape[1]), model.estimates.condition > DELICATE
     filled = layout.dense + len(layout.blocks) * tiles.table.rows / groups.total  # about, in each group's sum
     sparse = not tiles.dense and 4 * filled < layout.working_size
-    step = max(min(resources.current().memory // 64, 2**25) // width, 1)
+    room = min(resources.current().memory // 64, 2**25)
+    if sparse and equations == 1 and not delicate and (dealt := _dealt(tiles, scores, groups, room)) is not None:
+        return whitening.T @ dealt @ whitening
+    step = max(room // width, 1)
     squares = np.zeros((root.shape[1],) * 2 if delicate else (width, width))
     for first in range(0, groups.numbered, step):
         shape = equations, min(step, groups.numbered - first), layout.working_size
@@ -125,6 +132,43 @@ def _by_group(tiles: Tiles, model: Model, root: Floats, scores: Scores, groups: 
             squares += sums.T @ sums
     squares = np.tril(squares) + np.tril(squares, -1).T
     return squares if delicate else whitening.T @ squares @ whitening
+
+
+def _dealt(tiles: Tiles, scores: Scores, groups: Groups, room: int) -> Floats | None:
+    """The squares of small groups' sums, from their rows put in order: a sum with every level would be mostly zeros.
+
+    None if one group's rows need more than `room` numbers, or if they would have to leave a cluster.
+    """
+    if is_spread(tiles.table) or groups.numbered > room:
+        return None
+    layout = tiles.design.layout
+
+    def count(tile: Tile) -> Callable[[Array], None]:
+        codes = groups.codes(tile)
+        return lambda total: np.add.at(total, codes, 1)
+
+    counts = tiles.fold(lambda: np.zeros(groups.numbered + 1, np.intp), count)[:-1]  # last: rows alone
+    needs = counts * 2 * len(layout.blocks) + layout.dense + 1
+    if needs.max(initial=0) > room:
+        return None
+
+    from regressa.design.kernels.small_groups import add_dealt_squares, deal_by_group
+
+    def deal(first: int, tile: Tile) -> Callable[[tuple[Array, Floats, Floats]], None]:
+        x = cast(BlockMatrix, tile.x)
+        codes = x._spread(groups.codes(tile) + 1.0).astype(np.intp) - (first + 1)
+        values = x._spread(scores(tile)[0])
+        return lambda held: deal_by_group(*x._arguments(), codes, values, *held)
+
+    def empty(own: Array) -> tuple[Array, Floats, Floats]:
+        return own.cumsum() - own, np.zeros((len(own), layout.dense)), np.zeros((own.sum(), 2 * len(layout.blocks)))
+
+    half, first = np.zeros((layout.working_size,) * 2), 0
+    while first < groups.numbered:
+        last = first + int(np.searchsorted(needs[first:].cumsum(), room, side="right"))
+        add_dealt_squares(*tiles.fold(partial(empty, counts[first:last]), partial(deal, first)), half)
+        first = last
+    return half + half.T
 
 
 def _group_shares(scores: Scores, groups: Groups, first: int, tile: Tile) -> Callable[[Floats], None]:

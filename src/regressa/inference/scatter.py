@@ -1,8 +1,11 @@
 """Tests of how the responses scatter about their means: variance, shape, order, outliers and zeros."""
 
+from typing import cast
+
 import numpy as np
 
 from regressa.arrays import Floats
+from regressa.design.matrix import BlockMatrix
 from regressa.design.tiles import Tile
 from regressa.families.overdispersed import NegativeBinomial
 from regressa.inference.departures import SAMPLED, UNTESTABLE, Departure, Examined
@@ -10,7 +13,7 @@ from regressa.inference.distributions import f_tail, two_sided
 from regressa.linalg.gram import Gram
 from regressa.solvers.aliasing import find_rank
 
-_PROBES = 16
+_PROBES = 16  # as `squared_steps` takes
 
 
 def breusch_pagan(fit: Examined) -> Departure:
@@ -87,10 +90,16 @@ def _difference_traces(fit: Examined) -> tuple[float, float]:
         return 2 * (rows - 1) - inner.trace(), 2 * (3 * rows - 4) - 2 * bends + np.square(inner).sum()
     taken = 2.0 * rank - 1  # if the rows are in no order
     if 400 * rank**2 > rows:  # sorted groups take far less, which matters if they are many: estimate it by probes
-        probes = (root @ np.random.default_rng(0).choice([-1.0, 1.0], (root.shape[1], _PROBES))).T.copy()
+        from regressa.design.kernels.steps import squared_steps
+
+        layout = tiles.design.layout
+        probes = np.zeros((layout.working_size, _PROBES))
+        probes[layout.position] = root @ np.random.default_rng(0).choice([-1.0, 1.0], (root.shape[1], _PROBES))
 
         def work(tile: Tile) -> float:
-            return sum(np.square(np.diff(tile.x.times(probe) * np.sqrt(tile.precision))).sum() for probe in probes)
+            x, sums = cast(BlockMatrix, tile.x), np.zeros(_PROBES)
+            squared_steps(*x._arguments(), x._spread(np.sqrt(tile.precision)), probes, sums)
+            return float(sums.sum())
 
         taken = tiles.sum(work) / _PROBES
     first = 2 * (rows - 1) - taken

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from regressa.errors import OptionError
+from regressa.inference.remembered import remembering
 from regressa.models.bayes_fit import BayesFit
 from regressa.models.class_fit import ClassFit
 from regressa.models.coefficient_fit import CoefficientFit
@@ -128,18 +129,18 @@ OWN_KINDS: dict[type, Callable[[Any], Kinds]] = {
 
 
 def _single(panel: Callable[..., Panel], asked: Request) -> list[Panel]:
-    return [panel(asked.fit, asked.scored)]
+    return [panel(asked.scoring, asked.scored)]
 
 
 def _residuals(*names: str, section: str = "") -> Kind:
-    return Kind(lambda asked: residual_panels(asked.fit, asked.tiles, names), section)
+    return Kind(lambda asked: residual_panels(asked.predicting, asked.tiles, names), section)
 
 
 def _actual_expected(asked: Request) -> list[Panel]:
     if asked.term is None:
         return _single(actual_expected_panel, asked)
     tiles, others = asked.with_column({"term": asked.term})
-    return [actual_expected_panel(asked.fit, tiles, others["term"])]
+    return [actual_expected_panel(remembering(tiles, asked.fit, "_mean"), tiles, others["term"])]
 
 
 def _effects(asked: Request) -> list[Panel]:
@@ -150,4 +151,4 @@ def _effects(asked: Request) -> list[Panel]:
             f"The model has {len(names):,} predictors, and a figure holds {_MOST_EFFECTS}. Name one, as in "
             f"plot('effect', {names[0]!r})."
         )
-    return effect_panels(asked.fit, asked.tiles, names)
+    return effect_panels(asked.predicting, asked.tiles, names)

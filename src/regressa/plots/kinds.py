@@ -11,6 +11,7 @@ from regressa.design.tiles import Tiles
 from regressa.errors import DataError
 from regressa.formula.expressions import Expression
 from regressa.inference import changes
+from regressa.inference.remembered import remembering
 from regressa.models.fit import Fit
 from regressa.models.training import for_inference
 from regressa.plots.canvas import Panel
@@ -34,6 +35,17 @@ class Request:
     def scored(self) -> Tiles:
         """Any rows with a response, such as a test set."""
         return self.with_column({})[0]
+
+    @cached_property
+    def predicting(self) -> Fit:
+        """The fit, predicting each of the training rows once for all the panels."""
+        return remembering(self.tiles, self.fit, "_mean")
+
+    @cached_property
+    def scoring(self) -> Fit:
+        """The same for the scored rows, which may be the training rows."""
+        scored = self.scored
+        return self.predicting if scored is vars(self).get("tiles") else remembering(scored, self.fit, "_mean")
 
     def predictors(self, most: int | None = None) -> list[str]:
         """The one that `term` names, or else the first of them all."""

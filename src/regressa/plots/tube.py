@@ -1,7 +1,7 @@
 """The tube of a support vector regression, with the rows that hold it in place."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ _MOST_RINGS = 600
 
 
 def tube_kinds(fit: SvrFit) -> Kinds:
-    return {"tube": Kind(lambda asked: [_panel(fit, asked.tiles)], "Tube")}
+    return {"tube": Kind(lambda asked: [_panel(cast(SvrFit, asked.predicting), asked.tiles)], "Tube")}
 
 
 def _sole_predictor(fit: SvrFit) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from regressa import __version__
 from regressa.data.source import Data
@@ -76,7 +77,7 @@ def _sections(asked: Request) -> list[Section]:
     every, errors = predictors(asked.tiles) if asked.fit._design.response else [], asked.errors
     remark = "Any other predictors are at their median or commonest level, and the data are moved to match."
     if names := asked.fit._leading(every)[:_MOST_EFFECTS]:
-        found["Effects"] = effect_panels(asked.fit, asked.tiles, names)
+        found["Effects"] = effect_panels(asked.predicting, asked.tiles, names)
     if isinstance(asked.fit, TimeFit):
         remark = f"These are forecasts of the step after the last. {remark}"
     if errors.get("cluster") is not None or errors.get("vcov") not in (None, "classical"):
@@ -92,6 +93,10 @@ def _picture(panel: Panel) -> Picture:
     """Each panel is its own image, so that they can stack on a narrow screen. Pyplot never hears of the figure."""
     drawing, png = Figure(panel.size, layout="constrained"), BytesIO()
     panel.draw(drawing.add_subplot())
+    # With an engine still attached, savefig would first go through a whole drawing only to lay it out.
+    drawing.set_dpi(_DPI)
+    ConstrainedLayoutEngine().execute(drawing)
+    drawing.set_layout_engine(None)
     drawing.savefig(png, format="png", dpi=_DPI, metadata={"Software": None}, pil_kwargs={"compress_level": 4})
     width, height = (round(side * _CSS_DPI) for side in panel.size)
     return Picture(b64encode(png.getvalue()).decode(), panel.description, width, height)

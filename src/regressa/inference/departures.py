@@ -1,6 +1,7 @@
 """Departures from a model, each with a p-value and a size; and the tests of its means."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ def powers_of_fit(fit: Examined, highest: int) -> Departure:
         return UNTESTABLE
 
     def columns(tile: Tile, eta: Floats) -> Floats:
-        return np.cumprod([(eta - centre) / unit] * highest, axis=0)[1:]
+        return np.array([*accumulate([(eta - centre) / unit] * highest, np.multiply)][1:])
 
     (fall,), (df,) = _added(fit, columns, jointly=True)
     return _judged(fit, fall, df)

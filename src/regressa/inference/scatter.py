@@ -120,8 +120,9 @@ def outliers(fit: Examined, dispersion: float, significance: float) -> Departure
         far = np.maximum(terms.deviance, terms.squared_pearson) * tile.precision / dispersion
         if not tile.count:
             return 0.0, 0, 0.0
-        few = tile.only(far >= min(4.0, far.max()))
-        eta, terms = fit.terms(few)
+        chosen = far >= min(4.0, far.max())
+        few, eta = tile.only(chosen), eta[chosen]
+        terms = fit.model.terms(few, eta)
         below, above = fit.model.tails(few, fit.model.link.inverse(eta), dispersion)
         z = np.maximum(-ndtri(np.clip(np.minimum(1 - above, 1 - below), 1e-300, 0.5)), 0)
         if df < np.inf:  # as if the row had been left out of the fit

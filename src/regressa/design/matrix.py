@@ -142,14 +142,14 @@ class BlockMatrix:
         working = np.zeros(self.layout.working_size)
         working[self.layout.position] = coefficients
         result = np.zeros(self.rows)
-        fitting.times(*self._arguments(), working, result)
+        fitting.times(*self.arguments(), working, result)
         return result if self.kept is None else result[self.kept]
 
     def transposed_times(self, vector: Floats) -> Floats:
         from regressa.design.kernels import fitting
 
         working = np.zeros(self.layout.working_size)
-        fitting.transposed_times(*self._arguments(), self._spread(vector), working)
+        fitting.transposed_times(*self.arguments(), self.spread(vector), working)
         return working[self.layout.position]
 
     def products(self, vector: Floats, weights: Floats | None) -> tuple[Floats, Gram]:
@@ -158,8 +158,8 @@ class BlockMatrix:
 
         size, core = self.layout.working_size, self.layout.core_size
         working, left, diagonal = np.zeros(size), np.zeros((size, core)), np.zeros(size)
-        spread = self._spread(vector), self._spread(1.0 if weights is None else weights)
-        fitting.products(*self._arguments(), *spread, working, left, diagonal)
+        spread = self.spread(vector), self.spread(1.0 if weights is None else weights)
+        fitting.products(*self.arguments(), *spread, working, left, diagonal)
         gram = Gram(left, diagonal[core:], self.layout.position, UNCOUPLED if self.layout.iterative else None)
         return working[self.layout.position], gram
 
@@ -170,8 +170,8 @@ class BlockMatrix:
 
             size, position = self.layout.working_size, self.layout.position
             sums = np.zeros((count, *[size // 4 * 4 + 4] * 2))
-            spread = self._spread(vector), self._spread(weights)
-            by_fold.products(*self._arguments()[:2], folds.astype(np.uint32), *spread, sums)
+            spread = self.spread(vector), self.spread(weights)
+            by_fold.products(*self.arguments()[:2], folds.astype(np.uint32), *spread, sums)
             squares = np.tril(sums[:, :size, :size])
             squares += np.triu(squares.transpose(0, 2, 1), 1)
             grams = (Gram(square, np.empty(0), position) for square in squares)
@@ -180,7 +180,7 @@ class BlockMatrix:
         rows = order if self.kept is None else np.flatnonzero(self.kept)[order]
         part.numbers = [None if x is None else x.take(rows, mode="wrap") for x in self.numbers]
         part.cells, part.kept, part._addresses = [x.take(rows) for x in self.cells], None, None
-        (numbers, scaling, blocks), vector, weights = part._arguments(), vector.take(order), weights.take(order)
+        (numbers, scaling, blocks), vector, weights = part.arguments(), vector.take(order), weights.take(order)
         results = []
         for start, stop in bounds:
             moved = blocks.copy()
@@ -195,21 +195,21 @@ class BlockMatrix:
 
         working, result = np.zeros((len(coefficients), self.layout.working_size + 3)), np.zeros(self.rows)
         working[:, self.layout.position] = coefficients
-        by_fold.times(*self._arguments(), folds.astype(np.uint32), working, result)
+        by_fold.times(*self.arguments(), folds.astype(np.uint32), working, result)
         return result
 
     def absorbed_times(self, weights: Floats | None, effects: Floats, sources: slice, targets: slice) -> Floats:
         """T'WS times effects, where S and T are the indicators of some of the absorbed factors, the largest last."""
         from regressa.design.kernels import absorbed
 
-        blocks = self._arguments()[2]
+        blocks = self.arguments()[2]
         blocks = blocks[blocks[:, 0] >= self.layout.core_size]
         given, wanted = (each - [each[0, 0], 0, 0, 0, 0] for each in (blocks[sources], blocks[targets]))
         result = aligned_zeros((int(wanted[:, 2].sum()), effects.shape[1]))
         spread = (
             _ones(self.rows)
             if weights is None and self.kept is None
-            else self._spread(1.0 if weights is None else weights)
+            else self.spread(1.0 if weights is None else weights)
         )
         absorbed.multiply(given, wanted, spread, effects, result)
         return result
@@ -219,9 +219,9 @@ class BlockMatrix:
         from regressa.design.kernels import inference
 
         if self.kept is not None:
-            vectors = np.array([self._spread(vector) for vector in vectors])
+            vectors = np.array([self.spread(vector) for vector in vectors])
         working = np.zeros((self.layout.working_size + 3, (len(vectors) + 7) // 8 * 8))
-        inference.transposed_many(*self._arguments(), np.require(vectors, float, ("C", "W")), working)
+        inference.transposed_many(*self.arguments(), np.require(vectors, float, ("C", "W")), working)
         return working[self.layout.position, : len(vectors)].T
 
     def quadratic(self, form: Form) -> Floats:
@@ -233,17 +233,17 @@ class BlockMatrix:
         from regressa.design.kernels import inference
 
         result = np.zeros(self.rows)
-        inference.quadratic(*self._arguments(), *form.working, result)
+        inference.quadratic(*self.arguments(), *form.working, result)
         return result if self.kept is None else result[self.kept]
 
     def add_by_group(self, groups: Array, vector: Floats, sums: Floats) -> None:
         """Add v x to the row of `sums` for each row's group, in the working order, if the group is in range."""
         from regressa.design.kernels import inference
 
-        codes = self._spread(groups + 1.0).astype(np.intp) - 1
-        inference.add_by_group(*self._arguments(), codes, self._spread(vector), sums)
+        codes = self.spread(groups + 1.0).astype(np.intp) - 1
+        inference.add_by_group(*self.arguments(), codes, self.spread(vector), sums)
 
-    def _spread(self, vector: Floats | float) -> Floats:
+    def spread(self, vector: Floats | float) -> Floats:
         """A value for every row, zero where the row is left out."""
         if self.kept is None:
             return (
@@ -253,7 +253,7 @@ class BlockMatrix:
         full[self.kept] = vector
         return full
 
-    def _arguments(self) -> tuple[Array, Floats, Array]:
+    def arguments(self) -> tuple[Array, Floats, Array]:
         if self._addresses is None:
             # Addresses, because Numba would compile anew for each length of a tuple of arrays.
             self.numbers = [None if x is None else np.ascontiguousarray(x, float) for x in self.numbers]

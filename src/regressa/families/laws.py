@@ -55,8 +55,11 @@ class GammaLaw(Law):
     def tails(self, y: Floats, mean: Floats, variance: Floats, size: Floats) -> tuple[Floats, Floats]:
         from scipy.special import gammainc, gammaincc
 
-        shape, x = mean**2 / variance, y * mean / variance
-        return gammainc(shape, x), gammaincc(shape, x)
+        shape, x = np.broadcast_arrays(mean**2 / variance, y * mean / variance)
+        below = gammainc(shape, x)
+        above, far = 1 - below, below > 0.99  # the upper tail's own function is slow, and needed only far out
+        above[far] = gammaincc(shape[far], x[far])
+        return below, above
 
     def quantile(self, share: float, mean: Floats, variance: Floats, size: Floats) -> Floats:
         from scipy.special import gammaincinv

@@ -156,9 +156,9 @@ def _dealt(tiles: Tiles, scores: Scores, groups: Groups, room: int) -> Floats | 
 
     def deal(first: int, tile: Tile) -> Callable[[tuple[Array, Floats, Floats]], None]:
         x = cast(BlockMatrix, tile.x)
-        codes = x._spread(groups.codes(tile) + 1.0).astype(np.intp) - (first + 1)
-        values = x._spread(scores(tile)[0])
-        return lambda held: deal_by_group(*x._arguments(), codes, values, *held)
+        codes = x.spread(groups.codes(tile) + 1.0).astype(np.intp) - (first + 1)
+        values = x.spread(scores(tile)[0])
+        return lambda held: deal_by_group(*x.arguments(), codes, values, *held)
 
     def empty(own: Array) -> tuple[Array, Floats, Floats]:
         return own.cumsum() - own, np.zeros((len(own), layout.dense)), np.zeros((own.sum(), 2 * len(layout.blocks)))

@@ -98,7 +98,7 @@ def _difference_traces(fit: Examined) -> tuple[float, float]:
 
         def work(tile: Tile) -> float:
             x, sums = cast(BlockMatrix, tile.x), np.zeros(_PROBES)
-            squared_steps(*x._arguments(), x._spread(np.sqrt(tile.precision)), probes, sums)
+            squared_steps(*x.arguments(), x.spread(np.sqrt(tile.precision)), probes, sums)
             return float(sums.sum())
 
         taken = tiles.sum(work) / _PROBES

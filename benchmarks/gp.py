@@ -1,6 +1,5 @@
 """Time Gaussian processes against scikit-learn's, and measure a large fit's memory and error."""
 
-import resource
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +9,7 @@ from multiprocessing import get_context
 import numpy as np
 
 import regressa as rg
-from benchmarks import timing
+from benchmarks import memory, timing
 from benchmarks.adapters import OURS
 from benchmarks.learners import arrays, friedman, judged, rmse, timed
 from benchmarks.race import Entry, Race
@@ -23,7 +22,8 @@ def run(tools: list[str]) -> list[Race]:
     train, test, results = friedman(MANY, COLUMNS, 0)[:ROWS], friedman(20_000, COLUMNS, 1), {}
     races = []
     if OURS in tools:
-        races = [_large(rg.gp("y ~ .", train).score(test)["rmse"])]
+        if memory.PEAK_RESET.exists():  # memory is measured on Linux only
+            races = [_large(rg.gp("y ~ .", train).score(test)["rmse"])]
         call = partial(rg.gp, "y ~ .", kernel="rbf")
         times, (fit, _) = zip(*(timed(partial(call, each)) for each in (train.to_pandas(), train)), strict=True)
         results[OURS] = times, fit.score(test)["rmse"]
@@ -50,5 +50,5 @@ def _large(exact_error: float) -> Race:
 def _in_own_process() -> tuple[float, float, float, int]:
     seconds, fit = timing.once(partial(rg.gp, "y ~ .", friedman(MANY, COLUMNS, 0)))
     error = fit.score(friedman(20_000, COLUMNS, 1))["rmse"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = memory.status("VmHWM")  # getrusage would give the parent's peak, which a new process inherits
     return seconds, peak, error, fit.n_inducing

@@ -38,9 +38,9 @@ def _share(work: Work, library: str) -> float:
     matrix = 8 * len(model(work, frame).coef) ** 2  # this first fit loads the compiled kernels
     _release_free_memory()
     PEAK_RESET.write_text("5")
-    before = _status("VmRSS")
+    before = status("VmRSS")
     model(work, frame)
-    return (_status("VmHWM") - before - matrix) / size
+    return (status("VmHWM") - before - matrix) / size
 
 
 def _release_free_memory() -> None:
@@ -49,6 +49,6 @@ def _release_free_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def _status(field: str) -> int:
+def status(field: str) -> int:
     """In bytes."""
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])

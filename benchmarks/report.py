@@ -30,8 +30,12 @@ def speed(races: list[Race]) -> str:
 
 def tally(page: str) -> str:
     """How many of the page's targets are met, and which are not."""
-    rows = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| ")]
-    met, missed = ([row[0] for row in rows if row[-1] == _verdict(each)] for each in (True, False))
+    met, missed = [], []
+    for found in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE):
+        header, _, *rows = (line.strip("| ").split(" | ") for line in found.splitlines())
+        measure = "the memory of " * header[0].startswith("Extra memory")
+        met += [row for row in rows if row[-1] == _verdict(True)]
+        missed += [measure + row[0] for row in rows if row[-1] == _verdict(False)]
     return f"{len(met)} of the {len(met) + len(missed)} rows below meet their targets." + (
         f" These do not: {'; '.join(missed)}." if missed else ""
     )

@@ -13,7 +13,7 @@ import polars as pl
 
 import regressa as rg
 from benchmarks import timing
-from benchmarks.memory import _status
+from benchmarks.memory import status
 
 ROWS, COLUMNS = 25_000_000, 20
 PEAK_TARGET = 1e9  # bytes
@@ -74,4 +74,4 @@ def _loaded(folder: Path) -> tuple[int, float, np.ndarray]:
 
 def _streamed(folder: Path) -> tuple[int, float, np.ndarray, np.ndarray]:
     seconds, fit = _best(folder)
-    return _status("VmHWM"), seconds, np.asarray(fit.coef), np.asarray(fit.se)
+    return status("VmHWM"), seconds, np.asarray(fit.coef), np.asarray(fit.se)

@@ -20,7 +20,9 @@ def run(work: Work, tools: list[str]) -> Race:
 
     whole, race = work.frames()["pandas"], Race(work.title, work.target)
     converged = reference.converge(work, whole)
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50) as client:
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
+    ) as client:
         frame = dd.from_delayed(_dealt(client, whole), meta=whole.iloc[:0]).persist()
         fits = {OURS: partial(adapters.load(OURS).fit, work, frame)} if OURS in tools else {}
         if PEER in tools:

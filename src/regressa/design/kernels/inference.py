@@ -4,7 +4,7 @@ import numpy as np
 
 from regressa.arrays import Array, Floats
 from regressa.compiled import add_eight, compiled, helper
-from regressa.design.kernels.runs import MATRIX, RUN, aligned, four_by_four, load, load_codes
+from regressa.design.kernels.runs import MATRIX, RUN, aligned, four_by_four, load, load_codes, load_rows
 
 
 @compiled(f"{MATRIX}, f8[:, ::1], f8[:, ::1]")
@@ -101,11 +101,7 @@ def add_by_group(addresses: Array, scaling: Floats, blocks: Array, groups: Array
     values, codes = np.empty((len(blocks), step)), np.empty((len(blocks), step), np.uint32)
     for start in range(0, len(vector), step):
         ones = all_ones[: min(step, len(vector) - start)]
-        for j in range(dense):
-            load(addresses, scaling, j, start, ones, x[j])
-        for a in range(len(blocks)):
-            load_codes(blocks[a], start, len(ones), codes[a])
-            load(addresses, scaling, blocks[a, 1], start, ones, values[a])
+        load_rows(addresses, scaling, blocks, start, ones, dense, x, codes, values)
         for i in range(len(ones)):
             group, v = groups[start + i], vector[start + i]
             if 0 <= group < len(sums):

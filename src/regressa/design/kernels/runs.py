@@ -109,3 +109,23 @@ def aligned(rows: int, columns: int) -> Any:
     raw = np.zeros(rows * columns + 8)
     skip = (8 - raw.ctypes.data // 8 % 8) % 8
     return raw[skip : skip + rows * columns].reshape(rows, columns)
+
+
+@helper
+def load_rows(
+    addresses: Array,
+    scaling: Floats,
+    blocks: Array,
+    start: int,
+    ones: Floats,
+    dense: int,
+    x: Floats,
+    codes: Array,
+    values: Floats,
+) -> None:
+    """A run of whole rows: the `dense` columns into `x`, and each block's codes and values."""
+    for j in range(dense):
+        load(addresses, scaling, j, start, ones, x[j])
+    for a in range(len(blocks)):
+        load_codes(blocks[a], start, len(ones), codes[a])
+        load(addresses, scaling, blocks[a, 1], start, ones, values[a])
